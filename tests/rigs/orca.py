@@ -1,0 +1,143 @@
+"""Controls a fake Orca: sets its quirks, plays the user and the reboot, and shows what was asked of it."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from rigs import orca_cli
+from rigs.orca_cli import locked, pick
+
+QUIRKS = {
+    "running": True,  # False: the app is down, but its tabs live on
+    "version": "1.4.251",
+    "orphans": False,  # listed rows give pty:<ptyId> as tabId and leafId
+    "swallow": 0,  # this many `terminal create --command` lines go to a shell start-up question
+    "stale_once": 0,  # this many calls with --terminal answer terminal_handle_stale
+    "close_tab_fails": False,  # `terminal close --tab` fails with tab_not_found as its message
+    "repo_add_top": False,  # `repo add` registers the git top folder even with --kind=folder
+    "linger": 0.3,  # seconds for which a closed tab stays listed
+    # Each of these names a command, such as "terminal list".
+    "timeout_after": None,  # takes effect, then answers runtime_timeout, once
+    "fail": None,  # answers runtime_error
+    "garble": None,  # prints something that is not JSON
+    "hang": None,  # sleeps until this is cleared, then carries on
+}
+
+
+class FakeOrca:
+    def __init__(self, folder, env):
+        """`folder` is an empty folder for the state. Tabs get `env` and ORCA_* only, so put TERM and LANG in it."""
+        self.folder = Path(folder).absolute()
+        self.cli = self.folder / "orca-ide"
+        command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", orca_cli.__file__, str(self.folder)])
+        self.cli.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        self.cli.chmod(0o755)
+        tools = {name: shutil.which(name) for name in ("tmux", "ps")}
+        assert all(tools.values()), f"the fake Orca needs tmux and ps: {tools}"
+        # Not in `folder`: a socket's path holds about 100 bytes.
+        self.socket = Path(tempfile.mkdtemp(prefix="orca-", dir="/tmp")) / "tmux"
+        bash = shutil.which("bash")
+        # With history on, a closing tab would write to HOME behind the test's back.
+        shell = [bash, "--noprofile", "--norc", "+o", "history"] if bash else ["/bin/sh"]
+        state = tools | {"socket": str(self.socket), "server": self._start_server(tools["tmux"]), "shell": shell}
+        state |= {"env": {name: str(value) for name, value in env.items() if name not in ("TMUX", "TMUX_PANE")}}
+        state |= {"quirks": QUIRKS, "focused": None}
+        state |= {key: [] for key in ("setups", "panes", "strays", "calls", "violations")}
+        (self.folder / "state.json").write_text(json.dumps(state))
+
+    def _start_server(self, tmux):
+        steps = "start-server ; set -g exit-empty off ; set -g status off ; display-message -p #{pid}"
+        argv = [tmux, "-u", "-f", "/dev/null", "-S", self.socket, *steps.split()]
+        return int(subprocess.check_output(argv, stdin=subprocess.DEVNULL, env={"PATH": os.defpath}, cwd="/"))
+
+    def _read(self, key):
+        return orca_cli.App(self.folder).state[key]
+
+    def set(self, **quirks):
+        assert quirks.keys() <= QUIRKS.keys(), f"unknown quirks: {quirks.keys() - QUIRKS.keys()}"
+        for name in ("timeout_after", "fail", "garble", "hang"):
+            assert quirks.get(name) in (None, *orca_cli.FLAGS), f"unknown command: {quirks[name]}"
+        with locked(self.folder) as app:
+            app.quirks.update(quirks)
+
+    def tabs(self):
+        """The running tabs, oldest first. A split tab appears once, as its first pane."""
+        tabs = {}
+        with locked(self.folder) as app:
+            for pane in app.live():
+                tabs.setdefault(pane["tabId"], pick(pane, "tabId handle path title pane pid"))
+        return list(tabs.values())
+
+    def _tab(self, tab_id):
+        return next((tab for tab in self.tabs() if tab["tabId"] == tab_id), None)
+
+    def projects(self):
+        return self._read("setups")
+
+    def calls(self):
+        return self._read("calls")
+
+    def violations(self):
+        return self._read("violations")
+
+    def focused(self):
+        return self._read("focused")
+
+    def open_tab(self, path, title):
+        """Opens a tab as the user would, adding the folder as a project if need be."""
+        with locked(self.folder) as app:
+            pane = app.open_tab(app.register(os.path.abspath(path), "folder"), title)
+        return self._tab(pane["tabId"])
+
+    def reboot(self, restore=None):
+        """Cuts the power. `restore` maps the id of each tab that comes back to the line typed in it."""
+        with locked(self.folder) as app:
+            kill_tabs(app)
+        for tab_id, command in (restore or {}).items():
+            self.restore(tab_id, command)
+
+    def restore(self, tab_id, command):
+        assert not self._tab(tab_id), f"tab {tab_id} is running"
+        with locked(self.folder) as app:
+            panes = {pane["leafId"]: pane for pane in app.panes if pane["tabId"] == tab_id}  # the newest of each
+            saved = [pane for pane in panes.values() if not pane["closedAt"]]
+            assert saved, f"tab {tab_id} is closed or unknown"
+            app.start(saved[0], command)
+
+    def stop(self):
+        if not self.socket.exists():
+            return
+        with locked(self.folder) as app:
+            app.quirks.update(running=False, hang=None)
+            try:
+                kill_tabs(app)
+            finally:
+                app.tmux(["kill-server"])
+                shutil.rmtree(self.socket.parent)
+
+
+def kill_tabs(app):
+    """Kills what the tabs run, and what closed tabs left behind, with no chance to clean up."""
+    give_up = time.monotonic() + 20
+    while True:
+        table, panes = app.processes(), app.live()
+        # The start time tells a process of ours from a later one with the same pid.
+        ours = {pid for pid, start in app.state["strays"] if pid in table and table[pid][1] == start}
+        if not panes and all(table[pid][2] for pid in ours):
+            break
+        assert time.monotonic() < give_up, f"still running: {ours}"
+        app.state["strays"] = app.family(ours | {pane["pid"] for pane in panes})
+        # Freeze them all first, or one could react to the death of another.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid, _ in app.state["strays"]:
+                with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a zombie
+                    os.kill(pid, number)
+    app.state["strays"] = []

@@ -1,0 +1,485 @@
+"""A fake `orca` command whose tabs are real shells in a private tmux server. Tests drive it through rigs.orca.
+
+Usage: orca_cli.py STATE_FOLDER ARGS...
+
+A call may be killed at any point. So the state file is replaced whole, a pane is saved before it starts, and only
+tmux says which panes are alive. Each pane is a tmux session named after its handle.
+"""
+
+import fcntl
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+# "name" is a switch, "name=" takes any value, "name=a|b" a choice and "name=1.." a whole number from 1 up.
+GLOBAL_FLAGS = "help json environment= pairing-code="
+FLAGS = {
+    "status": "",
+    "diagnostics memory": "",
+    "repo add": "path= kind=git|folder",
+    "repo list": "",
+    "project setups": "project= host=",
+    "project setup-update": "setup= display-name= path= worktree-base-path= git-username= kind=git|folder host= "
+    "state=ready|not-set-up|setting-up|error|unsupported "
+    "method=legacy-repo|imported-existing-folder|cloned|provisioned",
+    "project setup-delete": "setup= force host=",
+    "terminal create": "worktree= title= command= focus shell=",
+    "terminal list": "worktree= limit=1.. include-visual-layouts",
+    "terminal show": "terminal=",
+    "terminal read": "terminal= cursor=0.. limit=1.. screen",
+    "terminal send": "terminal= text= enter interrupt wait-submit=1..3600 retry-request=",
+    "terminal close": "terminal= tab worktree= all",
+    "terminal rename": "terminal= title=",
+    "terminal switch": "terminal=",
+    "terminal split": "terminal= direction=horizontal|vertical command= retry-split=",
+}
+REQUIRED = {"repo add": "path", "project setup-update": "setup", "project setup-delete": "setup"}
+# Known only from 1.4.251 on, so any older version refuses them.
+NEW_FLAGS = {
+    "repo add": ["kind"],
+    "project setup-update": ["host"],
+    "project setup-delete": ["force", "host"],
+    "terminal create": ["shell"],
+    "terminal split": ["retry-split"],
+}
+RUNTIME_ID = "00000000-0000-4000-8000-000000000001"
+
+
+class Refusal(Exception):
+    def __init__(self, code, message=None):
+        super().__init__(message or code)
+        self.code = code
+
+
+def check(condition, message):
+    if not condition:
+        raise Refusal("invalid_argument", message)
+
+
+def uuid():
+    digits = os.urandom(16).hex()
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+
+
+def pick(record, names):
+    return {name: record[name] for name in names.split()}
+
+
+def git_top(path):
+    while not os.path.exists(os.path.join(path, ".git")):
+        if path == os.path.dirname(path):
+            return None
+        path = os.path.dirname(path)
+    return path
+
+
+def split_arguments(argv):
+    words, flags, rest = [], {}, list(argv)
+    while rest and not rest[0].startswith("--"):
+        words.append(rest.pop(0))
+    while rest:
+        token = rest.pop(0)
+        check(token.startswith("--"), f"Unexpected argument: {token}")
+        name, equals, value = token[2:].partition("=")
+        if not equals:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else True
+        flags[name] = value
+    return " ".join(words).replace("terminal focus", "terminal switch"), flags
+
+
+def flag_value(name, value, allowed):
+    if ".." in allowed:
+        low, high = allowed.split("..")
+        check(value.isdecimal() and int(low) <= int(value) <= float(high or "inf"), f"Invalid value for --{name}")
+        return int(value)
+    check(not allowed or value in allowed.split("|"), f"Invalid value for --{name}")
+    return value
+
+
+def parse_flags(command, given, old):
+    check(command in FLAGS, f"Unknown command: {command}")
+    specs = {spec.partition("=")[0]: spec.partition("=")[1:] for spec in f"{FLAGS[command]} {GLOBAL_FLAGS}".split()}
+    flags = {}
+    for name, value in given.items():
+        too_new = old and name in NEW_FLAGS.get(command, [])
+        check(name in specs and not too_new, f"Unknown flag --{name} for command: {command}")
+        takes_value, allowed = specs[name]
+        if takes_value and value not in (True, ""):
+            flags[name] = flag_value(name, value, allowed)
+        elif not takes_value and value is True:  # --enter=true is accepted and counts as off
+            flags[name] = True
+    if command in REQUIRED and "help" not in flags:
+        check(REQUIRED[command] in flags, f"Missing required --{REQUIRED[command]}")
+    return flags
+
+
+def broken_rules(command, given):
+    """What Orca allows but obk must never do, since it can reach the user's own tabs or another machine."""
+    rules = [f"{name} is set" for name in ("ORCA_ENVIRONMENT", "ORCA_PAIRING_CODE") if name in os.environ]
+    never = ["environment", "pairing-code"] + (["worktree", "all"] if command == "terminal close" else [])
+    rules += [f"--{name} must never be passed" for name in never if name in given]
+    target = "worktree" if command == "terminal create" else "terminal" if "terminal=" in FLAGS.get(command, "") else ""
+    if target and given.get(target, "") in (True, "") and "help" not in given:
+        rules.append(f"--{target} must always be passed")
+    return [f"{command}: {rule}" for rule in rules]
+
+
+@contextmanager
+def locked(folder):
+    with open(os.path.join(folder, "lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        app = App(folder)
+        try:
+            yield app
+        finally:
+            app.save()
+
+
+class App:
+    """Orca's state and its commands: `terminal list` is do_terminal_list. Use it only inside locked()."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        with open(os.path.join(folder, "state.json")) as file:
+            self.saved = file.read()
+        self.state = json.loads(self.saved)
+        self.quirks, self.setups, self.panes = (self.state[key] for key in ("quirks", "setups", "panes"))
+        for setup in self.setups:
+            if git_top(setup["path"]) == setup["path"]:  # a folder project turns into a git one by itself
+                setup["kind"] = "git"
+
+    def save(self):
+        text, path = json.dumps(self.state), os.path.join(self.folder, "state.json")
+        if text != self.saved:
+            with open(path + ".new", "w") as file:
+                file.write(text)
+            os.replace(path + ".new", path)
+            self.saved = text
+
+    def before(self, version):
+        return [int(part) for part in self.quirks["version"].split(".")] < [int(part) for part in version.split(".")]
+
+    def spend(self, quirk):
+        left = self.quirks[quirk]
+        self.quirks[quirk] = max(0, left - 1)
+        return left > 0
+
+    def tmux(self, *commands, text=""):
+        # -N: a late call must not start a second server. The empty environment keeps the caller's out of tmux.
+        argv = [self.state["tmux"], "-u", "-N", "-S", self.state["socket"]]
+        argv += [word for command in commands for word in (*command, ";")][:-1]
+        done = subprocess.run(argv, input=os.fsencode(text), capture_output=True, env={}, cwd="/")
+        if done.returncode:
+            raise Refusal("runtime_error", done.stderr.decode(errors="replace").strip())
+        return done.stdout.decode(errors="replace")
+
+    def live(self):
+        """The running panes, oldest first, each with what tmux knows of it."""
+        keys = ("handle", "pane", "pid", "activity", "fullScreen", "program", "shownTitle")
+        names = "session_name pane_id pane_pid window_activity alternate_on pane_current_command pane_title"
+        lines = self.tmux(["list-sessions", "-F", "\t".join(f"#{{{name}}}" for name in names.split())]).split("\n")
+        found = {line.split("\t")[0]: dict(zip(keys, line.split("\t", 6), strict=True)) for line in lines if line}
+        running = [pane | found[pane["handle"]] for pane in self.panes if pane["handle"] in found]
+        return [pane | {"pid": int(pane["pid"])} for pane in running]
+
+    def processes(self):
+        """Maps each pid to (parent, start time, whether it is a zombie)."""
+        argv = [self.state["ps"], "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="]
+        lines = subprocess.run(argv, capture_output=True, text=True, env={}, check=True).stdout.splitlines()
+        rows = (line.split(None, 3) for line in lines)
+        return {int(pid): (int(parent), start, stat.startswith("Z")) for pid, parent, stat, start in rows}
+
+    def family(self, roots):
+        """[pid, start time] of these processes, the members of their sessions and all their descendants."""
+        table, found = self.processes(), set()
+        for pid in table:
+            with suppress(OSError):
+                if pid in roots or (pid and os.getsid(pid) in roots):
+                    found.add(pid)
+        while children := {pid for pid in table if table[pid][0] in found} - found:
+            found |= children
+        return [[pid, table[pid][1]] for pid in found]
+
+    def start_script(self, pane, swallow):
+        """A script, because tmux would add variables of its own and expand `#` in a folder's name."""
+        env = self.state["env"] | {
+            "ORCA_TAB_ID": pane["tabId"],
+            "ORCA_PANE_KEY": pane["paneKey"],
+            "ORCA_TERMINAL_HANDLE": pane["handle"],
+            "ORCA_WORKTREE_ID": pane["worktreeId"],
+            "ORCA_APP_VERSION": self.quirks["version"],
+            "ORCA_CLI_COMMAND": os.path.join(self.folder, "orca-ide"),
+        }
+        question = "printf 'Would you like to update? [Y/n] '; read -r answer\n" if swallow else ""
+        shell = shlex.join(["/usr/bin/env", "-i", *(f"{k}={v}" for k, v in env.items()), *self.state["shell"]])
+        path = os.path.join(self.folder, pane["handle"] + ".sh")
+        with open(path, "wb") as file:
+            file.write(os.fsencode(f"cd {shlex.quote(pane['path'])} || exit\n{question}exec {shell}\n"))
+        return path
+
+    def start(self, like, command, swallow=False):
+        """Starts a pane with the ids, path and title of `like`, and types the command into its shell."""
+        if not os.path.isdir(like["path"]):
+            raise Refusal("runtime_error", f"Working directory does not exist: {like['path']}")
+        handle = f"term_{uuid()}"
+        pane = pick(like, "tabId leafId worktreeId path title") | {"handle": handle, "closedAt": 0}
+        pane |= {"paneKey": f"{like['tabId']}:{like['leafId']}", "ptyId": f"{like['worktreeId']}@@{uuid()[:8]}"}
+        self.panes.append(pane)
+        self.save()
+        script = self.start_script(pane, swallow)
+        steps = [["new-session", "-dP", "-F", "#{pane_pid}", "-s", handle, "-x", "120", "-y", "40", "/bin/sh", script]]
+        steps.append(["select-pane", "-t", f"{handle}:", "-T", ""])
+        if command:
+            steps += paste(handle)
+        return pane | {"pid": int(self.tmux(*steps, text=command or ""))}
+
+    def open_tab(self, setup, title, command=None, swallow=False):
+        ids = {"tabId": uuid(), "leafId": uuid(), "worktreeId": worktree_id(setup)}
+        return self.start(ids | {"path": setup["path"], "title": title}, command, swallow)
+
+    def register(self, path, kind):
+        known = [setup for setup in self.setups if setup["path"] == path]
+        if known:
+            return known[0]
+        repo = uuid()
+        setup = {"id": repo, "projectId": f"repo:{repo}", "hostId": "local", "repoId": repo, "path": path, "kind": kind}
+        setup |= {"displayName": os.path.basename(path), "setupState": "ready", "setupMethod": "legacy-repo"}
+        self.setups.append(setup)
+        return setup
+
+    def find_setup(self, flags):
+        for setup in self.setups:
+            if setup["id"] == flags["setup"]:
+                return setup
+        raise Refusal("runtime_error", f"Project host setup not found: {flags['setup']}")
+
+    def find_worktree(self, flags):
+        for setup in self.setups:
+            takes_tabs = setup["kind"] == "folder" or git_top(setup["path"]) == setup["path"]
+            if takes_tabs and flags["worktree"] in (f"path:{setup['path']}", f"id:{worktree_id(setup)}"):
+                return setup
+        raise Refusal("selector_not_found")
+
+    def find_pane(self, flags, live=None):
+        for pane in live or self.live():
+            if pane["handle"] == flags["terminal"]:
+                return pane
+        raise Refusal("terminal_handle_stale")
+
+    def update(self, panes, **changes):
+        for pane in self.panes:
+            if any(pane["handle"] == other["handle"] for other in panes):
+                pane.update(changes)
+
+    def row(self, pane):
+        row = pick(pane, "handle ptyId worktreeId tabId leafId") | {"worktreePath": pane["path"], "branch": ""}
+        row |= {"incarnationId": pane["handle"][5:], "orphaned": self.quirks["orphans"], "preview": ""}
+        row |= {"title": pane.get("shownTitle") or pane["title"], "connected": True, "writable": True}
+        return row | {"lastOutputAt": int(pane.get("activity", pane["closedAt"])) * 1000}
+
+    def do_status(self, flags):
+        up = self.quirks["running"]
+        state = "ready" if up else "not_running"
+        runtime = {"state": state, "reachable": up, "runtimeId": RUNTIME_ID if up else None}
+        runtime |= {"appVersion": self.quirks["version"], "capabilities": []} if up else {}
+        app = {"running": up, "pid": self.state["server"] if up else None}
+        return {"app": app, "runtime": runtime, "graph": {"state": state}}
+
+    def do_diagnostics_memory(self, flags):
+        worktrees = {}
+        for pane in self.live():
+            worktrees.setdefault(pane["worktreeId"], []).append(
+                {"sessionId": pane["ptyId"]} | pick(pane, "paneKey pid")
+            )
+        return {"worktrees": [{"worktreeId": key, "sessions": sessions} for key, sessions in worktrees.items()]}
+
+    def do_repo_add(self, flags):
+        path, kind = os.path.abspath(flags["path"]), flags.get("kind", "git")
+        top = git_top(path)
+        if not os.path.isdir(path) or (kind == "git" and not top):
+            raise Refusal("runtime_error", f"Not a valid git repository: {path}")
+        if top and (self.quirks["repo_add_top"] or (kind == "git" and not self.before("1.4.240"))):
+            path, kind = top, "git"
+        return {"repo": repo_of(self.register(path, kind))}
+
+    def do_repo_list(self, flags):
+        return {"repos": [repo_of(setup) for setup in self.setups]}
+
+    def do_project_setups(self, flags):
+        local = self.setups if flags.get("host", "local") == "local" else []
+        return {"setups": [setup for setup in local if flags.get("project") in (None, setup["projectId"])]}
+
+    def do_project_setup_update(self, flags):
+        setup = self.find_setup(flags)
+        fields = {"display-name": "displayName", "state": "setupState", "method": "setupMethod"}
+        setup.update({fields.get(name, name): flags[name] for name in (*fields, "kind", "path") if name in flags})
+        return setup_result(setup)
+
+    def do_project_setup_delete(self, flags):
+        setup = self.find_setup(flags)
+        # Any tab the project ever had counts as a saved workspace detail.
+        used = any(pane["worktreeId"] == worktree_id(setup) for pane in self.panes)
+        if used and "force" not in flags and not self.before("1.4.251"):
+            raise Refusal("runtime_error", "The project has terminals or saved workspace details. Pass --force.")
+        self.setups.remove(setup)
+        return setup_result(setup)
+
+    def do_terminal_create(self, flags):
+        setup = self.find_worktree(flags)
+        swallow = "command" in flags and self.spend("swallow")
+        pane = self.open_tab(setup, flags.get("title"), flags.get("command"), swallow)
+        if "focus" in flags:
+            self.state["focused"] = pane["tabId"]
+        extra = {"surface": "visible", "processId": pane["pid"]}
+        return {"terminal": pick(pane, "handle tabId paneKey ptyId worktreeId title") | extra}
+
+    def do_terminal_list(self, flags):
+        only = worktree_id(self.find_worktree(flags)) if "worktree" in flags else None
+        closing = [pane for pane in self.panes if time.time() < pane["closedAt"] + self.quirks["linger"]]
+        panes = {pane["handle"]: pane for pane in closing + self.live()}.values()
+        rows = [self.row(pane) for pane in panes if only in (None, pane["worktreeId"])]
+        if self.quirks["orphans"]:
+            rows = [row | dict.fromkeys(("tabId", "leafId"), f"pty:{row['ptyId']}") for row in rows]
+        limit = flags.get("limit", 200)
+        return {"terminals": rows[:limit], "totalCount": len(rows), "truncated": len(rows) > limit}
+
+    def do_terminal_show(self, flags):
+        return {"terminal": self.row(self.find_pane(flags)) | {"paneRuntimeId": 1, "rendererGraphEpoch": 1}}
+
+    def do_terminal_read(self, flags):
+        check(not ("screen" in flags and "cursor" in flags), "--screen cannot be used with --cursor")
+        pane, screen = self.find_pane(flags), "screen" in flags
+        # Orca's stream makes nonsense of a full-screen program, so -a reads what lies behind one.
+        how = [] if screen else ["-J", "-a"] if pane["fullScreen"] == "1" else ["-J", "-S", "-"]
+        text = self.tmux(["capture-pane", "-p", "-t", pane["pane"], *how])
+        lines = [line.rstrip() for line in text.rstrip().split("\n") if line.strip() or not screen]
+        limit = min(flags.get("limit", 2000 if "cursor" in flags else 120), 2000)
+        first = flags.get("cursor", max(0, len(lines) - limit))
+        tail, finished = lines[first : first + limit], max(0, len(lines) - 1)
+        result = {"handle": pane["handle"], "status": "running", "tail": tail, "returnedLineCount": len(tail)}
+        result |= {"truncated": False, "limited": len(lines) - flags.get("cursor", 0) > limit}
+        result |= {"oldestCursor": "0", "nextCursor": str(min(first + limit, finished)), "latestCursor": str(finished)}
+        return {"terminal": result | {"source": "screen" if screen else "stream"}}
+
+    def do_terminal_send(self, flags):
+        check(flags.keys() & {"text", "enter", "interrupt"}, "Pass --text, --enter or --interrupt")
+        is_prompt = "text" in flags and "enter" in flags and "interrupt" not in flags
+        for name in flags.keys() & {"wait-submit", "retry-request"}:
+            check(is_prompt, f"--{name} needs --text and --enter, without --interrupt")
+        pane, text = self.find_pane(flags), flags.get("text", "")
+        keys = os.fsencode(text + "\r" * ("enter" in flags) + "\x03" * ("interrupt" in flags))
+        result = {"handle": pane["handle"], "accepted": True, "bytesWritten": len(keys)}
+        if is_prompt and pane["program"] not in ("bash", "dash", "sh"):  # any other program passes for an agent
+            self.tmux(*paste(pane["handle"], "-p"), text=text.replace("\x1b", "<ESC>"))
+            return {"send": result | {"prompt": {"requestId": uuid(), "stages": ["input_accepted"]}}}
+        for start in range(0, len(keys), 900):  # tmux takes only so many arguments
+            self.tmux(["send-keys", "-t", pane["pane"], "-H", *keys[start : start + 900].hex(" ").split()])
+        return {"send": result}
+
+    def do_terminal_close(self, flags):
+        live = self.live()
+        pane, whole = self.find_pane(flags, live), "tab" in flags
+        if whole and self.quirks["close_tab_fails"]:
+            raise Refusal("runtime_error", "tab_not_found")
+        doomed = [other for other in live if other["tabId"] == pane["tabId"]] if whole else [pane]
+        # Whatever outlives the hangup loses its parent, so note it now for reboot() and stop().
+        self.state["strays"] += self.family({other["pid"] for other in doomed})
+        self.update(doomed, closedAt=time.time())
+        self.save()  # the caller may be running in this very tab
+        self.tmux(*(["kill-session", "-t", other["handle"]] for other in doomed))
+        return {
+            "close": pick(pane, "handle tabId") | {"ptyKilled": not whole} | ({"closeMode": "tab"} if whole else {})
+        }
+
+    def do_terminal_rename(self, flags):
+        pane, title = self.find_pane(flags), flags.get("title")
+        self.update([other for other in self.panes if other["tabId"] == pane["tabId"]], title=title)
+        self.tmux(["select-pane", "-t", pane["pane"], "-T", ""])
+        return {"rename": pick(pane, "handle tabId") | {"title": title}}
+
+    def do_terminal_switch(self, flags):
+        pane = self.find_pane(flags)
+        self.state["focused"] = pane["tabId"]
+        return {"focus": pick(pane, "handle tabId worktreeId") | {"navigated": True}}
+
+    def do_terminal_split(self, flags):
+        pane = self.start(self.find_pane(flags) | {"leafId": uuid()}, flags.get("command"))
+        return {"split": pick(pane, "handle tabId") | {"paneRuntimeId": 2}}
+
+    def run(self, command, flags):
+        if not self.quirks["running"] and command != "status":
+            raise Refusal("runtime_unavailable")
+        if self.quirks["fail"] == command:
+            raise Refusal("runtime_error", f"{command} failed")
+        if "terminal" in flags and self.spend("stale_once"):
+            raise Refusal("terminal_handle_stale")
+        result = getattr(self, "do_" + command.replace(" ", "_").replace("-", "_"))(flags)
+        if self.quirks["timeout_after"] == command:
+            self.quirks["timeout_after"] = None
+            raise Refusal("runtime_timeout")
+        return result
+
+
+def paste(handle, *options):
+    """The tmux commands that type their standard input and then Enter."""
+    buffer, target = ["-b", uuid()], ["-t", f"{handle}:"]
+    put = ["paste-buffer", "-dr", *options, *buffer, *target]
+    return [["load-buffer", *buffer, "-"], put, ["send-keys", *target, "-H", "0d"]]
+
+
+def worktree_id(setup):
+    return f"{setup['repoId']}::{setup['path']}"
+
+
+def repo_of(setup):
+    return pick(setup, "id path displayName kind")
+
+
+def setup_result(setup):
+    project = {"id": setup["projectId"], "displayName": setup["displayName"]}
+    return {"result": {"project": project, "setup": setup, "repo": repo_of(setup)}}
+
+
+def answer(folder, argv):
+    """The command's result, or a string to print as it is."""
+    with locked(folder) as app:
+        app.state["calls"].append(argv)
+        command, given = split_arguments(argv)
+        broken = broken_rules(command, given)
+        app.state["violations"] += broken
+    if broken:
+        raise Refusal("runtime_error", "; ".join(broken))
+    if argv == ["--version"]:
+        return app.quirks["version"]
+    flags = parse_flags(command, given, app.before("1.4.251"))
+    if "help" in flags:
+        return " ".join([f"Usage: orca {command}", *(f"[--{spec}]" for spec in FLAGS[command].split())])
+    give_up = time.monotonic() + 600
+    while App(folder).quirks["hang"] == command and time.monotonic() < give_up:  # reading needs no lock
+        time.sleep(0.05)
+    with locked(folder) as app:
+        return "Segmentation fault {" if app.quirks["garble"] == command else app.run(command, flags)
+
+
+def main(folder, *argv):
+    try:
+        result = answer(folder, list(argv))
+    except Refusal as refusal:
+        error = {"code": refusal.code, "message": str(refusal)}
+        if "--json" not in argv:
+            return str(refusal)
+        print(json.dumps({"id": "local", "ok": False, "error": error, "_meta": {"runtimeId": None}}, indent=2))
+        return 1
+    if "--json" in argv and not isinstance(result, str):
+        envelope = {"id": uuid(), "ok": True, "result": result, "_meta": {"runtimeId": RUNTIME_ID}}
+        result = json.dumps(envelope, indent=2, ensure_ascii=False)
+    print(result)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
