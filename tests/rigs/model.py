@@ -1,0 +1,274 @@
+"""A scripted model on loopback that speaks the APIs of Claude Code, Codex and Pi.
+
+It answers `scripted reply N`, unless the newest user input holds a cue:
+
+    @@run COMMAND@@   call the harness's shell tool once, then reply
+    @@stall@@         hold the answer until release(), or until the client goes
+"""
+
+import contextlib
+import itertools
+import json
+import re
+import select
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+HARNESS_BY_PATH = {"/v1/messages": "claude", "/v1/responses": "codex", "/v1/chat/completions": "pi"}
+RUN_CUE = re.compile(r"@@run (.+?)@@", re.DOTALL)
+STALL_CUE = "@@stall@@"
+TOKENS_IN, TOKENS_OUT = 1000, 50
+
+
+@dataclass(eq=False)
+class Request:
+    """One call to the model. `reply` is the text it gets, unless it gets a tool call."""
+
+    harness: str
+    number: int
+    body: dict = field(repr=False)
+    headers: object = field(repr=False)  # looked up by name in any case
+
+    @property
+    def reply(self):
+        return f"scripted reply {self.number}"
+
+    @property
+    def messages(self):
+        return self.body.get("messages") or self.body.get("input") or []
+
+    @property
+    def text(self):
+        return "\n".join(_strings([self.body.get("system"), self.body.get("instructions"), self.messages]))
+
+    @property
+    def model(self):
+        return self.body.get("model")
+
+    @property
+    def effort(self):
+        options = self.body.get("output_config") or self.body.get("reasoning") or {}
+        return options.get("effort") or self.body.get("reasoning_effort")
+
+
+class ScriptedModel:
+    """The server. `requests` lists the sessions' own turns; titles, reviews and summaries are only answered."""
+
+    def __init__(self):
+        self.requests = []
+        self._numbers = itertools.count(1)
+        self._stalls = []
+        self._changed = threading.Condition()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.port = self._server.server_port
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.release()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def wait_for(self, text, after=0, timeout=60):
+        """Return the first request from index `after` whose text holds `text`."""
+
+        def find():
+            return next((request for request in self.requests[after:] if text in request.text), None)
+
+        with self._changed:
+            found = self._changed.wait_for(find, timeout)
+        if found:
+            return found
+        seen = [f"\n  {request.harness}: {_newest_input(request)[-300:]!r}" for request in self.requests[after:]]
+        raise AssertionError(
+            f"no request from index {after} held {text[:200]!r} within {timeout} s; "
+            f"{len(seen)} came, the last ending:{''.join(seen[-5:]) or ' (none)'}"
+        )
+
+    def release(self):
+        """Let go the answers now held. A later stall holds again."""
+        with self._changed:
+            while self._stalls:
+                self._stalls.pop().set()
+
+    def _accept(self, harness, body, headers):
+        """Return the request, the command to call if any, and an event that is set once it may be answered."""
+        released = threading.Event()
+        with self._changed:
+            request = Request(harness, next(self._numbers), body, headers)
+            cues = ""
+            if _is_main(request):
+                cues = _unseen_input(request, self.requests)
+                self.requests.append(request)
+                self._changed.notify_all()
+            if STALL_CUE in cues:
+                self._stalls.append(released)
+            else:
+                released.set()
+        commands = RUN_CUE.findall(cues)
+        return request, commands[-1] if commands else None, released
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        harness = HARNESS_BY_PATH.get(self.path.partition("?")[0])
+        with contextlib.suppress(ConnectionError):
+            if harness:
+                self._answer(*self.server.model._accept(harness, json.loads(raw), self.headers))
+            else:
+                self.send_error(404)
+
+    def log_message(self, *_):
+        pass
+
+    def _answer(self, request, command, released):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        opening, *rest = STREAMS[request.harness](request, command)
+        self._send(opening)
+        while not released.wait(0.1):
+            # The request has been read, so a readable socket is a closed one.
+            if select.select([self.connection], [], [], 0)[0]:
+                return
+            self._send({"type": "ping"} if request.harness == "claude" else None)
+        for event in rest:
+            self._send(event)
+
+    def _send(self, event):
+        if event is None:
+            text = ": waiting"
+        elif isinstance(event, str):
+            text = f"data: {event}"
+        else:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            text = f"{name}data: {json.dumps(event)}"
+        self.wfile.write(f"{text}\n\n".encode())
+
+
+# Reading a request
+
+
+def _strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+def _schema(request):
+    """The shape that Codex asks of a title or a review."""
+    return ((request.body.get("text") or {}).get("format") or {}).get("schema")
+
+
+def _is_claude_summary(request):
+    """Claude Code's compaction keeps the session's tools, so only its wording gives it away."""
+    return "CRITICAL: Respond with TEXT ONLY" in _newest_input(request)
+
+
+def _is_main(request):
+    return bool(request.body.get("tools")) and not _schema(request) and not _is_claude_summary(request)
+
+
+def _is_output(message):
+    """Whether a message is the model's own or a tool's result, rather than new input."""
+    kinds = ("function_call", "function_call_output")
+    return message.get("role") in ("assistant", "tool") or message.get("type") in kinds
+
+
+def _newest_input(request):
+    """The text since the model last spoke, without tool results."""
+    messages = list(itertools.takewhile(lambda message: not _is_output(message), reversed(request.messages)))
+    texts = []
+    for message in reversed(messages):
+        content = message.get("content") or []
+        texts += [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    return "\n".join(texts)
+
+
+def _unseen_input(request, earlier):
+    """The newest input, less any interrupted prompt: that is sent again, but its cue is spent."""
+    text = _newest_input(request)
+    for other in reversed(earlier):
+        if other.harness == request.harness and _outputs(other) == _outputs(request):
+            seen = _newest_input(other) + "\n"
+            if text.startswith(seen):
+                return text.removeprefix(seen)
+    return text
+
+
+def _outputs(request):
+    return sum(map(_is_output, request.messages))
+
+
+# Writing an answer
+
+
+def _claude_stream(request, command):
+    if command:
+        block = {"type": "tool_use", "id": f"toolu_{request.number}", "name": "Bash", "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    else:
+        text = f"<summary>{request.reply}</summary>" if _is_claude_summary(request) else request.reply
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
+    message = {"id": f"msg_{request.number}", "type": "message", "role": "assistant", "model": request.model}
+    return [
+        {"type": "message_start", "message": message | {"content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if command else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def _codex_stream(request, command):
+    if command:
+        item = {"type": "function_call", "call_id": f"call_{request.number}", "name": "exec_command"}
+        item["arguments"] = json.dumps({"cmd": command})
+    else:
+        item = {"type": "message", "role": "assistant", "id": f"msg_{request.number}"}
+        item["content"] = [{"type": "output_text", "text": _codex_text(request)}]
+    response = {"id": f"resp_{request.number}"}
+    usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": response | {"usage": usage}},
+    ]
+
+
+def _codex_text(request):
+    schema = _schema(request)
+    if not schema:
+        return request.reply
+    return json.dumps({"outcome": "allow"} if "outcome" in schema.get("properties", {}) else {"title": "A title"})
+
+
+def _pi_stream(request, command):
+    if command:
+        function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        delta = {"tool_calls": [{"index": 0, "id": f"call_{request.number}", "type": "function", "function": function}]}
+    else:
+        delta = {"content": request.reply}
+
+    def chunk(**choice):
+        return {"id": f"chat_{request.number}", "model": request.model, "choices": [{"index": 0, **choice}]}
+
+    usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+    return [
+        chunk(delta={"role": "assistant"}),
+        chunk(delta=delta),
+        chunk(delta={}, finish_reason="tool_calls" if command else "stop") | {"usage": usage},
+        "[DONE]",
+    ]
+
+
+STREAMS = {"claude": _claude_stream, "codex": _codex_stream, "pi": _pi_stream}
