@@ -4,6 +4,8 @@ It answers `scripted reply N`, unless the newest user input holds a cue:
 
     @@run COMMAND@@   call the harness's shell tool once, then reply
     @@stall@@         hold the answer until release(), or until the client goes
+
+Put a word before the cue in a launch prompt: Pi reads an argument that starts with `@` as a file name.
 """
 
 import contextlib
@@ -185,6 +187,8 @@ def _is_output(message):
 def _newest_input(request):
     """The text since the model last spoke, without tool results."""
     messages = list(itertools.takewhile(lambda message: not _is_output(message), reversed(request.messages)))
+    if request.harness == "pi":  # its system prompt is a message too
+        messages = [message for message in messages if message["role"] == "user"]
     texts = []
     for message in reversed(messages):
         content = message.get("content") or []
