@@ -2,7 +2,7 @@
 """obk, Orca Bot Kit: a small fleet of long-lived role bots on one computer.
 
 A bot is a folder with a charter and rules. Each of its sessions is a harness (Claude Code, Codex or Pi) in a tab of a
-host (Orca or tmux). `obk up` opens what is missing, and the harnesses' hooks tell obk which conversation each tab holds.
+host (Orca or tmux). `obk up` opens what is missing, and the harnesses' hooks say which conversation each tab holds.
 
 Invariants:
   - A session comes back with its own conversation, or obk says that it cannot. It never guesses.
@@ -35,7 +35,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
 
 if TYPE_CHECKING:
     import argparse
@@ -922,7 +922,8 @@ class YamlEditor:
             ] else {}
         import difflib  # the usual change, an append, is spared this import
 
-        kept, added = {}, {}
+        kept: dict[int, Any] = {}
+        added = {}
         matcher = difflib.SequenceMatcher(None, _item_labels(present), _item_labels(wanted), autojunk=False)
         for _, start, end, new_start, new_end in matcher.get_opcodes():
             values = wanted[new_start:new_end]
@@ -974,3 +975,3202 @@ class YamlEditor:
             if entry.comma and (index not in kept or ends_up_last):
                 spaced = self.text[entry.comma + 1] == " " and self.text[entry.comma + 2] != "#"
                 self.edits.append((entry.comma, entry.comma + 1 + spaced, ""))
+
+
+# ==== command registry ================================================================================================
+#
+# A handler takes the parsed flags and returns data. `--json` prints that data, and `show` words it. The exit status is
+# 1 when the answer, or an item of one of its lists, holds `trouble`.
+
+Args = SimpleNamespace
+Handler = Callable[[Args], Data]
+
+# Who may run a command without the harness asking a person first.
+EVERY_BOT, BOT_FATHER, NO_BOT = "every bot", "Bot Father", "no bot"
+
+
+class Flag:
+    """An option, or with no leading dashes an optional positional argument."""
+
+    def __init__(
+        self, name: str, value: str, says: str, *, required: bool = False, many: bool = False, hidden: bool = False
+    ) -> None:
+        self.name, self.value, self.says = name, value, says
+        self.required, self.many, self.hidden = required, many, hidden
+
+
+class Command(NamedTuple):
+    words: str
+    summary: str
+    example: str
+    flags: Sequence[Flag]
+    callers: str
+    handler: Handler
+    show: Callable[[Data], Iterable[str]]
+
+
+COMMANDS: dict[str, Command] = {}
+
+BOT_FLAG = Flag("--bot", "NAME", "only this bot")
+SESSION_FLAG = Flag("--session", "NAME", "only this session of that bot")
+
+
+def command(
+    words: str, *flags: Flag, example: str, callers: str, show: Callable[[Data], Iterable[str]]
+) -> Callable[[Handler], Handler]:
+    """Declare a command. The handler's docstring is its help."""
+
+    def declare(handler: Handler) -> Handler:
+        summary = " ".join((handler.__doc__ or "").split())
+        COMMANDS[words] = Command(words, summary, example, flags, callers, handler, show)
+        return handler
+
+    return declare
+
+
+def troubles(answer: Data) -> list[str]:
+    items = [answer, *(item for part in answer.values() if isinstance(part, list) for item in part)]
+    return list(dict.fromkeys(item["trouble"] for item in items if isinstance(item, dict) and "trouble" in item))
+
+
+def finding(kind: str, says: str, bot: str | None = None, *, trouble: bool = False) -> Data:
+    """An item for an answer's `found`. One that is trouble fails the command; any other is a warning."""
+    return without_unset({"kind": kind, "bot": bot, "says": says, "trouble": says if trouble else None})
+
+
+def show_warnings(answer: Data) -> list[str]:
+    return [f"Warning: {found['says']}" for found in answer.get("found", ()) if "trouble" not in found]
+
+
+def without_unset(fields: Data) -> Data:
+    return {key: value for key, value in fields.items() if value not in (None, "", [])}
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+# ==== configuration ===================================================================================================
+
+FATHER = "bot-father"
+FATHER_SESSION = "daily"
+NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
+MAX_NAME_LENGTH = 64
+
+
+class Session(NamedTuple):
+    """A session as bot.yaml asks for it. A setting left out is the empty string."""
+
+    bot: str
+    name: str
+    home: Path
+    written: Data
+    harness: str = ""
+    model: str = ""
+    effort: str = ""
+    context: str = ""
+    approval: str = ""
+    prompt: str = ""
+    prompt_file: str = ""
+    work_dir: str = ""
+    extra_args: Sequence[str] = ()
+    paused: bool = False
+    unreadable: str = ""  # why its settings cannot be read; the bot's other sessions do not suffer for it
+
+    @property
+    def label(self) -> str:
+        return f"{self.bot}/{self.name}"
+
+    @property
+    def title(self) -> str:
+        return f"{display_name(self.bot)} {self.name}"
+
+    @property
+    def where(self) -> str:
+        return f"{self.home / 'bot.yaml'}, session {self.name}"
+
+    @property
+    def work_path(self) -> Path:
+        return Path(os.path.normpath(self.home / os.path.expanduser(self.work_dir)))
+
+    def start_prompt(self) -> str:
+        """What tells this session its duty, at its first start and after each clear."""
+        text = self.prompt
+        if self.prompt_file:
+            path = self.home / self.prompt_file
+            if not real_path(path).is_relative_to(self.home):
+                raise ObkError("config", f"{self.where}: its prompt file is outside the bot's folder; move it in")
+            try:
+                text = read_text(path)
+            except TROUBLES as error:
+                raise ObkError("config", f"cannot read the prompt file of {self.label}: {explain(error)}") from None
+        if "\0" in text:
+            raise ObkError("config", f"{self.where}: the start prompt holds a NUL character; save it as UTF-8 text")
+        note = f"Your work dir is {self.work_path}; keep this session's files there." if self.work_dir else ""
+        return "\n\n".join(filter(None, [text.strip(), note]))
+
+
+class Bot(NamedTuple):
+    name: str
+    home: Path
+    harness: str
+    charter: str
+    rules: list[str]
+    skills: list[str]
+    sessions: list[Session]
+    paused: bool
+
+    def chosen_sessions(self, name: str | None) -> list[Session]:
+        chosen = [session for session in self.sessions if name in (None, session.name)]
+        if name is not None and not chosen:
+            known = ", ".join(session.name for session in self.sessions) or "none"
+            raise ObkError("not-found", f"{self.name} has no session {name!r} (it has: {known}); see `obk session add`")
+        return chosen
+
+
+class Fleet:
+    """A bots folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.local = root / ".obk"
+        self.launcher = self.local / "bin" / "obk"
+
+    @staticmethod
+    def named(given: str | None) -> Fleet:
+        """The folder that `--bots`, OBK_BOTS or the working directory points to, whether or not it is one yet."""
+        given = os.environ.get("OBK_BOTS") or None if given is None else given
+        if given is None:
+            around = (Fleet(folder) for folder in (Path.cwd(), *Path.cwd().parents))
+            given = next((str(fleet.root) for fleet in around if os.path.lexists(fleet.home(FATHER))), None)
+        if not given:
+            raise ObkError("not-found", "which bots folder? Give --bots PATH, set OBK_BOTS, or run this inside one")
+        root = real_path(os.path.expanduser(given))
+        if re.search("[\x00-\x1f\x7f\ud800-\udfff]", str(root)):
+            raise ObkError("config", f"{str(root)!r} holds a character that cannot be typed in a tab; use another path")
+        return Fleet(root)
+
+    @staticmethod
+    def find(given: str | None) -> Fleet:
+        fleet = Fleet.named(given)
+        if not os.path.isdir(fleet.root / "bots"):
+            raise ObkError(
+                "not-found", f"{fleet.root} is not a bots folder; correct the path, or make it with `obk init`"
+            )
+        return fleet
+
+    def home(self, bot: str) -> Path:
+        return self.root / "bots" / bot
+
+    def lock(self, name: str) -> Path:
+        self.local.mkdir(mode=0o700, exist_ok=True)
+        return self.local / "locks" / f"{name}.lock"
+
+    def bot_names(self, only: str | None = None) -> list[str]:
+        homes = sorted((self.root / "bots").iterdir())
+        names = [home.name for home in homes if home.is_symlink() or os.path.lexists(home / "bot.yaml")]
+        if only is not None and only not in names:
+            raise ObkError(
+                "not-found", f"there is no bot {only!r} (there are: {', '.join(names)}); see `obk bot create`"
+            )
+        return names if only is None else [only]
+
+    def bot(self, name: str) -> Bot:
+        home = self.home(name)
+        check_name(name, f"{home}: the bot")
+        if real_path(home) != home or home.is_symlink():
+            raise ObkError(
+                "config", f"{home} is behind a symbolic link, so its hooks cannot find obk; use a real folder"
+            )
+        return parse_bot(home, read_yaml(home / "bot.yaml"))
+
+    def select(self, bot: str | None, session: str | None = None) -> tuple[list[Bot], list[Data]]:
+        """The bots asked for, each with only the sessions asked for, and a finding for each that cannot be read."""
+        check_scope(bot, session)
+        bots, found = [], []
+        for name in self.bot_names(bot):
+            try:
+                bots.append(self.bot(name))
+            except TROUBLES as error:
+                found.append(finding("config", str(explain(error)), name, trouble=True))
+        return [each._replace(sessions=each.chosen_sessions(session)) for each in bots], found
+
+    def defaults(self) -> Data:
+        return read_yaml(self.root / "defaults.yaml")
+
+    def keeps_conversations(self) -> bool:
+        # A defaults.yaml that cannot be read is reported by `up`, and must not cost a conversation meanwhile.
+        with suppress(*TROUBLES):
+            return flag_setting(self.defaults(), "keep_conversations", "defaults.yaml", unset=True)
+        return True
+
+
+def display_name(bot: str) -> str:
+    return " ".join(word.capitalize() for word in bot.split("-"))
+
+
+def check_name(name: str, what: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name) or len(name) > MAX_NAME_LENGTH:
+        like = "-".join(re.findall("[a-z0-9]+", name.lower()))[:MAX_NAME_LENGTH].rstrip("-") or "api-bot"
+        rule = f"up to {MAX_NAME_LENGTH} lower-case letters, digits and single hyphens"
+        raise ObkError("bad-name", f"{what} cannot be named {name!r}; use {rule}, such as {like}")
+
+
+def check_scope(bot: str | None, session: str | None) -> None:
+    if session is not None and bot is None:
+        raise ObkError("usage", "--session needs --bot, to say whose session it is")
+
+
+def text_setting(data: Data, key: str, where: str | Path) -> str:
+    value = data.get(key)
+    if isinstance(value, bool) or not isinstance(value, str | int | None):
+        raise ObkError("config", f"{where}: `{key}` must be text; put the value in quotes")
+    return "" if value is None else str(value).strip()
+
+
+def list_setting(data: Data, key: str, where: str | Path) -> list[str]:
+    """A list of words, where a lone word is a list of one."""
+    items = [item for item in as_list(data.get(key)) if item is not None]
+    if any(isinstance(item, bool) or not isinstance(item, str | int) for item in items):
+        raise ObkError("config", f"{where}: `{key}` must be a list of texts, like [one, two]; put odd items in quotes")
+    return [str(item) for item in items]
+
+
+def flag_setting(data: Data, key: str, where: str | Path, unset: bool = False) -> bool:
+    value = data.get(key)
+    if value not in (None, "") and not isinstance(value, bool):
+        raise ObkError("config", f"{where}: `{key}` is {value!r}; write true or false")
+    return value if isinstance(value, bool) else unset
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def parse_bot(home: Path, data: Data) -> Bot:
+    where = home / "bot.yaml"
+    harness, charter = text_setting(data, "harness", where).lower(), text_setting(data, "charter", where)
+    rules, skills = list_setting(data, "rules", where), list_setting(data, "skills", where)
+    bot = Bot(home.name, home, harness, charter, rules, skills, [], flag_setting(data, "paused", where))
+    names = set()
+    for item in filter(None, as_list(data.get("sessions"))):
+        session = parse_session(bot, item if isinstance(item, dict) else {"name": item})
+        if session.name in names:
+            raise ObkError("config", f"{where}: two sessions are named {session.name!r}; rename one")
+        names.add(session.name)
+        bot.sessions.append(session)
+    return bot
+
+
+def parse_session(bot: Bot, written: Data) -> Session:
+    # The npm kit let a session have any name, so only `session add` holds names to the pattern.
+    name = text_setting(written, "name", bot.home / "bot.yaml")
+    if not name or not name.isprintable():
+        raise ObkError(
+            "config", f"{bot.home / 'bot.yaml'}: a session has no usable name; start each with `- name: NAME`"
+        )
+    bare = Session(bot.name, name, bot.home, written, bot.harness, paused=bot.paused)
+    try:
+        words = {key: text_setting(written, key, bare.where).lower() for key in ("effort", "context", "approval")}
+        texts = {key: text_setting(written, key, bare.where) for key in ("model", "prompt", "prompt_file", "work_dir")}
+        settings: Data = words | texts
+        session = bare._replace(
+            harness=text_setting(written, "harness", bare.where).lower() or bot.harness,
+            extra_args=_extra_args(written, bare.where),
+            paused=flag_setting(written, "paused", bare.where) or bot.paused,
+            **settings,
+        )
+        if session.prompt and session.prompt_file:
+            raise ObkError("config", f"{bare.where}: it has both a prompt and a prompt file; keep one")
+        if "\0" in "".join([session.model, session.prompt_file, session.work_dir, *session.extra_args]):
+            raise ObkError("config", f"{bare.where}: a setting holds a NUL character; remove it")
+    except ObkError as error:
+        return bare._replace(unreadable=str(error))
+    return session
+
+
+def _extra_args(written: Data, where: str) -> list[str]:
+    if not isinstance(line := written.get("extra_args"), str):
+        return list_setting(written, "extra_args", where)
+    import shlex
+
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise ObkError(
+            "config", f"{where}: cannot split `extra_args` into words ({error}); write it as a list"
+        ) from None
+
+
+@contextmanager
+def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
+    home = fleet.home(name)
+    with locked(fleet.lock(f"{name}.bot")), editing_yaml(home / "bot.yaml", home, template) as data:
+        yield data
+
+
+# ==== state ===========================================================================================================
+#
+# The book (a bot's sessions.yaml) says which conversation each session has, and travels through git. state.db says
+# what is true on this computer alone. Locks are taken in this order: fleet, book, bot.yaml, state.db.
+
+BOOK_HEADER = """\
+# This bot's book, kept by obk: for each session its tab, its conversation and the ones before it.
+# Commit it with the rest of the folder.
+"""
+CONVERSATION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+STATE_VERSION = 1
+STATE_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE runs (
+    bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
+    conversation TEXT, record TEXT, tab TEXT, pane TEXT, pid INTEGER, born TEXT, activity TEXT,
+    heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
+    PRIMARY KEY (bot, session)
+);
+PRAGMA user_version = {STATE_VERSION};
+"""
+
+
+class Book:
+    """A bot's sessions.yaml. People edit it too, so it is checked as it is read and unknown keys are kept."""
+
+    def __init__(self, path: Path, data: Data) -> None:
+        self.path, self.data = path, data
+        sessions = data.get("sessions") or {}
+        if not isinstance(sessions, dict) or not all(isinstance(entry, dict | None) for entry in sessions.values()):
+            raise ObkError("config", f"{path}: `sessions` must map each session's name to its keys; correct it")
+        self._keys = {str(name): name for name in sessions}
+
+    @staticmethod
+    def read(fleet: Fleet, bot: str) -> Book:
+        path = fleet.home(bot) / "sessions.yaml"
+        return Book(path, read_yaml(path))
+
+    @staticmethod
+    @contextmanager
+    def editing(fleet: Fleet, bot: str) -> Iterator[Book]:
+        path = fleet.home(bot) / "sessions.yaml"
+        with locked(fleet.lock(f"{bot}.book")), editing_yaml(path, path.parent, BOOK_HEADER) as data:
+            yield Book(path, data)
+
+    def names(self) -> list[str]:
+        return list(self._keys)
+
+    def entry(self, session: str) -> Data:
+        return (self.data["sessions"][self._keys[session]] or {}) if session in self._keys else {}
+
+    def note(self, name: str, /, **fields: Any) -> None:
+        """Set keys of a session's entry; None removes one."""
+        entry = {**self.entry(name), **fields}
+        sessions = self.data["sessions"] = self.data.get("sessions") or {}
+        key = self._keys.setdefault(name, name)
+        sessions[key] = {field: value for field, value in entry.items() if value is not None or field not in fields}
+
+    def conversation(self, session: str) -> str | None:
+        named = text_setting(self.entry(session), "session", self.path)
+        # The id goes into file names and onto a command line.
+        if named and not re.fullmatch(CONVERSATION_ID, named):
+            raise ObkError(
+                "config", f"{self.path}: {named!r} under {session} is no conversation id; correct or remove it"
+            )
+        return named or None
+
+    def history(self, session: str) -> list[Data]:
+        return _history_of(self.entry(session))
+
+    def move_on(self, session: str, to: str | None, ended: str, **details: str) -> None:
+        """Give a session another conversation, or none. The one it had goes into its history."""
+        if (before := self.conversation(session)) == to:
+            return
+        history = [past for past in self.history(session) if past.get("session") != to]
+        history += [{"session": before, "ended": ended, "at": timestamp(), **details}] if before else []
+        self.note(session, session=to, history=history or None)
+
+    def held(self) -> set[str]:
+        """Every conversation that a session has or had."""
+        entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
+        places = (place for entry in entries if isinstance(entry, dict) for place in [entry, *_history_of(entry)])
+        return {str(place.get("session")) for place in places}
+
+    def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
+        """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
+        listed = dict.fromkeys([*map(str, as_list(self.entry(session).get("unclaimed"))), *found])
+        held = self.held() if listed else set()
+        unclaimed = [conversation for conversation in listed if conversation not in held]
+        self.note(session, unclaimed=unclaimed or None)
+        return unclaimed
+
+
+def _history_of(entry: Data) -> list[Data]:
+    return [past if isinstance(past, dict) else {"session": past} for past in as_list(entry.get("history"))]
+
+
+class Run(NamedTuple):
+    """A session's latest start on this computer."""
+
+    bot: str
+    session: str
+    harness: str
+    token: str  # names its start script and, on tmux, its tab
+    sent: float  # when the host was last told to run that script
+    conversation: str | None = None
+    record: str | None = None  # where the harness said it writes the conversation
+    tab: str | None = None
+    pane: str | None = None
+    pid: int | None = None  # None until the script has claimed the run
+    born: str | None = None
+    activity: str | None = None  # working or idle, by the latest hook
+    heard: bool = False  # a hook has come from it
+    fresh: bool = False  # it began a conversation, rather than resuming one
+    prompt_way: str | None = None  # how its start prompt travels
+    by_host: bool = False  # started without obk's flags
+
+
+def new_token(bot: str) -> str:
+    return f"{bot}.{os.urandom(6).hex()}"
+
+
+class State:
+    """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
+
+    def __init__(self, fleet: Fleet, write: bool = False) -> None:
+        path = fleet.local / "state.db"
+        if write and not path.exists():
+            # Made aside, because switching to WAL does not wait for other connections.
+            with locked(fleet.lock("state")):
+                if not path.exists():
+                    with replacing(path) as part, closing(sqlite3.connect(part)) as fresh:
+                        fresh.executescript(STATE_SCHEMA)
+        if not path.exists():
+            self.db = sqlite3.connect(":memory:")
+            self.db.executescript(STATE_SCHEMA)
+            return
+        self.db = sqlite3.connect(path, timeout=10, isolation_level=None)
+        self.db.execute(f"PRAGMA query_only = {int(not write)}")
+        if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > STATE_VERSION:
+            raise ObkError("state", f"{path} has format {version}, from a newer obk than {__version__}; use that obk")
+
+    def __enter__(self) -> State:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.db.close()
+
+    def setting(self, name: str) -> str | None:
+        row = self.db.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def remember(self, name: str, value: str) -> None:
+        if self.setting(name) != value:
+            self.db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
+
+    def runs(self, **matching: object) -> list[Run]:
+        where = " AND ".join(f"{field} IS :{field}" for field in matching) or "1"
+        return [Run(*row) for row in self.db.execute(f"SELECT * FROM runs WHERE {where} ORDER BY 1, 2", matching)]
+
+    def run(self, bot: str, session: str) -> Run | None:
+        return next(iter(self.runs(bot=bot, session=session)), None)
+
+    def begin(self, run: Run, replaces: Run | None) -> bool:
+        """Record a new run, unless someone has replaced or claimed the one before since it was read."""
+        marks = ", ".join("?" * len(run))
+        fields = ", ".join(f"{field} = excluded.{field}" for field in Run._fields)
+        statement = f"INSERT INTO runs VALUES ({marks}) ON CONFLICT (bot, session) DO UPDATE SET {fields}"
+        before = (replaces.token, replaces.pid) if replaces else (None, None)
+        return self.db.execute(f"{statement} WHERE token IS ? AND pid IS ?", [*run, *before]).rowcount == 1
+
+    def update(self, run: Run, only_if: Data | None = None, **fields: Any) -> bool:
+        """Change a run, if it is still the session's latest and its fields are as `only_if` says."""
+        expected = {"token": run.token, **(only_if or {})}
+        changes, where = ", ".join(f"{key} = ?" for key in fields), " AND ".join(f"{key} IS ?" for key in expected)
+        changed = self.db.execute(f"UPDATE runs SET {changes} WHERE {where}", [*fields.values(), *expected.values()])
+        return changed.rowcount == 1
+
+
+# ==== kit =============================================================================================================
+#
+# The kit is this module and its pack. The launcher, `.obk/bin/obk`, ties one fleet to one kit.
+
+PACK_FOLDERS = ("rules", "templates")
+PACK_MARK = "templates/launcher.sh"
+
+
+def module_path() -> Path:
+    return real_path(__file__)
+
+
+def find_pack(state: State, given: str | None = None) -> Path:
+    """The pack to use, in a place that lasts."""
+    if named := given or os.environ.get("OBK_PACK") or state.setting("pack"):
+        path = real_path(os.path.expanduser(named))
+        pack = _unzip_pack(path) if path.is_file() else path
+        if not (pack / PACK_MARK).is_file():
+            raise ObkError(
+                "no-pack", f"{path} is not obk's pack: it has no {PACK_MARK}; name it with `obk init --pack`"
+            )
+        return pack
+    if not (beside := _pack_beside(lasting_module())):
+        raise ObkError(
+            "no-pack",
+            f"this needs obk's pack (its rules and templates), and there is none beside {module_path()};"
+            " name the kit's folder or zip with `obk init --pack PATH`, or in OBK_PACK",
+        )
+    return beside
+
+
+def _pack_beside(module: Path) -> Path | None:
+    return next((pack for pack in (module.parent, module.parent / "obk_pack") if (pack / PACK_MARK).is_file()), None)
+
+
+def _unzip_pack(archive: Path) -> Path:
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(archive) as zipped:
+            names = [name for name in zipped.namelist() if not name.endswith("/") and ".." not in name.split("/")]
+            tops = [name.removesuffix(PACK_MARK) for name in names if f"/{name}".endswith(f"/{PACK_MARK}")]
+            if not tops:
+                return archive
+            folders = tuple(f"{tops[0]}{folder}/" for folder in PACK_FOLDERS)
+            files = {name.removeprefix(tops[0]): zipped.read(name) for name in names if name.startswith(folders)}
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise ObkError(
+            "no-pack", f"{archive}: cannot unzip it ({error}); give the kit's folder, or a whole zip"
+        ) from None
+    return _lasting_copy(files)
+
+
+def _lasting_copy(files: dict[str, bytes]) -> Path:
+    """Put files under the user's data folder, in a folder named after their content."""
+    data = os.environ.get("XDG_DATA_HOME", "")
+    kits = (Path(data) if os.path.isabs(data) else Path.home() / ".local/share") / "obk" / "kits"
+    folder = kits / checksum(repr(sorted(files.items())).encode())
+    for name, content in files.items():
+        write_file(folder / name, content)
+    return folder
+
+
+def _in_cache(path: Path) -> bool:
+    # uv and virtualenv also tag each environment they make, however long it is meant to live.
+    return any((above / "CACHEDIR.TAG").exists() and not (above / "pyvenv.cfg").exists() for above in path.parents)
+
+
+def lasting_module() -> Path:
+    """This module, or a copy of the kit if the launcher could not go on importing it, as under `pipx run`."""
+    module = module_path()
+    if module.name == "obk.py" and not _in_cache(module):
+        return module
+    files = {"obk.py": module.read_bytes()}
+    if pack := _pack_beside(module):
+        paths = (path for folder in PACK_FOLDERS for path in (pack / folder).rglob("*") if path.is_file())
+        files |= {path.relative_to(pack).as_posix(): path.read_bytes() for path in paths}
+    return _lasting_copy(files) / "obk.py"
+
+
+def template(pack: Path, name: str, /, **values: str) -> str:
+    """One of the pack's templates, with each {{name}} filled in."""
+    return re.sub(r"\{\{(\w+)\}\}", lambda slot: values.get(slot[1], slot[0]), read_text(pack / "templates" / name))
+
+
+def write_local_files(fleet: Fleet, pack: Path) -> None:
+    """The launcher, and what keeps this computer's files out of git."""
+    import shlex
+
+    fleet.local.mkdir(mode=0o700, exist_ok=True)
+    if stat.S_IMODE(fleet.local.stat().st_mode) != 0o700:
+        fleet.local.chmod(0o700)
+    # obk needs no virtual environment, and the interpreter behind one outlives it.
+    python = real_path(getattr(sys, "_base_executable", sys.executable)) if sys.prefix != sys.base_prefix else None
+    values = {"python": str(python or sys.executable), "kit": str(lasting_module().parent)}
+    launcher = template(pack, "launcher.sh", **{name: shlex.quote(value) for name, value in values.items()})
+    write_file(fleet.launcher, launcher.encode(), 0o700)
+    path, wanted = fleet.root / ".gitignore", template(pack, "gitignore")
+    present = read_optional(path)
+    missing = [line for line in wanted.splitlines() if line[:1] not in "#" and line not in present.split()]
+    if missing:
+        save_text(path, "\n".join([present.rstrip("\n"), *missing, ""]) if present.strip() else wanted, fleet.root)
+
+
+# ==== harnesses =======================================================================================================
+#
+# Everything that differs between Claude Code, Codex and Pi. The quirks are those of the versions that tests/run pins.
+
+# How a start prompt travels.
+AS_ARGUMENT = "argument"  # on the command line, and from the start hook after a clear
+BY_HOOK = "hook"  # from the start hook every time
+AS_INSTRUCTIONS = "instructions"  # in a file that the harness reads once and keeps through clears
+# Linux allows one argument 128 KiB.
+MAX_ARGUMENT_BYTES = 100_000
+OPENING_WORDS = "Your start prompt is above. Begin with it."
+HOOK_COMMAND = "{launcher} hook {harness} 2>/dev/null || true"
+HOOK_SECONDS = 30
+RULE_LINE = "──"
+
+
+class Launch(NamedTuple):
+    """What a harness's command line is made from."""
+
+    session: Session
+    pack: Path
+    conversation: str | None
+    resumes: Path | None  # the record to go on with
+    address: str | None
+    first_words: str
+    instructions: Path | None
+
+    def prompt_arguments(self) -> list[str]:
+        return ["--", self.first_words] if self.first_words else []
+
+
+class Activity(NamedTuple):
+    state: str
+    waiting_for: str | None = None
+
+
+class Harness:
+    name = ""
+    title = ""
+    package = ""
+    approvals: Mapping[str, Sequence[str]] = {}  # the first is the default
+    bypass_words: Sequence[str] = ()
+    efforts: Sequence[str] = ()  # listed where the harness only warns about a wrong one
+    safe_arguments: Mapping[str, str | None] = {}  # extra flags that widen nothing, and the values each may take
+    takes_id = True  # obk names a new conversation
+    hooked_by_flag = False  # so it has no hooks when someone else starts it
+    folder_variable = ""
+    usual_folder = ""
+    identity: Sequence[str] = ()  # what its commands inherit about it; they always have the first
+    tool_settings: Mapping[str, str] = {}  # what it sets for its commands, and a user might also set
+    tool_folders = ""  # matches what it adds to their PATH
+    questions: Mapping[str, str] = {}  # words on the screen, and what they ask
+    prompt_mark = ""
+
+    def folder(self) -> Path:
+        return Path(os.path.abspath(os.path.expanduser(os.environ.get(self.folder_variable) or self.usual_folder)))
+
+    def program(self) -> str:
+        if not (found := find_program(self.name)):
+            mend = f"install it (npm install -g {self.package}), sign in, and run `obk up`"
+            raise ObkError("no-harness", f"{self.title} is not on PATH as `{self.name}`; {mend}")
+        return found
+
+    def is_process(self, process: Process) -> bool:
+        interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
+        names = [os.path.basename(word) for word in process.argv[: 2 if interpreted else 1]]
+        return any(name in (self.name, f"{self.name}.js", f"{self.name}.exe") for name in names)
+
+    def check(self, session: Session) -> None:
+        """Refuse settings that this harness cannot take."""
+
+    def check_ready(self, session: Session, asked: Data) -> None:
+        """Refuse a session that would start but could not work. `asked` remembers answers during one `up`."""
+
+    def check_work_dir(self, session: Session) -> None:
+        """Refuse a work dir outside the bot's folder, where that would widen a sandbox."""
+
+    def check_caller(self, fleet: Fleet) -> None:
+        """Refuse to go on as one of this harness's commands, if that would give wrong answers."""
+
+    def settings_files(self, home: Path) -> dict[Path, Data]:
+        """The JSON files in a bot's folder, as they should be."""
+        return {}
+
+    def address(self, session: Session, kept: object) -> str | None:
+        """The name by which the harness's own messaging finds the session."""
+        return None
+
+    def prompt_way(self, prompt: str) -> str:
+        raise NotImplementedError
+
+    def arguments(self, launch: Launch) -> list[str]:
+        raise NotImplementedError
+
+    def approval_arguments(self, session: Session) -> Sequence[str]:
+        return self.approvals[session.approval or next(iter(self.approvals))]
+
+    def nested(self) -> bool:
+        """Whether this hook comes from a harness that another one started."""
+        return self.identity[0] in os.environ
+
+    def find(self, conversation: str) -> list[Path]:
+        """Its records of a conversation, whatever folder that was held in."""
+        raise NotImplementedError
+
+    def place(self, home: Path, name: str) -> Path:
+        """Where it will look for a record of this name."""
+        raise NotImplementedError
+
+    def origin(self, record: Path) -> Path | None:
+        """The folder a conversation began in. None if the record lacks its beginning."""
+        raise NotImplementedError
+
+    def rehome(self, first_line: bytes, home: Path) -> bytes:
+        return first_line
+
+    def held_in(self, home: Path, since: float) -> Iterator[str]:
+        """The conversations written to in a folder since a time."""
+        raise NotImplementedError
+
+    def holder(self, conversation: str, processes: Processes) -> int | None:
+        """A process of this harness that has the conversation open."""
+        named = (each for each in processes.all().values() if conversation in " ".join(each.argv).partition(" -- ")[0])
+        return next((each.pid for each in named if self.is_process(each)), None)
+
+    def activity(self, pid: int, run: Run | None) -> Activity | None:
+        """What its own signals say it is doing. None leaves that to the screen."""
+        raise NotImplementedError
+
+    def read_screen(self, lines: Sequence[str]) -> Activity | None:
+        last = lines[-40:]
+        # A question takes the composer's place, so with one in sight these words are only being talked about.
+        for rule in reversed(range(len(last) - 1)):
+            if last[rule].startswith(RULE_LINE) and last[rule + 1].startswith(self.prompt_mark):
+                return Activity("working" if "esc to interrupt" in " ".join(last[max(rule - 2, 0) :]) else "idle")
+        text = " ".join(" ".join(last).split())
+        return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
+
+
+def record_rows(record: Path) -> Iterator[Data]:
+    with suppress(OSError), record.open("rb") as lines:
+        yield from map(json_object, lines)
+
+
+def _folder_in(value: object) -> Path | None:
+    return Path(value) if isinstance(value, str) and value else None
+
+
+def _written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
+    return (record for record in records if record.is_file() and record.stat().st_mtime >= since)
+
+
+def _option(flag: str, value: str | None, form: str = "{}") -> list[str]:
+    return [flag, form.format(value)] if value else []
+
+
+def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
+    """A settings file's data with exactly our handler for each event, and everyone else's as they were."""
+    settings = read_json(path)
+    events = settings.setdefault("hooks", {})
+    if not isinstance(events, dict) or not all(isinstance(groups, list) for groups in events.values()):
+        raise ObkError("config", f"{path}: `hooks` must map each event to a list; correct it")
+    for event in [*events, *(event for event in ours if event not in events)]:
+        # Ours is replaced where it stands, since Codex asks for trust again when a handler's position changes.
+        unplaced, groups = [ours[event]] if event in ours else [], []
+        for group in events.get(event, []):
+            handlers = []
+            for handler in (present := as_list(dig(group, "hooks"))):
+                if not re.search(r'\.\./\.\./\.obk/bin/obk"? hook ', str(dig(handler, "command"))):
+                    handlers.append(handler)
+                elif unplaced and not group.get("matcher"):
+                    handlers.append(unplaced.pop())
+            groups += [group] if handlers == present else [{**group, "hooks": handlers}] if handlers else []
+        groups += [{"hooks": unplaced}] if unplaced else []
+        if groups:
+            events[event] = groups
+        elif events[event]:
+            del events[event]
+    return settings
+
+
+class Claude(Harness):
+    name, title, package = "claude", "Claude Code", "@anthropic-ai/claude-code"
+    approvals = {
+        "auto": ("--permission-mode", "auto"),
+        "ask": ("--permission-mode", "manual"),
+        "dangerously-skip": ("--dangerously-skip-permissions",),
+    }
+    bypass_words = ("--dangerously-skip-permissions", "bypassPermissions")
+    efforts = ("low", "medium", "high", "xhigh", "max")
+    safe_arguments = {
+        **dict.fromkeys(("--verbose", "--brief", "--no-chrome", "--ax-screen-reader", "--strict-mcp-config")),
+        **dict.fromkeys(("--fallback-model", "--autocompact", "--disallowedTools", "--disallowed-tools"), "[^-].*"),
+    }
+    folder_variable, usual_folder = "CLAUDE_CONFIG_DIR", "~/.claude"
+    # By name, because the user's own settings begin with CLAUDE_CODE_ too.
+    identity = (
+        "CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE", "AI_AGENT",
+        "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_EXECPATH", "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN",
+        "CLAUDE_CODE_CHILD_NOTES_DIR", "CLAUDE_CODE_PERSONS_COREDUMP_FILTER",
+        "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
+    )  # fmt: skip
+    tool_settings = {"GIT_EDITOR": "true", "COREPACK_ENABLE_AUTO_PIN": "0", "NoDefaultCurrentDirectoryInExePath": "1"}
+    questions = {
+        "Trust this repository?": "whether to trust the folder",
+        "Trust this folder?": "whether to trust the folder",
+        "Detected a custom API key": "whether to use an API key",
+        "New MCP server found": "whether to use a new MCP server",
+        "running in Bypass Permissions mode": "whether to accept the bypass warning",
+        "Select login method": "how to sign in",
+        "Choose the text style": "its first-run questions",
+        "Do you want to proceed?": "whether to run a tool",
+        "esc to cancel": "a question",
+    }
+    prompt_mark = "❯"
+    # It cuts a hook's context at 10,000 UTF-16 units, and obk's own lines need room.
+    MAX_CONTEXT_UNITS = 8_500
+    MEMORY = "claude-memory"
+
+    def check(self, session: Session) -> None:
+        if session.context and not session.model:
+            raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
+
+    def settings_files(self, home: Path) -> dict[Path, Data]:
+        line = HOOK_COMMAND.format(launcher='"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"', harness=self.name)
+        handler = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+        shared_path, local_path = home / ".claude/settings.json", home / ".claude/settings.local.json"
+        shared, local = with_hooks(shared_path, {"SessionStart": handler, "Stop": handler}), read_json(local_path)
+        # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
+        chosen = local.get("autoMemoryDirectory") or shared.get("autoMemoryDirectory")
+        if not chosen or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(chosen)):
+            local["autoMemoryDirectory"] = str(home / self.MEMORY)
+        return {shared_path: shared, local_path: local}
+
+    def address(self, session: Session, kept: object) -> str:
+        # The token keeps it apart from another fleet's session of the same name.
+        stem = f"{session.bot}.{session.name}."
+        return str(kept) if re.fullmatch(re.escape(stem) + "[a-z0-9]{8}", str(kept)) else stem + os.urandom(4).hex()
+
+    def prompt_way(self, prompt: str) -> str:
+        if len(prompt.encode("utf-16-le", "replace")) > 2 * self.MAX_CONTEXT_UNITS:
+            return AS_INSTRUCTIONS
+        return BY_HOOK if prompt.startswith("/") else AS_ARGUMENT
+
+    def arguments(self, launch: Launch) -> list[str]:
+        session = launch.session
+        # It runs a prompt that is a subcommand's name, even after `--`.
+        if re.fullmatch("[a-z-]+", launch.first_words):
+            launch = launch._replace(first_words=f" {launch.first_words}")
+        return [
+            *self.approval_arguments(session),
+            *_option("--name", launch.address),
+            *_option("--model", f"{session.model}[{session.context}]" if session.context else session.model),
+            *_option("--effort", session.effort),
+            *_option("--append-system-prompt-file", str(launch.instructions or "")),
+            *session.extra_args,
+            *_option("--resume" if launch.resumes else "--session-id", launch.conversation),
+            *launch.prompt_arguments(),
+        ]
+
+    def nested(self) -> bool:
+        # Its own hooks get its identity too, so only a run without a screen can be told here.
+        return os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+
+    def find(self, conversation: str) -> list[Path]:
+        return sorted((self.folder() / "projects").glob(f"*/{conversation}.jsonl"))
+
+    def _slug(self, home: Path) -> str:
+        return re.sub("[^A-Za-z0-9]", lambda odd: "--" if odd[0] > "\uffff" else "-", str(home))
+
+    def place(self, home: Path, name: str) -> Path:
+        # Past 200 characters it ends the folder's name with a hash of its own, but finds a record in any folder.
+        slug, projects = self._slug(home), self.folder() / "projects"
+        hashed = sorted(projects.glob(f"{slug[:200]}-*/{name}")) if len(slug) > 200 else []
+        return hashed[0] if hashed else projects / slug[:200] / name
+
+    def origin(self, record: Path) -> Path | None:
+        first = next((row for row in record_rows(record) if "parentUuid" in row), None)
+        return _folder_in(first.get("cwd")) if first and first["parentUuid"] is None else None
+
+    def held_in(self, home: Path, since: float) -> Iterator[str]:
+        records = _written_since((self.folder() / "projects").glob(f"{self._slug(home)[:200]}*/*.jsonl"), since)
+        return (record.stem for record in records if self.origin(record) == home)
+
+    def _live_entry(self, pid: int) -> Data:
+        with suppress(OSError):
+            return json_object((self.folder() / "sessions" / f"{pid}.json").read_bytes())
+        return {}
+
+    def holder(self, conversation: str, processes: Processes) -> int | None:
+        # Its own list follows a clear, which a command line does not.
+        for process in filter(self.is_process, processes.all().values()):
+            listed = self._live_entry(process.pid).get("sessionId")
+            if listed == conversation or (not listed and conversation in process.argv):
+                return process.pid
+        return None
+
+    def activity(self, pid: int, run: Run | None) -> Activity | None:
+        # Unlike its hooks, this file is right after Escape.
+        entry = self._live_entry(pid)
+        asks = "whether to run a tool" if entry.get("waitingFor") == "permission prompt" else "a question"
+        states = {"idle": Activity("idle"), "busy": Activity("working"), "waiting": Activity("waiting", asks)}
+        return states.get(str(entry.get("status")))
+
+
+class Codex(Harness):
+    name, title, package = "codex", "Codex", "@openai/codex"
+    # Not --approve-for-me, which falls back to asking after /clear.
+    approvals = {
+        "auto": ("-a", "on-request", "-s", "workspace-write", "-c", "approvals_reviewer=auto_review"),
+        "ask": ("-a", "on-request", "-s", "workspace-write", "-c", "approvals_reviewer=user"),
+        "dangerously-skip": ("--dangerously-bypass-approvals-and-sandbox",),
+    }
+    bypass_words = ("--dangerously-bypass-approvals-and-sandbox", "--yolo")
+    SAFE_SETTINGS = (
+        r"(?s)(model|model_(reasoning_effort|reasoning_summary|verbosity|context_window|auto_compact_token_limit)"
+        r"|plan_mode_reasoning_effort|service_tier|hide_agent_reasoning|show_raw_agent_reasoning|tool_output_token_limit"
+        r"|tui\.(animations|show_tooltips|notifications|notification_method|notification_condition|alternate_screen"
+        r"|theme|vim_mode_default|status_line|terminal_title|raw_output_mode|disable_paste_burst|fullscreen_transcript"
+        r"|mouse_scroll_speed|show_server_version_notice)) *=.*"
+        r"|(sandbox_workspace_write\.network_access|features\.sleep_tool|check_for_update_on_startup)=false"
+        r"|sandbox_workspace_write\.(exclude_tmpdir_env_var|exclude_slash_tmp)=(true|false)"
+    )
+    safe_arguments = {
+        **dict.fromkeys(("--no-alt-screen", "--no-daemon", "--strict-config")),
+        **dict.fromkeys(("-c", "--config"), SAFE_SETTINGS),
+    }
+    takes_id = False
+    folder_variable, usual_folder = "CODEX_HOME", "~/.codex"
+    identity = (
+        "CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_VERSION", "CODEX_CI", "CODEX_SANDBOX",
+        "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_MANAGED_BY_NPM", "CODEX_MANAGED_PACKAGE_ROOT",
+        "CODEX_APPLY_PATCH_PRESERVE_LINE_ENDINGS",
+    )  # fmt: skip
+    tool_folders = r"/codex-path$|/codex-arg0[^/]*$"
+    tool_settings = {
+        **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat"),
+        **{"NO_COLOR": "1", "COLORTERM": "", "TERM": "dumb", "LC_ALL": "C.UTF-8"},
+    }
+    questions = {
+        "Choose how you want to use Codex": "how to sign in",
+        "Trust this folder?": "whether to trust the folder",
+        "Hooks need review": "whether to trust the hooks, which obk needs to follow the conversation",
+        "Update available": "whether to update",
+        "Try new model": "whether to try a new model",
+        "open in another app": "for the conversation to be closed in another app",
+        "Working directory · resume": "which folder to resume in",
+        "Where should the new conversation run?": "where to run the new conversation",
+        "Would you like to ": "whether to run a tool",
+    }
+    prompt_mark = "›"
+
+    def check(self, session: Session) -> None:
+        if session.context and not session.context.isdecimal():
+            raise ObkError("config", f"{session.where}: on Codex a context is a number of tokens; write it like 200000")
+
+    def check_work_dir(self, session: Session) -> None:
+        raise ObkError("config", f"a Codex session can write only in {session.home}; give it a work dir there")
+
+    def check_caller(self, fleet: Fleet) -> None:
+        if fleet.local.exists() and not os.access(fleet.local, os.W_OK):
+            raise ObkError(
+                "sandbox",
+                "obk is inside Codex's sandbox, where it cannot see the fleet; run it as a plain command,"
+                " with no pipe or redirect, and ask for it to run outside the sandbox",
+            )
+
+    def settings_files(self, home: Path) -> dict[Path, Data]:
+        line = HOOK_COMMAND.format(launcher="../../.obk/bin/obk", harness=self.name)
+        handler = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+        path = home / ".codex/hooks.json"
+        # Without a limit of 0, it cuts a hook's context to about 10 KB.
+        return {path: with_hooks(path, {"SessionStart": handler | {"additionalContextLimit": 0}, "Stop": handler})}
+
+    def prompt_way(self, prompt: str) -> str:
+        # It runs a prompt that starts with ! as a shell command.
+        return BY_HOOK if prompt.startswith("!") or len(os.fsencode(prompt)) > MAX_ARGUMENT_BYTES else AS_ARGUMENT
+
+    def arguments(self, launch: Launch) -> list[str]:
+        session = launch.session
+        return [
+            *(["resume", "-C", str(session.home)] if launch.resumes else []),
+            # The shared daemon would run every tab's hooks in the first tab's environment.
+            "--no-daemon",
+            *self.approval_arguments(session),
+            *("-c", "sandbox_workspace_write.network_access=false"),
+            *("-c", "allow_login_shell=false"),  # which can replace PATH, and the launcher with it
+            *("-c", "check_for_update_on_startup=false"),  # a question that would hold every tab after a reboot
+            *_option("-m", session.model),
+            *_option("-c", session.effort, "model_reasoning_effort={}"),
+            *_option("-c", session.context, "model_context_window={}"),
+            *(word for word in session.extra_args if word != "--no-daemon"),
+            *filter(None, [launch.conversation]),
+            *launch.prompt_arguments(),
+        ]
+
+    def find(self, conversation: str) -> list[Path]:
+        return sorted((self.folder() / "sessions").glob(f"*/*/*/rollout-*-{conversation}.jsonl"))
+
+    def place(self, home: Path, name: str) -> Path:
+        day = name.removeprefix("rollout-")[:10].split("-")
+        return self.folder().joinpath("sessions", *day, name)
+
+    def _meta(self, record: Path) -> Any:
+        first = next(record_rows(record), {})
+        return first.get("payload") if first.get("type") == "session_meta" else None
+
+    def origin(self, record: Path) -> Path | None:
+        return _folder_in(dig(self._meta(record), "cwd"))
+
+    def held_in(self, home: Path, since: float) -> Iterator[str]:
+        metas = map(self._meta, _written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since))
+        return (str(meta.get("id")) for meta in metas if (dig(meta, "cwd"), dig(meta, "source")) == (str(home), "cli"))
+
+    def activity(self, pid: int, run: Run | None) -> Activity | None:
+        # Its record tells of a turn's end where no hook fires. During a turn, only the screen shows a question.
+        if run and run.heard and run.record:
+            with suppress(OSError), open(run.record, "rb") as record:
+                record.seek(max(os.path.getsize(run.record) - 8192, 0))
+                events = re.findall(
+                    rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"', record.read()
+                )
+                return Activity("idle") if events and events[-1] != b"task_started" else None
+        return None
+
+    def read_screen(self, lines: Sequence[str]) -> Activity | None:
+        # It draws a composer for up to a second before any start-up question, but with no status line under it.
+        early = len(lines) > 1 and lines[-2].startswith(RULE_LINE) and "for shortcuts" in lines[-1]
+        return None if early else super().read_screen(lines)
+
+
+class Pi(Harness):
+    name, title, package = "pi", "Pi", "@earendil-works/pi-coding-agent"
+    approvals = {"dangerously-skip": ()}
+    efforts = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+    safe_arguments = {
+        **dict.fromkeys(("--verbose", "--offline", "--no-mcp", "--no-tools", "--no-themes", "--no-prompt-templates")),
+        **dict.fromkeys(("--tools", "--exclude-tools", "--models", "--use-theme", "--tui-mode"), "[^-].*"),
+    }
+    hooked_by_flag = True
+    folder_variable, usual_folder = "PI_CODING_AGENT_DIR", "~/.pi/agent"
+    identity = ("PI_SESSION_ID", "PI_SESSION_FILE", "PI_MODEL", "PI_PROVIDER", "PI_REASONING_LEVEL", "PI_CODING_AGENT")
+    questions = {
+        "Trust project folder?": "whether to trust the folder",
+        "Session cwd does not exist": "which folder to resume in",
+    }
+
+    def check(self, session: Session) -> None:
+        if session.context:
+            raise ObkError(
+                "config", f"{session.where}: Pi has no context setting; remove it, and pick a model that has it"
+            )
+
+    def check_ready(self, session: Session, asked: Data) -> None:
+        # With no model it starts all the same, and it takes a wrong name for a pattern.
+        if self.name not in asked:
+            ran = run_program(
+                [self.program(), "--no-approve", "--list-models"], cwd=session.home, env=tab_environment()
+            )
+            if ran.status:
+                raise ObkError("no-harness", f"`pi --list-models` failed ({ran.complaint}); mend Pi, then run `obk up`")
+            _, header, rows = ran.out.partition("provider ")
+            asked[self.name] = (
+                ["/".join(row.split()[:2]) for row in rows.splitlines()[1:] if row.strip()] if header else []
+            )
+        if not (models := asked[self.name]):
+            raise ObkError(
+                "no-model", "Pi has no model that it can use; run `pi`, sign in with /login, then run `obk up`"
+            )
+        wanted = {session.model, re.sub(f":({'|'.join(self.efforts)})$", "", session.model)}
+        if session.model and not any(wanted & {model, model.partition("/")[2]} for model in models):
+            raise ObkError(
+                "no-model", f"{session.where}: Pi has no model {session.model!r}; pick one of `pi --list-models`"
+            )
+
+    def prompt_way(self, prompt: str) -> str:
+        # It reads an argument that starts with @ as a file's name, even after `--`.
+        return BY_HOOK if prompt.startswith("@") or len(os.fsencode(prompt)) > MAX_ARGUMENT_BYTES else AS_ARGUMENT
+
+    def arguments(self, launch: Launch) -> list[str]:
+        session = launch.session
+        return [
+            *("--no-approve", "--extension", str(launch.pack / "templates/pi-extension.js")),
+            # By path: given an id that it cannot find, it starts empty and says nothing.
+            *(("--session", str(launch.resumes)) if launch.resumes else _option("--session-id", launch.conversation)),
+            *("--name", f"{session.bot}.{session.name}"),
+            *_option("--model", session.model),
+            *_option("--thinking", session.effort),
+            *session.extra_args,
+            *launch.prompt_arguments(),
+        ]
+
+    def find(self, conversation: str) -> list[Path]:
+        return sorted((self.folder() / "sessions").glob(f"*/*_{conversation}.jsonl"))
+
+    def _records(self, home: Path) -> Path:
+        return self.folder() / "sessions" / ("--" + re.sub(r"[/\\:]", "-", str(home)[1:]) + "--")
+
+    def place(self, home: Path, name: str) -> Path:
+        return self._records(home) / name
+
+    def origin(self, record: Path) -> Path | None:
+        first = next(record_rows(record), {})
+        return _folder_in(first.get("cwd")) if first.get("type") == "session" else None
+
+    def rehome(self, first_line: bytes, home: Path) -> bytes:
+        # It works in the folder that this line names, wherever it is started.
+        return json.dumps(json_object(first_line) | {"cwd": str(home)}, separators=(",", ":")).encode() + b"\n"
+
+    def held_in(self, home: Path, since: float) -> Iterator[str]:
+        records = _written_since(self._records(home).glob("*.jsonl"), since)
+        return (record.stem.partition("_")[2] for record in records if self.origin(record) == home)
+
+    def activity(self, pid: int, run: Run | None) -> Activity | None:
+        return Activity(run.activity) if run and run.activity else None
+
+    def read_screen(self, lines: Sequence[str]) -> Activity | None:
+        # Its editor has no mark: it is whatever stands between the last two rules.
+        rules = [index for index, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
+        editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
+        if asks := next((asks for words, asks in self.questions.items() if words in editor), None):
+            return Activity("waiting", asks)
+        return Activity("working" if "Working" in lines[rules[0]] else "idle") if editor else None
+
+
+HARNESSES: dict[str, Harness] = {harness.name: harness for harness in (Claude(), Codex(), Pi())}
+
+
+def harness_named(name: str, where: str) -> Harness:
+    if name not in HARNESSES:
+        problem = f"there is no harness {name!r}" if name else "no harness is named"
+        raise ObkError("config", f"{where}: {problem}; use {one_of(HARNESSES)}")
+    return HARNESSES[name]
+
+
+def harness_of(session: Session) -> Harness:
+    return harness_named(session.harness, session.where)
+
+
+def check_session(session: Session) -> Harness:
+    """Refuse settings with which a session could not start as asked."""
+    if session.unreadable:
+        raise ObkError("config", session.unreadable)
+    harness = harness_of(session)
+    for key, value, allowed in (
+        ("approval", session.approval, harness.approvals),
+        ("effort", session.effort, harness.efforts),
+    ):
+        if value and allowed and value not in allowed:
+            raise ObkError("config", f"{session.where}: {harness.title} has no {key} {value!r}; use {one_of(allowed)}")
+    for key, value in (("model", session.model), ("effort", session.effort), ("context", session.context)):
+        if value.startswith("-") or len(value.split()) > 1:
+            raise ObkError(
+                "config", f"{session.where}: {value!r} cannot be a {key}; write one word, with no leading dash"
+            )
+    harness.check(session)
+    return harness
+
+
+def check_extra_arguments(session: Session) -> None:
+    """By an allow-list, because Claude Code and Codex have flags that widen their reach and are not in their help."""
+    harness, words = harness_of(session), iter(session.extra_args)
+    for word in words:
+        flag, glued, value = (
+            word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:].lstrip("="))
+        )
+        pattern = harness.safe_arguments.get(flag)
+        value = next(words, "") if pattern and not glued else value
+        if flag not in harness.safe_arguments or not re.fullmatch(pattern or "", value):
+            raise ObkError(
+                "refused",
+                f"obk cannot tell that `{f'{flag} {value}'.strip()}` leaves the session's reach as it is;"
+                f" leave it out, or have the owner write it under extra_args in {session.home / 'bot.yaml'}",
+            )
+
+
+def calling_harnesses() -> list[Harness]:
+    """The harnesses that this process is a command of."""
+    return [harness for harness in HARNESSES.values() if harness.identity[0] in os.environ]
+
+
+def session_variables() -> list[str]:
+    return ["OBK_SESSION", "OBK_CLIENT", *(name for harness in HARNESSES.values() for name in harness.identity)]
+
+
+# ==== conversations ===================================================================================================
+#
+# Claude Code deletes records left quiet for 30 days, and Pi starts empty without one. So obk keeps each session's
+# current record in `.obk/kept/<bot>/<id>/`, and before a resume puts the fullest one where the harness will look.
+
+SAMPLE_BYTES = 1 << 16
+
+
+def kept_folder(fleet: Fleet, bot: str, conversation: str) -> Path:
+    return fleet.local / "kept" / bot / conversation
+
+
+def _extends(record: Path, earlier: Path) -> bool:
+    """Whether a record goes on from `earlier`, judged by both ends of that. Line 1 is left out: a move rewrites it."""
+    with record.open("rb") as longer, earlier.open("rb") as shorter:
+        starts = len(longer.readline()), len(shorter.readline())
+        length = earlier.stat().st_size - starts[1]
+        for offset in (0, max(length - SAMPLE_BYTES, 0)):
+            longer.seek(starts[0] + offset)
+            shorter.seek(starts[1] + offset)
+            sample = shorter.read(SAMPLE_BYTES)
+            if longer.read(len(sample)) != sample:
+                return False
+    return True
+
+
+def keep_record(fleet: Fleet, bot: str, harness: Harness, conversation: str, record: Path) -> None:
+    """Keep a hard link to a record, or else a copy. Nothing that was kept before is lost by it."""
+    kept = kept_folder(fleet, bot, conversation) / record.name
+    if not record.is_file() or (kept.exists() and kept.samefile(record)) or not fleet.keeps_conversations():
+        return
+    if kept.exists() and not _extends(record, kept):
+        # Deleted while its harness runs, a record comes back holding only the later rows.
+        if not harness.origin(record) or _extends(kept, record):
+            return
+        kept.rename(kept.with_name(f"{kept.name}.before-{time.time_ns()}"))
+    with replacing(kept) as part:
+        try:
+            os.link(record, part)
+        except OSError:
+            import shutil
+
+            shutil.copy(record, part)
+
+
+def release_record(fleet: Fleet, bot: str, conversation: str, record: Path) -> None:
+    """Stop keeping a conversation that has ended, unless ours is the only whole record of it."""
+    kept = kept_folder(fleet, bot, conversation) / record.name
+    if kept.is_file() and record.is_file() and _extends(record, kept):
+        kept.unlink()
+        with suppress(OSError):
+            kept.parent.rmdir()
+
+
+def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | None) -> list[Path]:
+    """This bot's records of a conversation on this computer, the one last written first. Empty if none is whole."""
+    harness = harness_of(session)
+    ran_here = last is not None and last.conversation == conversation
+    written = [Path(last.record)] if last and ran_here and last.record and os.path.isfile(last.record) else []
+    kept = sorted(kept_folder(fleet, session.bot, conversation).glob("*.jsonl"))
+    records = [*(written or harness.find(conversation)), *kept]
+    if not (ran_here or kept):
+        # A record made in another folder that is still there is that folder's: this one is a clone or a copy of it.
+        origins = {record: harness.origin(record) for record in records}
+        records = [record for record, made in origins.items() if made and (made == session.home or not made.exists())]
+    return records if any(map(harness.origin, records)) else []
+
+
+def restore_record(fleet: Fleet, session: Session, conversation: str, records: Sequence[Path]) -> Path:
+    """Put the fullest of a conversation's records where its harness will look, and return that place."""
+    harness = harness_of(session)
+    best, *others = filter(harness.origin, records)
+    for record in others:
+        if not _extends(best, record) and _extends(record, best):
+            best = record
+    rest = next((record for record in records if not harness.origin(record)), None)
+    place = harness.place(session.home, best.name)
+    if rest or not (place.exists() and place.samefile(best)):
+        _write_record(place, harness, session.home, best, rest)
+    keep_record(fleet, session.bot, harness, conversation, place)
+    return place
+
+
+def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: Path | None) -> None:
+    """A copy, not a link: a fleet and its copy must not write to one file."""
+    import shutil
+
+    if place.is_file() and harness.origin(place) and not _extends(start, place):
+        shutil.copy(place, place.with_name(f"{place.name}.before-{time.time_ns()}"))
+    with replacing(place) as part, part.open("xb") as target, start.open("rb") as source:
+        part.chmod(0o600)
+        target.write(harness.rehome(source.readline(), home))
+        shutil.copyfileobj(source, target)
+        if rest:
+            with rest.open("rb") as later:
+                shutil.copyfileobj(later, target)
+
+
+def conversations_since(session: Session, launched: str) -> list[str]:
+    """The conversations held in a bot's folder since a launch. Nothing in them says whose they are."""
+    from datetime import datetime
+
+    try:
+        since = datetime.fromisoformat(launched).timestamp()
+    except ValueError:
+        return []
+    return sorted(harness_of(session).held_in(session.home, since))
+
+
+# ==== hosts ===========================================================================================================
+#
+# A host only opens, lists, reads, types into and closes tabs. A listing that fails raises: it never means "no tabs".
+
+OPS = "ops"
+OPS_TOKEN = f"{FATHER}.{OPS}"
+# How a host tells a program which tab it is in. No other tab may inherit these.
+TAB_VARIABLES = (
+    "TMUX", "TMUX_PANE", "ORCA_TAB_ID", "ORCA_PANE_KEY", "ORCA_TERMINAL_HANDLE", "ORCA_WORKTREE_ID", "ORCA_AGENT_",
+)  # fmt: skip
+
+
+class Tab(NamedTuple):
+    """One pane of a tab that is provably this fleet's."""
+
+    bot: str
+    id: str  # what the book names
+    pane: str  # what the host's commands take
+    dead: bool = False
+
+
+class Opening(NamedTuple):
+    bot: str
+    name: str
+    token: str
+    reuse: Tab | None = None
+
+
+def start_script(fleet: Fleet, token: str) -> Path:
+    return fleet.local / "start" / token
+
+
+class Host:
+    kind = ""
+    resumes_harnesses = False  # by itself after a reboot, without obk's flags
+
+    def __init__(self, fleet: Fleet, state: State) -> None:
+        self.fleet, self.state = fleet, state
+
+    def describe(self) -> Data:
+        return {"kind": self.kind, "socket": None}
+
+    def check(self) -> None:
+        """Raise unless tabs can be opened and closed."""
+        raise NotImplementedError
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def tabs(self) -> list[Tab]:
+        raise NotImplementedError
+
+    def target(self, tab: Tab) -> str:
+        """What a person or a script would call this tab."""
+        return tab.id
+
+    @staticmethod
+    def own_tab(token: str) -> tuple[str | None, str | None]:
+        """The id and pane of the tab this process is in."""
+        raise NotImplementedError
+
+    def project(self, bot: Bot) -> Data | None:
+        """Make the place for a bot's tabs, where the host needs one. Returns its ids, for the book."""
+        return None
+
+    def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
+        """Run each start script in a tab. After an error with the code `timeout`, the tab may exist all the same."""
+        raise NotImplementedError
+
+    def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
+        """The lines that are not blank. A tab that cannot be read is left out."""
+        raise NotImplementedError
+
+    def shell_pid(self, tab: Tab) -> int | None:
+        """The process that the tab began with."""
+        raise NotImplementedError
+
+    def in_front(self, tab: Tab) -> list[Process]:
+        """The processes that have the tab's keyboard; none where that cannot be told."""
+        processes = Processes()
+        first = None if tab.dead else processes.get(self.shell_pid(tab) or 0)
+        return [each for each in processes.all().values() if each.group == first.foreground > 0] if first else []
+
+    def at_prompt(self, tab: Tab) -> bool:
+        """Whether a shell is in front, and running nothing."""
+        front = self.in_front(tab)
+        if len(front) != 1 or front[0].name not in SHELLS:
+            return False
+        # With arguments it may be running a script, unless the host gave them. On macOS, `login` comes first.
+        parent = Processes().get(front[0].parent)
+        first = parent.pid if parent and parent.name == "login" else front[0].pid
+        return len(front[0].argv) == 1 or first == self.shell_pid(tab)
+
+    def reusable(self, tab: Tab) -> bool:
+        """Whether a start script can run in this tab without disturbing anyone."""
+        raise NotImplementedError
+
+    def ops_tabs(self, tabs: Sequence[Tab], booked: set[str]) -> list[Tab]:
+        raise NotImplementedError
+
+    def close(self, tabs: Sequence[Tab]) -> None:
+        raise NotImplementedError
+
+    def attach(self, tab: Tab, terminal: bool) -> Data:
+        """Put a tab in front of the user, or say how they can."""
+        raise NotImplementedError
+
+    def way_to(self, session: Session) -> str:
+        raise NotImplementedError
+
+
+class Tmux(Host):
+    """One private server per fleet, a tmux session per bot, a window per session.
+
+    A pane is ours if it was started with one of our scripts. The token in that script's name is there from the pane's
+    first moment, and no renaming or user's option can change it.
+    """
+
+    kind = "tmux"
+    OLDEST = (3, 2)
+    MAX_SOCKET_BYTES = 100
+    OPTIONS = (
+        ("remain-on-exit", "on"),
+        ("default-size", "120x40"),
+        ("escape-time", "10"),
+        ("extended-keys", "on"),
+        ("extended-keys-format", "csi-u"),
+        ("focus-events", "on"),
+        ("mouse", "on"),
+        ("status-left-length", "40"),
+        ("status-right", "Ctrl-b w: all tabs   Ctrl-b d: leave "),
+    )
+
+    def __init__(self, fleet: Fleet, state: State) -> None:
+        super().__init__(fleet, state)
+        self._sessions: set[str] = set()
+        self._pids: dict[str, int] = {}
+        self._server = 0
+
+    def socket(self) -> Path:
+        """A path to the socket that fits a socket address: through a link, where the folder's own is too long."""
+        direct = self.fleet.local / "tmux.sock"
+        if len(bytes(direct)) <= self.MAX_SOCKET_BYTES:
+            return direct
+        return Path(f"/tmp/obk-{os.getuid()}") / checksum(bytes(direct)) / direct.name
+
+    def describe(self) -> Data:
+        return {"kind": self.kind, "socket": str(self.socket())}
+
+    def check(self) -> None:
+        version = re.search(r"(\d+)\.(\d+)", self._tmux("-V").out)
+        if version and (int(version[1]), int(version[2])) < self.OLDEST:
+            raise ObkError("host", f"tmux {version[0]} is too old; install 3.2 or newer")
+        self.fleet.local.mkdir(mode=0o700, exist_ok=True)
+        if (link := self.socket().parent) != self.fleet.local:
+            link.parent.mkdir(mode=0o700, exist_ok=True)
+            facts = link.parent.lstat()
+            if (facts.st_uid, facts.st_mode) != (os.getuid(), stat.S_IFDIR | 0o700):
+                raise ObkError(
+                    "host", f"{link.parent} is not a private folder of yours; remove it, or use a shorter path"
+                )
+            with suppress(FileExistsError):
+                link.symlink_to(self.fleet.local)
+        if not self.socket().exists() and (server := self._known_server()):
+            import signal
+
+            os.kill(server.pid, signal.SIGUSR1)  # tmux then makes its socket again
+            wait_until(self.socket().exists, 5)
+
+    def _known_server(self) -> Process | None:
+        known = json_object(self.state.setting("tmux_server") or "")
+        return Processes().alive(known["pid"], known["born"]) if known.get("fleet") == str(self.fleet.root) else None
+
+    def _tmux(self, *args: str, stdin: str = "", socket: Path | None = None) -> Ran:
+        if not (program := find_program("tmux")):
+            raise ObkError("host", "tmux is not installed; install tmux 3.2 or newer (or Orca), then run `obk up`")
+        # A relative socket path always fits, but a server started by one gives its panes a useless $TMUX.
+        argv = [program, "-u", "-f", os.devnull, "-S", str(socket or ".obk/tmux.sock"), *args]
+        for _ in range(20):
+            ran = run_program(argv, cwd=self.fleet.root, env=tab_environment(), stdin=stdin)
+            if "server exited" not in ran.err:  # a server on its way out still accepts, then hangs up
+                break
+            time.sleep(0.1)
+        return ran
+
+    def _batch(self, commands: Iterable[Sequence[str]], start: bool = False) -> Ran:
+        """Any number of commands in one call. Every odd byte is escaped, so no word can end a command or expand."""
+
+        def quote(word: str) -> str:
+            escaped = re.sub(rb"[^\w./=%-]", lambda byte: b"\\%03o" % byte[0][0], os.fsencode(word))
+            return f'"{escaped.decode()}"'
+
+        script = "".join(" ".join(map(quote, words)) + "\n" for words in commands)
+        before = ("start-server", ";") if start else ()
+        return self._tmux(*before, "source-file", "-", stdin=script, socket=self.socket() if start else None)
+
+    def tabs(self) -> list[Tab]:
+        if not (self.fleet.local / "tmux.sock").exists():
+            if self._known_server():
+                raise ObkError(
+                    "host", "the fleet's tmux server runs, but its socket was deleted; `obk up` makes it again"
+                )
+            return []
+        fields = ("pid", "pane_id", "pane_pid", "pane_dead", "session_name", "pane_start_command")
+        ran = self._tmux("list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields))
+        if ran.status and not re.search("no server running|no current target", ran.err):
+            raise ObkError("host", f"tmux cannot list the fleet's tabs ({ran.complaint}); mend that and try again")
+        tabs, self._sessions = [], set()
+        for server, pane, pid, dead, session, started in re.findall(
+            r"(?m)^(\d+)\t(.+?)\t(\d+)\t(\d)\t(.*?)\t(.*)", ran.out
+        ):
+            self._server, self._pids[pane] = int(server), int(pid)
+            self._sessions.add(session)
+            if ours := re.search(rf"/\.obk/start/(({NAME_PATTERN})\.\w+)\W?$", started):
+                tabs.append(Tab(ours[2], ours[1], pane, dead == "1"))
+        return tabs
+
+    def target(self, tab: Tab) -> str:
+        return tab.pane
+
+    @staticmethod
+    def own_tab(token: str) -> tuple[str | None, str | None]:
+        return token or None, os.environ.get("TMUX_PANE")
+
+    def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
+        commands = [["set", "-gq", *option] for option in self.OPTIONS]
+        if not calling_harnesses():
+            # Panes get the server's environment, which would otherwise lack a key exported since it started.
+            commands += [["setenv", "-g", "--", *variable] for variable in tab_environment().items()]
+        for opening in openings:
+            # tmux reads a window's name as a format, and runs any #(command) in it.
+            name = re.sub(r"[^\w-]", "_", opening.name)
+            if opening.reuse:
+                how = ["respawn-pane", "-t", opening.reuse.pane]
+            elif opening.bot in self._sessions:
+                how = ["new-window", "-d", "-t", f"={opening.bot}:", "-n", name]
+            else:
+                how = ["new-session", "-d", "-s", opening.bot, "-n", name]
+                self._sessions.add(opening.bot)
+            commands.append([*how, "/bin/sh", str(start_script(self.fleet, opening.token))])
+        ran = self._batch(commands, start=True)
+        tabs = {tab.id: tab for tab in self.tabs()}
+        if server := Processes().get(self._server):
+            known = {"pid": server.pid, "born": server.born, "fleet": str(self.fleet.root)}
+            self.state.remember("tmux_server", json.dumps(known))
+        failure = ObkError("host", f"tmux opened no window ({ran.complaint}); mend that and run `obk up` again")
+        return ((opening, tabs.get(opening.token, failure)) for opening in openings)
+
+    def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
+        mark, commands = os.urandom(8).hex(), []
+        for tab in tabs:
+            # The notice that a pane is dead pushes a one-line error out of sight.
+            commands += [
+                ["display", "-p", mark],
+                ["capture-pane", "-p", "-J", "-S", "-20" if tab.dead else "0", "-t", tab.pane],
+            ]
+        texts = self._batch(commands).out.split(mark)[1:] if tabs else []
+        return {tab: screen_lines(text.split("\n")) for tab, text in zip(tabs, texts, strict=False)}
+
+    def shell_pid(self, tab: Tab) -> int | None:
+        return self._pids.get(tab.pane)
+
+    def reusable(self, tab: Tab) -> bool:
+        return tab.dead
+
+    def ops_tabs(self, tabs: Sequence[Tab], booked: set[str]) -> list[Tab]:
+        return [tab for tab in tabs if tab.id == OPS_TOKEN]
+
+    def close(self, tabs: Sequence[Tab]) -> None:
+        self._batch(["kill-pane", "-t", tab.pane] for tab in tabs)
+
+    def attach(self, tab: Tab, terminal: bool) -> Data:
+        import shlex
+        import subprocess
+
+        self.check()
+        here = real_path(os.environ.get("TMUX", "").rsplit(",", 2)[0]) == real_path(self.socket())
+        argv = ["tmux", "-u", "-S", str(self.socket()), "switch-client" if here else "attach", "-t", tab.pane]
+        # tmux refuses to attach from inside any tmux, though this is another server.
+        variables = {name: value for name, value in os.environ.items() if here or name != "TMUX"}
+        if terminal and subprocess.call(argv, executable=find_program("tmux"), env=variables):
+            raise ObkError("host", f"tmux could not attach; try it yourself: {shlex.join(argv)}")
+        return {"attached": terminal, "command": shlex.join(argv)}
+
+    def way_to(self, session: Session) -> str:
+        import shlex
+
+        return f"run {shlex.quote(str(self.fleet.launcher))} attach (Ctrl-b d leaves it running)"
+
+
+class Orca(Host):
+    """A project per bot, a tab per session. A tab is ours if its project's path is one of this fleet's bots."""
+
+    kind = "orca"
+    resumes_harnesses = True
+    OLDEST = (1, 4, 251)
+
+    def __init__(self, fleet: Fleet, state: State) -> None:
+        super().__init__(fleet, state)
+        self._setups: list[Data] | None = None
+        self._rows: dict[Tab, Data] = {}
+        self._pids: dict[str, int] | None = None
+
+    @staticmethod
+    def program() -> str | None:
+        if chosen := os.environ.get("OBK_ORCA"):
+            return find_program(chosen) if os.sep not in chosen else os.path.abspath(chosen)
+        told, folder = os.environ.get("ORCA_CLI_COMMAND"), os.environ.get("ORCA_CLI_BIN_DIR")
+        places = [
+            told and find_program(told),
+            folder and f"{folder}/orca",
+            "/Applications/Orca.app/Contents/Resources/bin/orca",
+            find_program("orca-ide"),
+            os.path.expanduser("~/.local/bin/orca-ide"),
+            *(f"/opt/{name}/resources/bin/orca-ide" for name in ("Orca", "orca-ide", "orca")),
+            # On Linux a bare `orca` is GNOME's screen reader, and running it starts speech.
+            find_program("orca") if sys.platform == "darwin" else None,
+        ]
+        return next((place for place in places if place and os.access(place, os.X_OK)), None)
+
+    def _orca(self, words: str, **flags: str | bool) -> Data:
+        program = self.program()
+        if not program or not os.access(program, os.X_OK):
+            raise ObkError("host", "cannot find Orca's command; install Orca, set OBK_ORCA to it, or use `--host tmux`")
+        # A value must be glued to its flag, and a switch must be bare.
+        given = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in flags.items()
+        ]
+        ran = run_program([program, *words.split(), *given, "--json"])
+        answer = json_object(ran.out)
+        if answer.get("ok") and isinstance(answer.get("result"), dict):
+            return dict(answer["result"])
+        code, why = dig(answer, "error", "code"), dig(answer, "error", "message") or ran.complaint
+        if code == "runtime_unavailable":
+            raise self._not_running()
+        kinds = {"runtime_timeout": "timeout", "terminal_handle_stale": "host-stale"}
+        raise ObkError(kinds.get(str(code), "host"), f"Orca failed at `{words}` ({why}); check Orca, then try again")
+
+    def _at(self, words: str, tab: Tab, /, **flags: str | bool) -> Data:
+        try:
+            return self._orca(words, terminal=tab.pane, **flags)
+        except ObkError as error:
+            # Orca 1.4 can refuse a good handle once.
+            if error.code != "host-stale":
+                raise
+            return self._orca(words, terminal=tab.pane, **flags)
+
+    def _not_running(self) -> ObkError:
+        return ObkError("host", "Orca is not running, or is not answering; open it and try again, or use `--host tmux`")
+
+    def _unreadable(self, words: str) -> ObkError:
+        return ObkError("host", f"Orca's answer to `{words}` is incomplete; check Orca, then try again")
+
+    def check(self) -> None:
+        runtime = self._orca("status").get("runtime")
+        # Orca's probe allows itself one second, so a busy app reads as starting.
+        if dig(runtime, "state") == "starting":
+            runtime = self._orca("status").get("runtime")
+        if not dig(runtime, "reachable"):
+            raise self._not_running()
+        version = re.match(r"(\d+)\.(\d+)\.(\d+)", str(dig(runtime, "appVersion")))
+        if version and tuple(map(int, version.groups())) < self.OLDEST:
+            raise ObkError("host", f"Orca {version[0]} is too old; update it to 1.4.251 or newer, or use `--host tmux`")
+
+    def warnings(self) -> list[str]:
+        try:
+            settings = self._settings()
+        except (ObkError, OSError, sqlite3.Error):
+            settings = {}
+        change = "change the agents' permissions in Orca's settings; obk never does"
+        if not settings:
+            return [
+                f"cannot read Orca's settings, and by default it resumes sessions with permissions bypassed; {change}"
+            ]
+        if names := [harness.title for harness in HARNESSES.values() if self._bypasses(settings, harness)]:
+            return [f"Orca is set to bypass permissions whenever it resumes {one_of(names)} after a reboot; {change}"]
+        return []
+
+    @staticmethod
+    def _bypasses(settings: Data, harness: Harness) -> bool:
+        level = dig(settings, "agentPermissionOverrides", harness.name) or settings.get("agentPermissionDefault")
+        arguments = dig(settings, "agentDefaultArgs", harness.name)
+        # Before Orca had levels (1.4.240), a harness with no entry got the bypass flag.
+        unset = not level and arguments is None
+        flagged = any(flag in str(arguments) for flag in harness.bypass_words)
+        return bool(harness.bypass_words) and (level == "full-access" or unset or flagged)
+
+    @staticmethod
+    def _settings() -> Data:
+        import shutil
+        import tempfile
+
+        usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        usual = Path.home() / "Library/Application Support" if sys.platform == "darwin" else usual
+        data = Path(os.environ.get("OBK_ORCA_DATA") or os.environ.get("ORCA_USER_DATA_PATH") or usual / "orca")
+        active = read_json(data / "orca-profile-index.json").get("activeProfileId") or "local-default"
+        profile = data / "profiles" / str(active)
+        if not (profile / "profile-state.db").exists():
+            settings = json_object((profile / "orca-data.json").read_bytes()).get("settings")
+            return settings if isinstance(settings, dict) else {}
+        # A copy with its log, so that Orca's own database is never opened.
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in ("profile-state.db", "profile-state.db-wal"):
+                with suppress(FileNotFoundError):
+                    shutil.copy(profile / name, scratch)
+            with closing(sqlite3.connect(Path(scratch) / "profile-state.db")) as copy:
+                row = copy.execute("SELECT payload FROM profile_state_documents WHERE domain = 'settings'").fetchone()
+        return json_object(row[0]) if row else {}
+
+    def tabs(self) -> list[Tab]:
+        listing = self._orca("terminal list", limit="100000")
+        if listing.get("truncated") or not isinstance(listing.get("terminals"), list):
+            raise self._unreadable("terminal list")
+        known = {row["ptyId"]: tab.id for tab, row in self._rows.items() if row.get("ptyId")}
+        self._rows, self._pids = {}, None
+        for row in listing["terminals"]:
+            home = Path(str(dig(row, "worktreePath")))
+            if home.parent != self.fleet.root / "bots":
+                continue
+            tab = Tab(home.name, known.get(row.get("ptyId")) or str(row.get("tabId")), str(row.get("handle")))
+            # A tab that the window has not loaded is listed under its pty; only `show` has its id.
+            if tab.id.startswith("pty:"):
+                tab = tab._replace(id=str(dig(self._at("terminal show", tab), "terminal", "tabId")))
+            self._rows[tab] = row
+        return list(self._rows)
+
+    @staticmethod
+    def own_tab(token: str) -> tuple[str | None, str | None]:
+        return os.environ.get("ORCA_TAB_ID"), os.environ.get("ORCA_TERMINAL_HANDLE")
+
+    def _setup(self, home: Path) -> Data | None:
+        if self._setups is None:
+            setups = self._orca("project setups").get("setups")
+            if not isinstance(setups, list):
+                raise self._unreadable("project setups")
+            self._setups = [setup for setup in setups if dig(setup, "hostId") == "local"]
+        return next((setup for setup in self._setups if setup.get("path") == str(home)), None)
+
+    def project(self, bot: Bot) -> Data | None:
+        if not (setup := self._setup(bot.home)):
+            added = dig(self._orca("repo add", path=str(bot.home), kind="folder"), "repo", "path")
+            self._setups = None
+            if not (setup := self._setup(bot.home)):
+                raise ObkError(
+                    "host", f"Orca added {added} instead of {bot.home}; add that to Orca as a folder project"
+                )
+        # A name that the user gave the project stays, and so does the kind of a bot that is a repository itself.
+        unnamed = setup.get("displayName") == bot.name != display_name(bot.name)
+        changes = {"display_name": display_name(bot.name)} if unnamed else {}
+        changes |= {"kind": "folder"} if setup.get("kind") != "folder" and not (bot.home / ".git").exists() else {}
+        if changes:
+            self._orca("project setup-update", setup=str(setup.get("id")), **changes)
+        return {"project": setup.get("projectId"), "setup": setup.get("id")}
+
+    def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
+        for opening in openings:
+            try:
+                yield opening, self._open(opening)
+            except ObkError as error:
+                yield opening, error
+
+    def _open(self, opening: Opening) -> Tab:
+        import shlex
+
+        line = f"/bin/sh {shlex.quote(str(start_script(self.fleet, opening.token)))}"
+        if opening.reuse:
+            # Ctrl-C first, or the line would join whatever stands half typed at the prompt.
+            self._at("terminal send", opening.reuse, interrupt=True)
+            self._at("terminal send", opening.reuse, text=line, enter=True)
+            return opening.reuse
+        title = f"{display_name(opening.bot)} {opening.name}"
+        made = self._orca("terminal create", worktree=f"path:{self.fleet.home(opening.bot)}", title=title, command=line)
+        return Tab(opening.bot, dig(made, "terminal", "tabId") or "", dig(made, "terminal", "handle") or "")
+
+    def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
+        screens = {}
+        for tab in tabs:
+            with suppress(ObkError):
+                read = self._at("terminal read", tab, screen=True).get("terminal")
+                if dig(read, "source") == "screen":
+                    screens[tab] = screen_lines(map(str, as_list(dig(read, "tail"))))
+        return screens
+
+    def shell_pid(self, tab: Tab) -> int | None:
+        if self._pids is None:
+            worktrees = as_list(self._orca("diagnostics memory").get("worktrees"))
+            ptys = (pty for worktree in worktrees for pty in as_list(dig(worktree, "sessions")))
+            self._pids = {dig(pty, "sessionId"): pty["pid"] for pty in ptys if isinstance(dig(pty, "pid"), int)}
+        return self._pids.get(str(self._rows.get(tab, {}).get("ptyId")))
+
+    def reusable(self, tab: Tab) -> bool:
+        return self.at_prompt(tab)
+
+    def ops_tabs(self, tabs: Sequence[Tab], booked: set[str]) -> list[Tab]:
+        return [tab for tab in tabs if tab.bot == FATHER and tab.id not in booked]
+
+    def close(self, tabs: Sequence[Tab]) -> None:
+        # Our own tab goes last, since closing it ends this process.
+        for tab in sorted(tabs, key=lambda tab: tab.id == self.own_tab("")[0]):
+            # Panes that the user split off stay. After a reboot Orca 1.4 can refuse --tab and still close the pane.
+            alone = sum(other.id == tab.id for other in self._rows) == 1
+            for flags in [{"tab": True}, {}] if alone else [{}]:
+                with suppress(ObkError):
+                    self._at("terminal close", tab, **flags)
+                    break
+
+    def attach(self, tab: Tab, terminal: bool) -> Data:
+        self._at("terminal switch", tab)
+        return {"attached": True, "command": None}
+
+    def way_to(self, session: Session) -> str:
+        return f'in Orca, open the project "{display_name(session.bot)}" and its tab "{session.title}"'
+
+
+HOSTS: dict[str, type[Host]] = {"orca": Orca, "tmux": Tmux}
+
+
+def fleet_host(fleet: Fleet, state: State, chosen: str | None = None) -> Host:
+    if os.name != "posix":
+        raise ObkError("host", "obk cannot run sessions on native Windows; run it in WSL")
+    kind = (chosen or "").lower() or state.setting("host") or ("orca" if Orca.program() else "tmux")
+    if kind not in HOSTS:
+        raise ObkError("usage", f"there is no host {kind!r}; use --host {one_of(HOSTS)}")
+    return HOSTS[kind](fleet, state)
+
+
+def screen_lines(lines: Iterable[str]) -> list[str]:
+    return [line for line in (printable(line).rstrip() for line in lines) if line]
+
+
+def tab_environment() -> dict[str, str]:
+    """The caller's environment, less all that says which tab, session or harness the caller is in."""
+    prefixes = tuple(name for name in TAB_VARIABLES if name.endswith("_"))
+    dropped = {*TAB_VARIABLES, *NEVER_INHERITED, *session_variables(), "OBK_BOTS"}
+    for harness in calling_harnesses():
+        dropped |= {name for name, value in harness.tool_settings.items() if os.environ.get(name) == value}
+    variables = {
+        name: value for name, value in os.environ.items() if name not in dropped and not name.startswith(prefixes)
+    }
+    added = "|".join(filter(None, [r"/\.obk/bin$", *(harness.tool_folders for harness in calling_harnesses())]))
+    folders = (folder for folder in os.get_exec_path() if os.path.isabs(folder) and not re.search(added, folder))
+    return variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
+
+
+# ==== rules ===========================================================================================================
+#
+# obk owns one marked block of a bot's AGENTS.md. The checksum on its first line tells obk's text from the user's.
+
+BLOCK_BEGIN = "<!-- obk:rules"
+BLOCK_END = "<!-- obk:rules end -->"
+# Codex stops reading instructions here, and says nothing.
+INSTRUCTION_BYTES = 32 * 1024
+
+
+class Unit(NamedTuple):
+    name: str
+    title: str
+    always: bool
+    body: str
+
+
+def read_unit(path: Path, name: str) -> Unit:
+    parts = re.fullmatch(r"(?s)(\s*---[ \t]*\n.*?\n)---[ \t]*(?:\n(.*))?", read_text(path))
+    front = _yaml_mapping(YamlReader(parts[1] if parts else "", str(path)).document(), path)
+    if not parts or not (title := " ".join(text_setting(front, "title", path).split())):
+        raise ObkError(
+            "config", f"{path}: a rule unit needs a title; start it with the lines ---, title: TITLE and ---"
+        )
+    # Units written for the npm kit have slots for this computer's paths, which a committed file must not hold.
+    body = (parts[2] or "").replace('"${OBK_CLI:-obk}"', "obk").replace(" --bots <bots>", "").replace("<bots>", "../..")
+    return Unit(name, title, text_setting(front, "applies", path).lower() == "all", body.strip())
+
+
+def kit_units(pack: Path) -> dict[str, Unit]:
+    units = (read_unit(path, f"kit:{path.stem}") for path in sorted((pack / "rules").glob("[!.]*.md")))
+    return {unit.name: unit for unit in units}
+
+
+def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
+    units = {name: unit for name, unit in kit.items() if unit.always}
+    defaults = fleet.root / "defaults.yaml"
+    for where, names in (
+        (defaults, list_setting(fleet.defaults(), "rules", defaults)),
+        (bot.home / "bot.yaml", bot.rules),
+    ):
+        for name in names:
+            own = fleet.root / "rules" / f"{name}.md"
+            if name in kit:
+                units[name] = kit[name]
+            elif not re.search("[/:\0]", name) and os.path.lexists(own):
+                units[name] = read_unit(own, name)
+            else:
+                mend = f"the kit has {one_of(kit)}" if ":" in name or f"kit:{name}" in kit else f"write {own}"
+                raise ObkError("config", f"{where}: there is no rule unit {name!r}; {mend}, or take it off the list")
+    return list(units.values())
+
+
+def rules_block(bot: Bot, units: Sequence[Unit]) -> str:
+    sections = [("Charter", bot.charter)] * bool(bot.charter) + [(unit.title, unit.body) for unit in units]
+    body = "\n\n".join([f"# {display_name(bot.name)}", *(f"## {title}\n\n{text}".strip() for title, text in sections)])
+    # A marker quoted in a charter must not read as one, and a lone CR would come back as a line break.
+    body = re.sub(f"(?m)^(?={BLOCK_BEGIN})", " ", unix_text(body))
+    note = "built by obk from bot.yaml and the rule units; write your own text outside this block."
+    return f"{BLOCK_BEGIN} {checksum(body.encode())} — {note} -->\n{body}\n{BLOCK_END}"
+
+
+def with_block(text: str, block: str, path: Path) -> str:
+    """An AGENTS.md with its block replaced. Refuses if the present block is not exactly as obk left it."""
+    lines = text.split("\n")
+    marks = [index for index, line in enumerate(lines) if line.startswith(BLOCK_BEGIN)]
+    if not marks:
+        return f"{block}\n\n{text}" if text.strip() else f"{block}\n"
+    begin, end = marks[0], marks[-1]
+    marked = re.fullmatch(rf"{BLOCK_BEGIN} ([0-9a-f]{{16}})\b.*-->", lines[begin].rstrip())
+    whole = marked and len(marks) == 2 and lines[end].rstrip() == BLOCK_END
+    body = "\n".join(lines[begin + 1 : end])
+    # Editors trim the ends of lines on saving, which is no edit of the user's.
+    if whole and re.sub(r"(?m)[ \t]+$", "", block).split("\n") == [line.rstrip() for line in lines[begin : end + 1]]:
+        return text
+    if not (marked and whole and marked[1] == checksum(body.encode())):
+        raise ObkError(
+            "conflict",
+            f"{path}:{begin + 1}: obk's block was edited by hand, so it is left as it is; move your words into the"
+            " charter or below the block, delete the block with its markers, and run `obk rules build`",
+        )
+    return "\n".join([*lines[:begin], block, *lines[end + 1 :]])
+
+
+def build_rules(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> Data:
+    """Write a bot's AGENTS.md and link CLAUDE.md to it. What goes wrong is in the report."""
+    path, link = bot.home / "AGENTS.md", bot.home / "CLAUDE.md"
+    report: Data = {"bot": bot.name, "file": str(path)}
+    try:
+        units = bot_units(fleet, bot, kit)
+        text = with_block(read_optional(path), rules_block(bot, units), path)
+        report["state"] = "built" if save_text(path, text, bot.home) else "unchanged"
+        with suppress(FileExistsError):
+            link.symlink_to(path.name)
+    except TROUBLES as error:
+        why = explain(error)
+        return report | {"state": "conflict" if why.code == "conflict" else "failed", "trouble": str(why)}
+    report |= {"units": [unit.name for unit in units], "bytes": path.stat().st_size}
+    warnings = []
+    if report["bytes"] > INSTRUCTION_BYTES:
+        warnings.append(f"{path} is {report['bytes']} bytes, and Codex reads only the first 32 KiB; shorten it")
+    if real_path(link) != real_path(path) and not (link.is_file() and b"@AGENTS.md" in link.read_bytes()):
+        warnings.append(f"Claude Code reads {link} instead of AGENTS.md; delete it, or add the line @AGENTS.md to it")
+    return report | without_unset({"warnings": warnings})
+
+
+def show_rule_warnings(answer: Data) -> list[str]:
+    return [f"Warning: {warning}" for report in answer.get("rules", ()) for warning in report.get("warnings", ())]
+
+
+def show_rules(answer: Data) -> Iterator[str]:
+    for report in answer["rules"]:
+        size = f" ({len(report['units'])} units, {report['bytes']} bytes)" if "units" in report else ""
+        yield f"{report['bot']}: AGENTS.md {report['state']}{size}"
+    yield from show_rule_warnings(answer)
+
+
+@command("rules build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_rules)
+def rules_build(args: Args) -> Data:
+    """Build each bot's AGENTS.md from its charter and rule units. Sessions read it when they start or are cleared."""
+    fleet = Fleet.find(args.bots)
+    bots, found = fleet.select(args.bot)
+    with State(fleet) as state:
+        kit = kit_units(find_pack(state))
+    return {"bots": str(fleet.root), "rules": [build_rules(fleet, bot, kit) for bot in bots], "found": found}
+
+
+# ==== observing =======================================================================================================
+#
+# Whether a harness is alive comes from its pid and start time, and what it is doing from its own signals. The screen is
+# read only where those say nothing: at a question, and before a harness has fired any hook.
+
+# For this long after its launch, a session that shows no sign yet is starting rather than lost.
+START_SECONDS = 60
+
+
+class Sight(NamedTuple):
+    """A session as it is now."""
+
+    session: Session
+    run: Run | None
+    harness: str  # the one running, which bot.yaml may no longer ask for
+    conversation: str | None
+    tab: Tab | None = None
+    pid: int | None = None
+    by_host: bool = False
+    state: str = "unknown"
+    waiting_for: str | None = None
+
+
+def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None:
+    """Among a bot's tabs, a session's. What this computer knows comes before the book, which may come from another."""
+    for name in (run and run.token, run and run.tab, booked):
+        if panes := [tab for tab in tabs if tab.id == name]:
+            return next((tab for tab in panes if run and tab.pane == run.pane), panes[0])
+    return None
+
+
+def read_books(fleet: Fleet, bots: Iterable[str]) -> tuple[dict[str, Book], list[Data]]:
+    """Each bot's book, with an empty one and a finding in place of one that cannot be read."""
+    books, found = {}, []
+    for bot in dict.fromkeys(bots):
+        try:
+            books[bot] = Book.read(fleet, bot)
+        except TROUBLES as error:
+            books[bot] = Book(fleet.home(bot) / "sessions.yaml", {})
+            found.append(finding("config", str(explain(error)), bot, trouble=True))
+    return books, found
+
+
+def observe(host: Host, sessions: Sequence[Session], books: dict[str, Book], tabs: Sequence[Tab] | None) -> list[Sight]:
+    """`tabs` is None when the host could not list them."""
+    runs = {(run.bot, run.session): run for run in host.state.runs()}
+    by_bot: dict[str, list[Tab]] = {}
+    for tab in tabs or ():
+        by_bot.setdefault(tab.bot, []).append(tab)
+    processes, sights = Processes(), []
+    for session in sessions:
+        run, entry = runs.get((session.bot, session.name)), books[session.bot].entry(session.name)
+        booked = str(entry.get("session") or "") or None
+        sight = Sight(
+            session, run, session.harness, booked, find_tab(by_bot.get(session.bot, []), run, entry.get("tab"))
+        )
+        sights.append(_by_signals(host, sight, processes, listed=tabs is not None or not (run or entry)))
+    unclear = [sight.tab for sight in sights if sight.pid and sight.tab and sight.state in ("starting", "unknown")]
+    screens = host.screens(unclear) if unclear else {}
+    return [_by_screen(sight, screens[sight.tab]) if sight.tab in screens else sight for sight in sights]
+
+
+def _by_signals(host: Host, sight: Sight, processes: Processes, listed: bool) -> Sight:
+    run, tab = sight.run, sight.tab
+    young = bool(run and time.time() - run.sent < START_SECONDS)
+    if run and run.pid and processes.alive(run.pid, run.born):
+        activity = HARNESSES[run.harness].activity(run.pid, run) or Activity(
+            "starting" if young and not run.heard else "unknown"
+        )
+        return Sight(sight.session, run, run.harness, run.conversation, tab, run.pid, bool(run.by_host), *activity)
+    if run and run.pid is None and young and not (tab and tab.dead):
+        return sight._replace(state="starting")
+    if not tab:
+        return sight._replace(state="unknown" if not listed else "paused" if sight.session.paused else "down")
+    try:
+        front = host.in_front(tab)
+    except ObkError:
+        return sight
+    # A host that resumes a harness by itself tells nobody, and Codex fires no hook until its next prompt.
+    for harness in HARNESSES.values():
+        if pid := next((process.pid for process in front if harness.is_process(process)), None):
+            activity = harness.activity(pid, None) or Activity("unknown")
+            return Sight(
+                sight.session, run, harness.name, sight.conversation, tab, pid, host.resumes_harnesses, *activity
+            )
+    return sight._replace(state="stopped" if front or tab.dead else "unknown")
+
+
+def _by_screen(sight: Sight, lines: Sequence[str]) -> Sight:
+    activity = HARNESSES[sight.harness].read_screen(lines) if sight.pid else None
+    return sight._replace(state=activity.state, waiting_for=activity.waiting_for) if activity else sight
+
+
+def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | None) -> tuple[list[Sight], list[Data]]:
+    """The sessions asked for, and findings. One that bot.yaml has lost is among them for as long as it is open."""
+    check_scope(bot, name)
+    fleet, started = host.fleet, host.state.runs(**without_unset({"bot": bot, "session": name}))
+    try:
+        bots, found = fleet.select(bot, name)
+    except ObkError:
+        if not started:
+            raise
+        bots, found = [], []
+    sessions = {session.label: session for each in bots for session in each.sessions}
+    for run in started:
+        sessions.setdefault(
+            f"{run.bot}/{run.session}", Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
+        )
+    books, unread = read_books(fleet, (session.bot for session in sessions.values()))
+    sights = observe(host, list(sessions.values()), books, tabs)
+    return [sight for sight in sights if sight.session.written or sight.pid or sight.tab], found + unread
+
+
+# ==== lifecycle =======================================================================================================
+#
+# Starting a session exactly once:
+#   1. Under the fleet's lock, `up` records a run with a new token and writes a start script named after the token.
+#   2. The host runs the script. Its first step claims the run by writing its pid there, and then it execs the harness.
+#   3. A claim succeeds only for a session's latest run, and only once. A new run is recorded only if the one before
+#      is as `up` saw it.
+# So a script can be sent twice, and `up` can die anywhere: whatever is left over can no longer start anything.
+
+NO_CONVERSATION = "no conversation"
+SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a harness on its way out
+WATCH_SECONDS = 30
+STEADY_SECONDS = 1.5
+SWALLOWED_SECONDS = 3
+SCREEN_LINES = 12
+
+
+class Choice(NamedTuple):
+    """The conversation that a session will start in, and what to report about that."""
+
+    conversation: str | None
+    resumes: Path | None
+    notes: Data
+
+
+def choose_conversation(host: Host, session: Session, book: Book, last: Run | None, processes: Processes) -> Choice:
+    """Settle it in the book: the one named there, else this computer's last one, else a new one. Never a guess."""
+    import uuid
+
+    harness, name, notes = harness_of(session), session.name, {}
+    if last and last.harness != harness.name:
+        if book.conversation(name) == last.conversation:
+            book.move_on(name, None, "harness changed", harness=last.harness)
+        notes["harnessChanged"], last = last.harness, None
+    booked, own = book.conversation(name), last.conversation if last else None
+    # A book from another computer lists ours as having no record. Any other ending is a real one.
+    ended = any(past.get("session") == own and past.get("ended") != NO_CONVERSATION for past in book.history(name))
+    chosen, record = str(uuid.uuid4()) if harness.takes_id else None, None
+    for conversation in dict.fromkeys(filter(None, [booked, None if ended else own])):
+        if records := own_records(host.fleet, session, conversation, last):
+            check_not_open(host, session, conversation, processes)
+            chosen, record = conversation, restore_record(host.fleet, session, conversation, records)
+            break
+    if own and own != chosen and own not in book.held():
+        book.note(name, history=[*book.history(name), {"session": own, "ended": "replaced", "at": timestamp()}])
+    book.move_on(name, chosen, NO_CONVERSATION)
+    return Choice(chosen, record, notes | without_unset({"noConversation": None if booked == chosen else booked}))
+
+
+def note_unclaimed(host: Host, session: Session, book: Book, last: Run | None) -> list[str]:
+    """Where hooks may have missed a conversation, list in the book those that it could be. Returns the new ones."""
+    missed = not (last and last.heard) or (host.resumes_harnesses and harness_of(session).hooked_by_flag)
+    launched, before = book.entry(session.name).get("launched"), as_list(book.entry(session.name).get("unclaimed"))
+    found = conversations_since(session, str(launched)) if missed and launched else []
+    return [conversation for conversation in book.note_unclaimed(session.name, found) if conversation not in before]
+
+
+def check_not_open(host: Host, session: Session, conversation: str, processes: Processes) -> None:
+    """A conversation that is alive anywhere is never started again: two writers would garble its record."""
+    for other in host.state.runs(conversation=conversation):
+        claimed = processes.alive(other.pid, other.born) if other.pid else time.time() - other.sent < START_SECONDS
+        if claimed and (other.bot, other.session) != (session.bot, session.name):
+            mend = f"give each its own in {session.home / 'sessions.yaml'}"
+            raise ObkError("in-use", f"its conversation {conversation} is open in {other.bot}/{other.session}; {mend}")
+    if pid := harness_of(session).holder(conversation, processes):
+        raise ObkError(
+            "in-use", f"its conversation {conversation} is open in process {pid}; quit that, then run `obk up`"
+        )
+
+
+def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str]) -> None:
+    """A tab's environment, then `steps`. It names variables that locate things, and none that could be a secret."""
+    from shlex import quote
+
+    inherited = tab_environment()
+    places = ("OBK_PACK", "OBK_ORCA", "OBK_ORCA_DATA", *(harness.folder_variable for harness in HARNESSES.values()))
+    variables = {
+        name: os.path.abspath(os.path.expanduser(inherited[name]))
+        for name in places
+        if os.sep in inherited.get(name, "")
+    }
+    folders = [folder for folder in [str(fleet.launcher.parent)] if os.pathsep not in folder] + [inherited["PATH"]]
+    lines = [
+        f"cd {quote(str(home))} || exit 1",
+        f"unset {' '.join([*session_variables(), *NEVER_INHERITED])}",
+        *(f"export {name}={quote(value)}" for name, value in {**variables, "OBK_BOTS": str(fleet.root)}.items()),
+        f'export PATH={quote(os.pathsep.join(folders))}:"$PATH"',
+        *steps,
+    ]
+    write_file(start_script(fleet, token), os.fsencode("\n".join(lines) + "\n"), 0o600)
+
+
+def claim_run(fleet: Fleet, token: str, pid: int) -> None:
+    """A start script's first step."""
+    with State(fleet, write=True) as state:
+        run, process = next(iter(state.runs(token=token)), None), Processes().get(pid)
+        tab, pane = fleet_host(fleet, state).own_tab(token)
+        if not (run and process and state.update(run, {"pid": None}, pid=pid, born=process.born, tab=tab, pane=pane)):
+            raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
+    start_script(fleet, token).unlink(missing_ok=True)
+
+
+def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Processes) -> tuple[Run, Data]:
+    """Record a new run and write its script, under the book's lock. Returns the run and what to report."""
+    import shlex
+
+    fleet, session, last = host.fleet, sight.session, sight.run
+    harness, prompt, entry = harness_of(session), session.start_prompt(), book.entry(session.name)
+    if session.work_dir:
+        session.work_path.mkdir(parents=True, exist_ok=True)
+    unclaimed = note_unclaimed(host, session, book, last)
+    choice = choose_conversation(host, session, book, last, processes)
+    way, instructions = harness.prompt_way(prompt), None
+    if way == AS_INSTRUCTIONS:
+        instructions = fleet.local / "prompts" / f"{checksum(session.label.encode())}.md"
+        write_file(instructions, prompt.encode())
+    first_words = "" if choice.resumes else prompt if way == AS_ARGUMENT else OPENING_WORDS
+    address = harness.address(session, entry.get("address") if choice.resumes else None)
+    launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
+    run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time(), choice.conversation)
+    run = run._replace(record=str(choice.resumes) if choice.resumes else None, prompt_way=way, fresh=not choice.resumes)
+    steps = [
+        f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
+        f"export OBK_SESSION={shlex.quote(session.label)}",
+        f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
+    ]
+    write_start_script(fleet, run.token, session.home, steps)
+    if not host.state.begin(run, replaces=last):
+        start_script(fleet, run.token).unlink()
+        raise ObkError("in-use", "something else started it just now; see `obk status`")
+    if last:
+        start_script(fleet, last.token).unlink(missing_ok=True)
+    launched_with = session.written.get("extra_args") or []
+    book.note(
+        session.name, launched=timestamp(), launched_with=launched_with, rules=rules_sum(session.home), address=address
+    )
+    return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
+
+
+def rules_sum(home: Path) -> str:
+    return checksum(read_optional(home / "AGENTS.md").encode())
+
+
+def write_settings(session: Session) -> None:
+    """obk's hooks and settings for a session's harness. A file that already has them is not even reformatted."""
+    for path, settings in harness_of(session).settings_files(session.home).items():
+        if settings != read_json(path):
+            text = json.dumps(settings, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
+            save_text(path, text + "\n", session.home)
+
+
+class Start:
+    """One tab's way through `up`. Its report is an item of the answer's `tabs`."""
+
+    def __init__(self, bot: str, name: str | None) -> None:
+        self.bot, self.name = bot, name
+        self.report: Data = {"bot": bot, "name": name, "title": f"{display_name(bot)} {name or OPS}"}
+        self.report |= {"created": False, "harnessStarted": False}
+        self.opening: Opening | None = None
+        self.steady: tuple[object, float] = (None, 0)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """What goes wrong in here is this session's trouble alone."""
+        try:
+            yield
+        except TROUBLES as error:
+            self.fail(str(explain(error)))
+
+    def fail(self, why: str, screen: Sequence[str] = ()) -> None:
+        self.report |= {"outcome": "failed", "launched": False, "notLaunched": why}
+        self.report |= {"trouble": f"{self.bot}/{self.name or OPS}: {why}", **without_unset({"screen": list(screen)})}
+
+    def saw(self, tab: Tab | None) -> None:
+        self.report |= {"tabId": tab.id, "terminal": tab.pane} if tab else {}
+
+    def settle(self, sight: Sight) -> None:
+        self.saw(sight.tab)
+        self.report["outcome"] = "waiting" if sight.state == "waiting" else "started" if self.opening else "running"
+        self.report["harnessStarted"] = bool(self.opening)
+        self.report |= without_unset({"blockedReason": sight.waiting_for, "resumedByHost": sight.by_host or None})
+
+    def unchanged_for(self, seen: object) -> float:
+        """For how many seconds the same thing has been seen."""
+        if seen != self.steady[0]:
+            self.steady = seen, time.monotonic()
+        return time.monotonic() - self.steady[1]
+
+
+class Starter:
+    """One `up`: makes the bots' files, opens what is missing, and watches it start."""
+
+    def __init__(self, host: Host, pack: Path) -> None:
+        self.host, self.fleet, self.state, self.pack = host, host.fleet, host.state, pack
+        self.answer: Data = {"rules": [], "tabs": [], "paused": [], "projects": [], "found": []}
+        self.starts: dict[tuple[str, str | None], Start] = {}
+        self.books: dict[str, Book] = {}
+        self.asked: Data = {}
+
+    def bring_up(self, bots: Sequence[Bot], ops: bool) -> Data:
+        for bot in bots:
+            paused = [None] if bot.paused else [session.name for session in bot.sessions if session.paused]
+            self.answer["paused"] += [{"bot": bot.name, "session": name} for name in paused]
+        bots = [
+            bot._replace(sessions=[each for each in bot.sessions if not each.paused]) for bot in bots if not bot.paused
+        ]
+        kit = kit_units(self.pack)
+        with locked(self.fleet.lock("fleet"), wait=600):
+            bots = [bot for bot in bots if self.prepare(bot, kit)]
+            sessions = [session for bot in bots for session in bot.sessions]
+            tabs = self.settled_tabs()
+            sights, processes = observe(self.host, sessions, self.books, tabs), Processes()
+            for bot in bots:
+                with self.attempt(bot):
+                    self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
+                if ops and bot.name == FATHER:
+                    self.plan_ops(tabs)
+            self.open()
+        self.watch(sessions)
+        for bot in bots:
+            with self.attempt(bot):
+                self.book_tabs(bot)
+        return self.answer | {"tabs": [start.report for start in self.starts.values() if "outcome" in start.report]}
+
+    @contextmanager
+    def attempt(self, bot: Bot) -> Iterator[None]:
+        """What goes wrong in here is this bot's trouble alone."""
+        try:
+            yield
+        except TROUBLES as error:
+            self.answer["found"].append(finding("config", str(explain(error)), bot.name, trouble=True))
+
+    def prepare(self, bot: Bot, kit: dict[str, Unit]) -> bool:
+        """Rules come first, because a session reads them as it starts. Returns whether the bot can start."""
+        self.answer["rules"].append(rules := build_rules(self.fleet, bot, kit))
+        with self.attempt(bot):
+            self.books[bot.name] = Book.read(self.fleet, bot.name)
+            if project := self.host.project(bot):
+                self.answer["projects"].append({"bot": bot.name, **project})
+                with Book.editing(self.fleet, bot.name) as book:
+                    book.data[self.host.kind] = project
+            # Old rules are better than a conversation that does not come back; none at all are not.
+            return "trouble" not in rules or os.path.isfile(bot.home / "AGENTS.md")
+        return False
+
+    def settled_tabs(self) -> list[Tab]:
+        """The tabs, once runs that have none have had a moment to get one or to end."""
+        tabs = self.host.tabs()
+        loose = [run for run in self.state.runs() if not find_tab(tabs, run, None)]
+
+        def in_flight(run: Run) -> bool:
+            if run.pid:
+                return bool(Processes().alive(run.pid, run.born))
+            return time.time() - run.sent < SETTLE_SECONDS and bool(self.state.runs(token=run.token, pid=None))
+
+        if any(map(in_flight, loose)):
+            wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
+        claimed = [
+            run for run in loose if not run.pid and run.sent and not self.state.update(run, {"pid": None}, sent=0)
+        ]
+        return self.host.tabs() if claimed else tabs
+
+    def plan_bot(self, bot: Bot, sights: Sequence[Sight], processes: Processes) -> None:
+        missing, planned = [], []
+        for sight in sights:
+            start = self.starts[bot.name, sight.session.name] = Start(bot.name, sight.session.name)
+            with start.attempt():
+                if self.needs_start(start, sight):
+                    missing.append((start, sight, sight.tab if sight.tab and self.host.reusable(sight.tab) else None))
+        if not missing:
+            return
+        with Book.editing(self.fleet, bot.name) as book:
+            for start, sight, reuse in missing:
+                with start.attempt():
+                    run, notes = plan_start(self.host, self.pack, sight, book, processes)
+                    start.report |= notes
+                    planned.append((start, Opening(bot.name, run.session, run.token, reuse)))
+        # Only now is the book written; a run that it does not name must not start.
+        for start, opening in planned:
+            start.opening = opening
+
+    def needs_start(self, start: Start, sight: Sight) -> bool:
+        session = sight.session
+        harness = check_session(session)
+        write_settings(session)
+        if sight.state == "starting":
+            return False
+        if sight.pid:
+            start.settle(sight)
+            return False
+        if sight.state == "unknown" and sight.tab:
+            raise ObkError("host", "its tab is open, but the host cannot say what runs in it; close it, or try again")
+        harness.program()
+        harness.check_ready(session, self.asked)
+        return True
+
+    def plan_ops(self, tabs: Sequence[Tab]) -> None:
+        """Bot Father's plain shell, with obk on its PATH."""
+        start = self.starts[FATHER, None] = Start(FATHER, None)
+        found = next(iter(self.host.ops_tabs(tabs, booked_tabs(self.state, self.books[FATHER], FATHER))), None)
+        with start.attempt():
+            if found and not found.dead:
+                start.saw(found)
+                start.report["outcome"] = "running"
+            else:
+                write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), ['exec "${SHELL:-/bin/sh}"'])
+                start.opening = Opening(FATHER, OPS, OPS_TOKEN, found)
+
+    def open(self) -> None:
+        starts = {start.opening: start for start in self.starts.values() if start.opening}
+        for opening, tab in self.host.open(list(starts)) if starts else ():
+            start, run = starts[opening], next(iter(self.state.runs(token=opening.token)), None)
+            fields: Data = {"sent": time.time()}
+            if isinstance(tab, Tab):
+                start.saw(tab)
+                start.report |= {"created": not opening.reuse} if run else {"created": True, "outcome": "started"}
+                fields |= without_unset({"tab": tab.id, "pane": tab.pane})
+                if not run:
+                    self.state.remember("ops_tab", tab.id)
+            # A call that timed out may have worked, and then the script's claim names the tab.
+            elif tab.code != "timeout" or not run:
+                start.fail(str(tab))
+                fields = {"sent": 0}
+            if run:
+                self.state.update(run, **fields)
+
+    def watch(self, sessions: Sequence[Session]) -> None:
+        began, tabs = time.monotonic(), None
+        while sessions := [each for each in sessions if "outcome" not in self.starts[each.bot, each.name].report]:
+            waited = time.monotonic() - began
+            with suppress(ObkError):
+                tabs = self.host.tabs()
+            for sight in observe(self.host, sessions, self.books, tabs):
+                start = self.starts[sight.session.bot, sight.session.name]
+                with start.attempt():
+                    self.judge(start, sight, late=waited > WATCH_SECONDS)
+            time.sleep(min(0.05 + waited / 10, 1))
+
+    def judge(self, start: Start, sight: Sight, late: bool) -> None:
+        """Give a starting session its outcome, once that is plain."""
+        run, tab = sight.run, sight.tab
+        start.saw(tab)
+        if sight.pid and sight.state in ("idle", "working"):
+            # Its start hook is usually moments behind; waiting for it leaves the book complete.
+            if (run and run.heard) or start.unchanged_for("ready") > STEADY_SECONDS:
+                start.settle(sight)
+        elif sight.pid and (sight.state == "waiting" or late or (run and run.heard and not tab)):
+            start.settle(sight)
+            if sight.state != "waiting":
+                start.report |= {"outcome": "starting", "screen": self.last_lines(tab)}
+        elif not sight.pid and run and (run.pid or (tab and tab.dead)):
+            # The host may learn of the exit a moment after we do, and only then is the screen final.
+            if start.unchanged_for("gone") > 0.3:
+                why = "it quit as it started; mend what its screen says, then run `obk up`"
+                start.fail(why, self.last_lines(tab))
+        elif not sight.pid and late:
+            if run:
+                self.state.update(run, {"pid": None}, sent=0)
+            start.fail("its tab did not run the start script; look at the tab, then run `obk up`", self.last_lines(tab))
+        elif not sight.pid and run and tab:
+            self.resend(start, run, tab)
+
+    def resend(self, start: Start, run: Run, tab: Tab) -> None:
+        """A question from a shell's start-up files eats the first line typed at it."""
+        if time.time() - run.sent < 1:
+            return
+        screen = self.last_lines(tab) if self.host.reusable(tab) else None
+        still = start.unchanged_for(screen) > SWALLOWED_SECONDS
+        if screen and still and self.state.update(run, {"pid": None, "sent": run.sent}, sent=time.time()):
+            start.unchanged_for(None)
+            list(self.host.open([Opening(run.bot, run.session, run.token, tab)]))
+
+    def last_lines(self, tab: Tab | None) -> list[str]:
+        return self.host.screens([tab]).get(tab, [])[-SCREEN_LINES:] if tab else []
+
+    def book_tabs(self, bot: Bot) -> None:
+        tabs = {each.name: self.starts[bot.name, each.name].report.get("tabId") for each in bot.sessions}
+        with Book.editing(self.fleet, bot.name) as book:
+            for name, tab in tabs.items():
+                if tab:
+                    book.note(name, tab=tab)
+
+
+def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
+    ours = (name for run in state.runs(bot=bot) for name in (run.token, run.tab) if name)
+    return {*ours, *(str(book.entry(session).get("tab")) for session in book.names())}
+
+
+def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab]) -> list[Data]:
+    """Close these sessions' tabs and some other tabs, and wait until they are really gone."""
+    reports: dict[Tab | str, Data] = {tab: {"bot": tab.bot, "name": None} for tab in others}
+    for sight in sights:
+        report: Data = {"bot": sight.session.bot, "name": sight.session.name}
+        if sight.tab and (sight.pid or sight.state == "starting" or host.reusable(sight.tab)):
+            reports[sight.tab] = report
+        elif sight.tab or sight.pid:
+            why = (
+                "its tab is running something else" if sight.tab else f"process {sight.pid} is in no tab of this fleet"
+            )
+            reports[sight.session.label] = report | {
+                "trouble": f"{sight.session.label} was left alone: {why}; end it yourself"
+            }
+    tabs = [tab for tab in reports if isinstance(tab, Tab)]
+    before = Processes()
+    running = {sight.tab: process for sight in sights if sight.pid and (process := before.get(sight.pid))}
+
+    def lingering() -> list[Tab]:
+        now, listed = Processes(), {tab.pane for tab in host.tabs()}
+        return [
+            tab
+            for tab in tabs
+            if tab.pane in listed or (tab in running and now.alive(running[tab].pid, running[tab].born))
+        ]
+
+    if tabs:
+        host.close(tabs)
+    for tab in [] if not tabs or wait_until(lambda: not lingering(), 15) else lingering():
+        label = f"{tab.bot}/{reports[tab]['name'] or OPS}"
+        reports[tab]["trouble"] = f"{label}: its tab or its harness is still there; close it yourself, or try again"
+    return [
+        report | ({"tabId": tab.id, "terminal": tab.pane} if isinstance(tab, Tab) else {})
+        for tab, report in reports.items()
+    ]
+
+
+# ==== hooks ===========================================================================================================
+#
+# Every harness reports through `obk hook HARNESS`, with JSON on stdin. A hook never fails a turn.
+
+MAX_LOG_BYTES = 1024 * 1024
+HOOK_ACTIVITY = {"SessionStart": "idle", "UserPromptSubmit": "working", "Stop": "idle"}
+# Sources of a SessionStart whose conversation already holds the start prompt.
+CONTINUED = ("resume", "fork", "compact", "reload")
+
+
+def hook(fleet: Fleet, harness: str) -> None:
+    try:
+        with State(fleet, write=True) as state:
+            event = json.loads(sys.stdin.buffer.read())
+            if context := take_event(fleet, state, harness_named(harness, "obk hook"), event):
+                print(
+                    json.dumps({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": context}})
+                )
+    except Exception as error:
+        log_hook_error(fleet, error)
+
+
+def log_hook_error(fleet: Fleet, error: Exception) -> None:
+    path = fleet.local / "logs" / "hooks.log"
+    with suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".old"))
+        with path.open("a") as log:
+            line = {"at": timestamp(), "session": os.environ.get("OBK_SESSION"), "error": str(explain(error))}
+            print(json.dumps(line), file=log)
+
+
+def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str | None:
+    """Note what a harness says of its session. Returns text for the model, if there is any."""
+    name, conversation, record = (dig(event, key) for key in ("hook_event_name", "session_id", "transcript_path"))
+    if not isinstance(conversation, str) or not re.fullmatch(CONVERSATION_ID, conversation):
+        raise ObkError("hook", f"{harness.title} sent a {name} hook with no usable session_id; check its version")
+    if not (run := reporting_run(fleet, state, harness)):
+        return None
+    starts, changed = name == "SessionStart", conversation != run.conversation
+    # After /new, Codex can still finish a turn in the conversation before.
+    if changed and run.conversation and not starts:
+        return None
+    activity = run.activity if event.get("source") == "compact" else HOOK_ACTIVITY.get(name)
+    state.update(run, conversation=conversation, record=record, heard=True, activity=activity)
+    # Neither may keep the start prompt from the model.
+    try:
+        if changed:
+            book_conversation(fleet, run, conversation, str(event.get("source") or "replaced"))
+        if record:
+            keep_record(fleet, run.bot, harness, conversation, Path(record))
+    except TROUBLES as error:
+        log_hook_error(fleet, error)
+    if not starts:
+        return None
+    cleared = changed and (run.conversation or run.by_host) and event.get("source") not in CONTINUED
+    owed = run.prompt_way == BY_HOOK and run.fresh and not run.heard
+    return start_context(fleet, run, with_prompt=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
+
+
+def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
+    """The run that this hook speaks for. A harness that a session started inside its tab speaks for none."""
+    processes = Processes()
+    speaker = processes.get(os.getppid())
+    while speaker and speaker.name in SHELLS:
+        speaker = processes.get(speaker.parent)
+    if not speaker or harness.nested():
+        return None
+    bot, _, session = os.environ.get("OBK_SESSION", "").partition("/")
+    tab, pane = fleet_host(fleet, state).own_tab("")
+    run = state.run(bot, session) if bot else next(iter(state.runs(tab=tab)), None) if tab else None
+    if run and (launched := processes.alive(run.pid, run.born)):
+        # By group, since a wrapper may stay as the harness's parent. Harnesses give their commands another group.
+        return run if launched.group == speaker.group and run.harness == harness.name else None
+    if bot or not tab or speaker.group != speaker.foreground:
+        return None
+    if not (known := run or booked_run(fleet, harness, tab)):
+        return None
+    # The host has started this harness by itself, in the session's tab.
+    adopted = Run(known.bot, known.session, harness.name, new_token(known.bot), time.time(), known.conversation)
+    adopted = adopted._replace(
+        record=known.record, tab=tab, pane=pane, pid=speaker.pid, born=speaker.born, by_host=True
+    )
+    return adopted if known.harness == harness.name and state.begin(adopted, replaces=run) else None
+
+
+def booked_run(fleet: Fleet, harness: Harness, tab: str) -> Run | None:
+    """A session that only its book knows to be in this tab, as after a move from the npm kit."""
+    home = Path.cwd()
+    if home.parent != fleet.root / "bots":
+        return None
+    book = Book.read(fleet, home.name)
+    name = next((name for name in book.names() if book.entry(name).get("tab") == tab), None)
+    return Run(home.name, name, harness.name, "", 0, book.conversation(name)) if name else None
+
+
+def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> None:
+    with Book.editing(fleet, run.bot) as book:
+        # A book pulled from another computer names that one's conversation, which did not end by this clear.
+        if run.conversation:
+            book.move_on(run.session, run.conversation, "replaced")
+        book.move_on(run.session, conversation, source)
+        book.note_unclaimed(run.session)
+        if run.conversation and source not in CONTINUED:
+            book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
+    if run.conversation and run.record:
+        release_record(fleet, run.bot, run.conversation, Path(run.record))
+
+
+def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
+    identity = f"You are the session {run.bot}/{run.session}. If `obk` is not on your PATH, it is {fleet.launcher}."
+    if not with_prompt:
+        return identity
+    try:
+        [session] = fleet.bot(run.bot).chosen_sessions(run.session)
+        if session.unreadable:
+            raise ObkError("config", session.unreadable)
+        prompt = session.start_prompt()
+    except TROUBLES as error:
+        log_hook_error(fleet, error)
+        return f"{identity}\n\nYour start prompt could not be read; tell your owner so: {explain(error)}"
+    return f"{identity}\n\nYour start prompt, from your owner:\n\n{prompt}" if prompt else identity
+
+
+# ==== fleet commands ==================================================================================================
+
+HOST_FLAG = Flag("--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)")
+SETTING_FLAGS = (
+    Flag("--harness", "NAME", "claude, codex or pi (default: the bot's)"),
+    Flag("--model", "MODEL", "default: the harness's own"),
+    Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
+    Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
+    Flag("--prompt", "TEXT", "the session's duty, given at its start and after each clear"),
+    Flag("--prompt-file", "PATH", "the same, from a file in the bot's folder"),
+    Flag("--work-dir", "PATH", "where it keeps its files, from the bot's folder"),
+    Flag("--extra-arg", "ARG", "one more argument for the harness; write --extra-arg=--flag", many=True),
+)
+
+
+def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
+    host, before, processes = fleet_host(fleet, state, kind), state.setting("host"), Processes()
+    if before not in (None, host.kind) and any(processes.alive(run.pid, run.born) for run in state.runs()):
+        raise ObkError("in-use", f"sessions are still running on {before}; run `obk down` before moving to {host.kind}")
+    return host
+
+
+def start_notes(tab: Data) -> Iterator[str]:
+    if "harnessChanged" in tab:
+        yield f"it ran on {tab['harnessChanged']} before, and that conversation is in its history"
+    if "noConversation" in tab:
+        instead = "its last one here" if tab.get("resumed") else "a new one"
+        yield f"this folder has no record of conversation {tab['noConversation']} on this computer, so it has {instead}"
+    if "unclaimed" in tab:
+        yield (
+            f"found {', '.join(tab['unclaimed'])}, but not whose; to bring one back, run `obk down`,"
+            f" write it as `session:` under {tab['name']} in bots/{tab['bot']}/sessions.yaml, and run `obk up`"
+        )
+    if "resumedByHost" in tab:
+        yield "Orca resumed it with its own flags, not those of bot.yaml; `obk down` and `obk up` put that right"
+    if tab.get("outcome") == "running" and "tabId" not in tab:
+        yield "it is in no tab of this fleet; quit it where it runs, then run `obk up`"
+    yield from (f"| {line}" for line in tab.get("screen", ()))
+
+
+def show_up(answer: Data) -> Iterator[str]:
+    words = {"running": "already running", "starting": "started, but shows no prompt yet"}
+    rows = []
+    for tab in answer["tabs"]:
+        outcome = words.get(tab["outcome"], tab["outcome"])
+        if "blockedReason" in tab:
+            outcome = f"waiting in its tab: {tab['blockedReason']}"
+        elif tab["outcome"] == "started" and "resumed" in tab:
+            outcome += " with its conversation" if tab["resumed"] else " with a new conversation"
+        rows.append((f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})", outcome))
+        rows += [("", note) for note in start_notes(tab)]
+    rows += [("/".join(filter(None, [each["bot"], each["session"]])), "paused") for each in answer["paused"]]
+    yield from table(rows)
+    yield from show_rule_warnings(answer)
+    yield from show_warnings(answer)
+    if first := next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None):
+        yield f"To answer a question, go to its tab: obk attach {first['bot']}/{first['name']}"
+
+
+@command("up", BOT_FLAG, SESSION_FLAG, HOST_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
+def up(args: Args) -> Data:
+    """Start every session that is not running, each with its own conversation. Closes nothing."""
+    fleet = Fleet.find(args.bots)
+    bots, found = fleet.select(args.bot, args.session)
+    with State(fleet, write=True) as state:
+        host, pack = chosen_host(fleet, state, args.host), find_pack(state)
+        write_local_files(fleet, pack)
+        host.check()
+        state.remember("host", host.kind)
+        answer = Starter(host, pack).bring_up(bots, ops=args.session is None)
+    idle = [bot.name for bot in bots if not bot.sessions]
+    found += [finding("config", f"{name} has no session to start; see `obk session add`", name) for name in idle]
+    try:
+        flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
+    except TROUBLES as error:
+        found.append(finding("config", str(explain(error)), trouble=True))
+    return {"bots": str(fleet.root), "created": [], "completed": [], **answer, "found": found + answer["found"]}
+
+
+def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, sessions: list[Data]) -> list[str]:
+    """Write a new bot's folder. Returns the files made, or none if the bot is there already."""
+    home = fleet.home(name)
+    if home.is_symlink():
+        return []
+    with editing_bot(fleet, name, template(pack, "bot.yaml", title=display_name(name))) as data:
+        if os.path.lexists(home / "bot.yaml"):
+            return []
+        made = seed_files(home, {".gitignore": "work/\n"})
+        data |= without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
+        data |= {"rules": [], "skills": [], "sessions": sessions}
+    return [*made, str(home / "bot.yaml")]
+
+
+def seed_files(folder: Path, files: dict[str, str]) -> list[str]:
+    missing = {folder / name: text for name, text in files.items() if not os.path.lexists(folder / name)}
+    return [str(path) for path, text in missing.items() if write_file(inside(path, folder), text.encode())]
+
+
+def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
+    files = {name: template(pack, name) for name in ("defaults.yaml", "skills.yaml")}
+    files |= {".gitignore": template(pack, "gitignore"), "rules/.gitkeep": "", "skills/.gitkeep": ""}
+    created = seed_files(fleet.root, files)
+    created += seed_bot(fleet, pack, FATHER, harness, template(pack, "bot-father.md"), [{"name": FATHER_SESSION}])
+    with editing_bot(fleet, FATHER) as data:
+        wanted: Data = {"harness": harness, "sessions": [{"name": FATHER_SESSION}]}
+        completed = [key for key in wanted if not data.get(key)]
+        data |= {key: wanted[key] for key in completed}
+    return {"created": created, "completed": completed}
+
+
+def make_repository(fleet: Fleet) -> None:
+    if not (git := find_program("git")):
+        raise ObkError("no-git", "git is not installed; install it, then run `obk init` again")
+    if not (fleet.root / ".git" / "HEAD").exists() and not (fleet.root / ".git").is_file():
+        # Under a git hook, GIT_DIR would send this to another repository.
+        variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+        if (ran := run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)).status:
+            raise ObkError("no-git", f"`git init` failed in {fleet.root} ({ran.complaint}); mend that, then try again")
+
+
+def show_init(answer: Data) -> Iterator[str]:
+    yield f"{'Made' if answer['created'] else 'Checked'} the bots folder {answer['bots']}."
+    yield from show_up(answer)
+    yield answer["next"]
+
+
+@command(
+    "init",
+    Flag("--harness", "NAME", "what Bot Father runs on: claude, codex or pi", required=True),
+    HOST_FLAG,
+    Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered"),
+    example="--bots ~/my-bots --harness claude",
+    callers=NO_BOT,
+    show=show_init,
+)
+def init(args: Args) -> Data:
+    """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
+    fleet, harness = Fleet.named(args.bots), harness_named(args.harness.lower(), "--harness")
+    present = fleet.bot(FATHER).harness if os.path.lexists(fleet.home(FATHER)) else ""
+    if present not in ("", harness.name):
+        raise ObkError(
+            "refused", f"Bot Father already runs on {present}; give --harness {present}, or edit its bot.yaml"
+        )
+    with State(fleet) as state:
+        pack = find_pack(state, args.pack)
+        chosen_host(fleet, state, args.host)
+    fleet.root.mkdir(parents=True, exist_ok=True)
+    answer: Data = {"bots": str(fleet.root), "tabs": [], "paused": [], "projects": []}
+    seeded, father, found = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER), []
+    with State(fleet, write=True) as state:
+        host = fleet_host(fleet, state, args.host)
+        for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
+            state.remember(name, value)
+        write_local_files(fleet, pack)
+        for kind, check in (
+            ("git", lambda: make_repository(fleet)),
+            (host.kind, host.check),
+            ("harness", harness.program),
+        ):
+            try:
+                check()
+            except TROUBLES as error:
+                found.append(finding(kind, str(explain(error)), trouble=True))
+        if found:
+            answer["rules"] = [build_rules(fleet, father, kit_units(pack))]
+        else:
+            answer = up(Args(bots=str(fleet.root), bot=FATHER, session=None, host=host.kind))
+            found = answer["found"] + [finding(host.kind, warning) for warning in host.warnings()]
+    answer |= {**seeded, "found": found}
+    if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
+        return answer | {"next": f"To talk to Bot Father, {host.way_to(father.sessions[0])}."}
+    return answer | {"next": "Bot Father is not running yet. Mend what obk reports, then run this command again."}
+
+
+def show_created(answer: Data) -> Iterator[str]:
+    yield f"Made {answer['bot']} in {answer['home']}."
+    yield from show_rule_warnings(answer)
+    yield f"Next, give it a session: obk session add --bot {answer['bot']} --name daily"
+
+
+@command(
+    "bot create",
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi", required=True),
+    Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first"),
+    example="--name api-bot --harness codex --charter 'Api Bot owns the API clone.'",
+    callers=NO_BOT,
+    show=show_created,
+)
+def bot_create(args: Args) -> Data:
+    """Write a new bot's folder. Starts nothing."""
+    fleet, harness = Fleet.find(args.bots), harness_named(args.harness.lower(), "--harness")
+    check_name(args.name, "a bot")
+    with State(fleet) as state:
+        pack = find_pack(state)
+    if not (created := seed_bot(fleet, pack, args.name, harness.name, unix_text(args.charter or ""), [])):
+        raise ObkError("exists", f"there is already a bot {args.name}; choose another name")
+    bot = fleet.bot(args.name)
+    rules = [build_rules(fleet, bot, kit_units(pack))]
+    return {"bots": str(fleet.root), "bot": bot.name, "home": str(bot.home), "created": created, "rules": rules}
+
+
+def written_settings(args: Args, bot: Bot) -> Data:
+    """A session's flags as bot.yaml holds them. A path within the bot's folder is made relative, for clones."""
+
+    def from_home(given: str | None) -> str | None:
+        path = real_path(os.path.expanduser(given)) if given and given[0] in "/~" else None
+        return str(path.relative_to(bot.home)) if path and path.is_relative_to(bot.home) else given
+
+    harness = harness_named((args.harness or bot.harness).lower(), "--harness" if args.harness else bot.name)
+    settings = {
+        "harness": args.harness and harness.name,
+        "model": args.model,
+        "effort": args.effort,
+        "context": int(args.context) if re.fullmatch("[0-9]{1,12}", args.context or "") else args.context,
+        "approval": next(iter(harness.approvals)),
+        "prompt": (args.prompt or "").strip(),
+        "prompt_file": from_home(args.prompt_file),
+        "work_dir": from_home(args.work_dir),
+        "extra_args": args.extra_arg,
+    }
+    return without_unset(settings)
+
+
+def show_added(answer: Data) -> Iterator[str]:
+    yield f"Added {answer['bot']}/{answer['session']['name']}."
+    yield from show_warnings(answer)
+    yield f"Next, start it: obk up --bot {answer['bot']}"
+
+
+@command(
+    "session add",
+    Flag("--bot", "NAME", "the bot that gets it", required=True),
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    *SETTING_FLAGS,
+    Flag("--approval", "LEVEL", "refused, with the reason", hidden=True),
+    example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Keep the API clone green.'",
+    callers=BOT_FATHER,
+    show=show_added,
+)
+def session_add(args: Args) -> Data:
+    """Add a session to a bot's bot.yaml. Starts nothing."""
+    fleet, found = Fleet.find(args.bots), []
+    [name] = fleet.bot_names(args.bot)
+    home = fleet.bot(name).home
+    check_name(args.name, "a session")
+    if args.approval is not None:
+        raise ObkError(
+            "refused", f"only the owner sets approval; add the session, then have them edit {home / 'bot.yaml'}"
+        )
+    with editing_bot(fleet, name) as data:
+        bot = parse_bot(home, data)
+        if any(session.name == args.name for session in bot.sessions):
+            raise ObkError("exists", f"{name} already has a session {args.name}; choose another name")
+        session = parse_session(bot, {"name": args.name, **written_settings(args, bot)})
+        harness = check_session(session)
+        check_extra_arguments(session)
+        session.start_prompt()
+        if not real_path(session.work_path).is_relative_to(home):
+            harness.check_work_dir(session)
+            found.append(
+                finding("work-dir", f"{session.work_path} is outside the bot's folder, so a clone will lack it", name)
+            )
+        data["sessions"] = [*as_list(data.get("sessions")), session.written]
+    return {"bots": str(fleet.root), "bot": name, "home": str(home), "session": session.written, "found": found}
+
+
+def show_roster(answer: Data) -> Iterator[str]:
+    for bot in answer["roster"]:
+        yield f"{bot['bot']} ({', '.join(filter(None, [bot.get('harness'), bot['paused'] and 'paused']))})"
+        lines = [bot["charter"].partition("\n")[0]] if "charter" in bot else []
+        lines += [f"{key}: {', '.join(bot[key])}" for key in ("rules", "skills") if bot[key]]
+        for session in bot["sessions"]:
+            shown = ("model", "effort", "context", "approval", "work_dir")
+            settings = [session["harness"], *(f"{key} {session[key]}" for key in shown if session.get(key))]
+            lines.append(
+                f"session {session['name']}: {', '.join(settings + ['paused'] * (session.get('paused') is True))}"
+            )
+        yield from (f"  {line}" for line in lines)
+
+
+@command("roster", BOT_FLAG, example="--json", callers=EVERY_BOT, show=show_roster)
+def roster(args: Args) -> Data:
+    """Show how each bot and session is set up. Reads files only."""
+    fleet, listed = Fleet.find(args.bots), []
+    bots, found = fleet.select(args.bot)
+    books, unread = read_books(fleet, (bot.name for bot in bots))
+    for bot in bots:
+        book = books[bot.name]
+        sessions = [
+            {**session.written, "name": session.name, "harness": session.harness, "book": book.entry(session.name)}
+            for session in bot.sessions
+        ]
+        about = {"bot": bot.name, "home": str(bot.home), "harness": bot.harness, "charter": bot.charter}
+        lists = {"paused": bot.paused, "rules": bot.rules, "skills": bot.skills, "sessions": sessions}
+        listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
+    return {"bots": str(fleet.root), "roster": listed, "found": found + unread}
+
+
+def show_status(answer: Data) -> Iterator[str]:
+    rows = [("SESSION", "HARNESS", "STATE", "")]
+    for each in answer["sessions"]:
+        notes = [each["waiting_for"], each["resumed_by_host"] and "resumed by Orca, with its own flags"]
+        rows.append(
+            (f"{each['bot']}/{each['session']}", each["harness"], each["state"], "; ".join(filter(None, notes)))
+        )
+    yield from table(rows)
+    yield from show_warnings(answer)
+    if any(each["state"] in ("down", "stopped") for each in answer["sessions"]):
+        yield "`obk up` starts what is down or stopped."
+
+
+@command("status", BOT_FLAG, SESSION_FLAG, example="--json", callers=EVERY_BOT, show=show_status)
+def status(args: Args) -> Data:
+    """Show what each session is doing: starting, working, idle, waiting, stopped, down, paused or unknown."""
+    fleet = Fleet.find(args.bots)
+    with State(fleet) as state:
+        host, tabs, found = fleet_host(fleet, state), None, []
+        try:
+            tabs = host.tabs()
+        except TROUBLES as error:
+            found.append(finding(host.kind, str(explain(error))))
+        sights, unread = survey(host, args.bot, args.session, tabs)
+    sessions = [
+        {
+            "bot": sight.session.bot,
+            "session": sight.session.name,
+            "harness": sight.harness,
+            "state": sight.state,
+            "conversation": sight.conversation,
+            "tab": sight.tab and host.target(sight.tab),
+            "pid": sight.pid,
+            "waiting_for": sight.waiting_for,
+            "resumed_by_host": sight.by_host,
+        }
+        for sight in sights
+    ]
+    return {"bots": str(fleet.root), "host": host.describe(), "sessions": sessions, "found": unread + found}
+
+
+def show_down(answer: Data) -> Iterator[str]:
+    closed = [tab for tab in answer["closed"] if "trouble" not in tab]
+    yield from table(
+        [(f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})", "closed") for tab in closed]
+    )
+    yield from show_warnings(answer)
+    yield "`obk up` brings the sessions back with their conversations." if closed else "No tab was closed."
+
+
+@command("down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=NO_BOT, show=show_down)
+def down(args: Args) -> Data:
+    """Close sessions' tabs. Their conversations are kept, and nothing is marked paused."""
+    fleet = Fleet.find(args.bots)
+    with State(fleet, write=True) as state, locked(fleet.lock("fleet"), wait=600):
+        host = fleet_host(fleet, state)
+        host.check()
+        tabs = host.tabs()
+        sights, found = survey(host, args.bot, args.session, tabs)
+        closed = close_sessions(host, sights, idle_ops_tabs(host, tabs) if args.bot is None else [])
+        for run in (sight.run for sight in sights if sight.run):
+            state.update(run, {"pid": None}, sent=0)
+            if run.conversation and run.record:
+                keep_record(fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
+    # A file that cannot be read is no failure here: its sessions were closed all the same.
+    return {
+        "bots": str(fleet.root),
+        "closed": closed,
+        "found": [finding(f["kind"], f["says"], f["bot"]) for f in found],
+    }
+
+
+def idle_ops_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
+    """The ops tab that obk opened, unless someone is running something in it."""
+    ours = [tab for tab in tabs if tab.bot == FATHER and tab.id in (OPS_TOKEN, host.state.setting("ops_tab"))]
+    return [tab for tab in ours if tab.dead or host.at_prompt(tab)]
+
+
+def show_attach(answer: Data) -> Iterator[str]:
+    if not answer["attached"]:
+        yield f"This is not a terminal. To reach {answer['bot']}/{answer['session']}, run this in one:"
+        yield answer["command"]
+    elif not answer["command"]:
+        yield f"{answer['bot']}/{answer['session']} is now in front."
+
+
+@command(
+    "attach",
+    Flag("target", "BOT[/SESSION]", "default: Bot Father, and a bot's first open session"),
+    example="api-bot/daily",
+    callers=NO_BOT,
+    show=show_attach,
+)
+def attach(args: Args) -> Data:
+    """Go to a session's tab."""
+    fleet = Fleet.find(args.bots)
+    bot, _, session = (args.target or FATHER).partition("/")
+    with State(fleet) as state:
+        host = fleet_host(fleet, state)
+        host.check()
+        sights, _ = survey(host, bot, session or None, host.tabs())
+        sight = next((sight for sight in sights if sight.tab), None)
+        if not sight or not sight.tab:
+            raise ObkError("not-found", f"{args.target or FATHER} has no open tab; start it with `obk up --bot {bot}`")
+        terminal = not args.json and sys.stdin.isatty() and sys.stdout.isatty()
+        about = {"bots": str(fleet.root), "bot": bot, "session": sight.session.name, "tab": host.target(sight.tab)}
+        return about | host.attach(sight.tab, terminal)
+
+
+# ==== main ============================================================================================================
+
+EXIT_STATUS = {"usage": 2, "timeout": 124}
+SWITCHES = ("--json", "--help", "-h", "--version")
+
+
+def overview() -> str:
+    rows = [(f"  {each.words}", each.summary.partition(". ")[0].rstrip(".")) for each in COMMANDS.values()]
+    return "\n".join(
+        [
+            "obk runs a small fleet of long-lived role bots on this computer.\n",
+            "usage: obk COMMAND [--bots PATH] [--json] [options]\n",
+            *table(sorted(rows)),
+            "\nStart with:  obk init --bots ~/my-bots --harness claude",
+            "For a command's options:  obk COMMAND --help",
+        ]
+    )
+
+
+def split_command(argv: Sequence[str]) -> tuple[Command | None, list[str]]:
+    """The command and its arguments. Flags may stand before its words."""
+    rest, words, at = list(argv), list[str](), 0
+    while at < len(rest) and " ".join(words) not in COMMANDS and len(words) < 2:
+        if rest[at].startswith("-"):
+            at += 1 if rest[at] in SWITCHES or "=" in rest[at] else 2
+        else:
+            words.append(rest.pop(at))
+    near = [name for name in COMMANDS if words and name.startswith(f"{words[0]} ")]
+    asks_help = near and len(words) == 1 and ("--help" in rest or "-h" in rest)
+    if words and " ".join(words) not in COMMANDS and not asks_help:
+        mend = f"use {one_of(f'`obk {name}`' for name in near)}" if near else "`obk --help` lists them"
+        raise ObkError("usage", f"there is no command {' '.join(words if near else words[:1])!r}; {mend}")
+    return COMMANDS.get(" ".join(words)), rest
+
+
+def command_parser(chosen: Command) -> argparse.ArgumentParser:
+    import argparse
+
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            glue = " (join a value that starts with - to its flag with =)" if "expected one" in message else ""
+            raise ObkError("usage", f"{message}{glue}; see `obk {chosen.words} --help`")
+
+    parser = Parser(
+        prog=f"obk {chosen.words}",
+        description=chosen.summary.replace(". ", ".\n"),
+        epilog=f"example:\n  obk {chosen.words} {chosen.example}",
+        # Given a width, argparse is spared importing shutil.
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=100),
+        allow_abbrev=False,
+    )
+    bots = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
+    for flag in (*chosen.flags, bots):
+        how: Data = {"required": flag.required} if flag.name.startswith("-") else {"nargs": "?"}
+        says = argparse.SUPPRESS if flag.hidden else flag.says
+        parser.add_argument(flag.name, metavar=flag.value, help=says, action="append" if flag.many else "store", **how)
+    parser.add_argument("--json", action="store_true", help="answer in JSON")
+    return parser
+
+
+def parse_arguments(chosen: Command, argv: Sequence[str], bound: Fleet | None) -> Args:
+    args = command_parser(chosen).parse_args(argv, Args())
+    # Before Python 3.13, argparse turns the value `--` into an empty list.
+    for name, value in vars(args).items():
+        if isinstance(value, list):
+            setattr(args, name, [item if item != [] else "--" for item in value] or "--")
+    # Permission rules match a command by its beginning, so a later --bots must not overrule an earlier one.
+    if len(args.bots or ()) > 1:
+        raise ObkError("usage", "--bots is given twice; give it once")
+    args.bots = args.bots[0] if args.bots else str(bound.root) if bound else None
+    if bound and Fleet.named(args.bots).root != bound.root:
+        raise ObkError("refused", f"this obk belongs to {bound.root}; for another folder, run {module_path()}")
+    return args
+
+
+def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
+    chosen, rest = split_command(argv)
+    if "--version" in rest:
+        print(__version__)
+        return 0
+    if not chosen:
+        asked = "--help" in rest or "-h" in rest
+        print(overview(), file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else EXIT_STATUS["usage"]
+    args = parse_arguments(chosen, rest, bound)
+    for harness in calling_harnesses():
+        harness.check_caller(Fleet.named(args.bots))
+    answer = chosen.handler(args)
+    say([json.dumps(answer, indent=2)] if args.json else chosen.show(answer), sys.stdout)
+    say((f"obk: {trouble}" for trouble in troubles(answer)), sys.stderr)
+    return 1 if troubles(answer) else 0
+
+
+def say(lines: Iterable[str], stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    # A reader that has gone, such as `head`, has had all it wants.
+    with suppress(BrokenPipeError):
+        stream.write(
+            "".join(f"{printable(line)}\n" for line in lines).encode(encoding, "backslashreplace").decode(encoding)
+        )
+        stream.flush()
+
+
+def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
+    try:
+        if bound and argv[:1] == ["hook"]:
+            hook(bound, " ".join(argv[1:2]))
+        elif bound and argv[:1] == ["launch"] and len(argv) == 3:
+            claim_run(bound, argv[1], int(argv[2]))
+        else:
+            return run_command(argv, bound)
+        return 0
+    except SystemExit as leaving:  # argparse's --help
+        return int(leaving.code or 0)
+    except KeyboardInterrupt:
+        say(["obk: interrupted; run the command again to finish it"], sys.stderr)
+        return 130
+    except Exception as raised:
+        error = explain(raised)
+        say([f"obk: {error}"], sys.stderr)
+        if "--json" in argv:
+            say([json.dumps({"error": {"code": error.code, "message": str(error)}}, indent=2)], sys.stdout)
+        return EXIT_STATUS.get(error.code, 1)
+
+
+def from_launcher(launcher: str, argv: list[str]) -> int:
+    """The launcher's entry: obk, bound to the fleet that the launcher is in."""
+    return dispatch(argv, Fleet(real_path(launcher).parents[2]))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one obk command, and return its exit status."""
+    return dispatch(list(sys.argv[1:] if argv is None else argv), None)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

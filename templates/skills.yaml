@@ -1,0 +1,2 @@
+# Git repositories that skills come from.
+sources: []

@@ -1,0 +1,76 @@
+"""The three layers. Quick is the default; --real adds the real harnesses; --live runs the host suite on a real Orca."""
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from rigs.model import ScriptedModel
+from rigs.world import World
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real", metavar="PATH", help="the PATH that has the real harnesses and Node")
+    parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
+
+    def wanted(item):
+        if config.getoption("live"):
+            return item.path.name == "test_hosts.py" and item.callspec.params["host"] == "orca"
+        return config.getoption("real") or not item.get_closest_marker("real")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("real"):
+        report.outcome, report.longrepr = "failed", f"a real test may not be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def make_world(request):
+    """Worlds that share one scripted model. They are outside /tmp, which Codex's sandbox leaves writable."""
+    with ExitStack() as cleanup:
+        model = cleanup.enter_context(ScriptedModel())
+
+        def make(host="tmux", real=False, **options):
+            folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="obk-", dir="/var/tmp")))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            host = request.config.getoption("live") or host
+            world = World(folder, model, host, request.config.getoption("real") if real else None, **options)
+            cleanup.callback(world.host.stop)
+            return world
+
+        yield make
+
+
+@pytest.fixture
+def fleet(make_world):
+    """A bots folder on tmux, with stand-in harnesses and nothing running."""
+    world = make_world()
+    world.seed()
+    return world
+
+
+@pytest.fixture(params=["tmux", "orca"])
+def host(request):
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param(False, id="standin"), pytest.param(True, id="real", marks=pytest.mark.real)])
+def real(request):
+    return request.param

@@ -1,0 +1,109 @@
+"""A person at each host: types into a tab, reads it, closes it, and switches the computer off.
+
+Tabs are named by rows of `obk status --json`.
+"""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+from rigs.orca import FakeOrca
+
+
+class TmuxDriver:
+    kind = "tmux"
+
+    def __init__(self, world):
+        self.world = world
+
+    def tmux(self, *words):
+        argv = ["tmux", "-u", "-S", "tmux.sock", *words]
+        folder = self.world.bots / ".obk"
+        return subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout if folder.exists() else ""
+
+    def type(self, row, text):
+        self.tmux("send-keys", "-t", row["tab"], "-l", "--", text)
+
+    def screen(self, row):
+        return self.tmux("capture-pane", "-p", "-J", "-t", row["tab"])
+
+    def titles(self):
+        return sorted(self.tmux("list-panes", "-a", "-F", "#{session_name} #{window_name}").splitlines())
+
+    def close(self, row):
+        self.tmux("kill-pane", "-t", row["tab"])
+
+    def power_off(self):
+        """No process gets to tidy up."""
+        rows = [
+            line.split() for line in self.tmux("list-panes", "-a", "-F", "#{pane_dead} #{pid} #{pane_pid}").splitlines()
+        ]
+        groups = [-int(pane) for dead, _, pane in rows if dead == "0"]
+        for pid in [*groups, *(int(row[1]) for row in rows[:1])]:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+
+    stop = power_off
+
+
+class OrcaDriver:
+    """Uses Orca's command alone, and touches only the projects in the test's own folder."""
+
+    kind = "orca"
+
+    def __init__(self, world, cli):
+        self.world, self.cli = world, cli
+        world.env["OBK_ORCA"] = str(cli)
+
+    def orca(self, *words):
+        return json.loads(subprocess.run([self.cli, *words, "--json"], capture_output=True).stdout).get("result", {})
+
+    def terminals(self):
+        rows = self.orca("terminal", "list", "--limit=1000").get("terminals", [])
+        return [row for row in rows if row["worktreePath"].startswith(f"{self.world.bots}/")]
+
+    def terminal(self, row):
+        shown = (self.orca("terminal", "show", f"--terminal={each['handle']}") for each in self.terminals())
+        return next(
+            f"--terminal={each['terminal']['handle']}" for each in shown if each["terminal"]["tabId"] == row["tab"]
+        )
+
+    def type(self, row, text):
+        self.orca("terminal", "send", self.terminal(row), f"--text={text}")
+
+    def screen(self, row):
+        return "\n".join(self.orca("terminal", "read", self.terminal(row), "--screen")["terminal"]["tail"])
+
+    def titles(self):
+        return sorted(row["title"] for row in self.terminals())
+
+    def close(self, row):
+        self.orca("terminal", "close", self.terminal(row), "--tab")
+
+    def power_off(self):
+        for row in self.terminals():
+            self.orca("terminal", "close", f"--terminal={row['handle']}", "--tab")
+        self.world.until(lambda: not self.terminals())
+
+    def stop(self):
+        self.power_off()
+        for setup in self.orca("project", "setups")["setups"]:
+            if setup["path"].startswith(f"{self.world.folder}/"):
+                self.orca("project", "setup-delete", f"--setup={setup['id']}", "--force")
+
+
+class FakeOrcaDriver(OrcaDriver):
+    def __init__(self, world):
+        (world.folder / "orca").mkdir()
+        self.fake = FakeOrca(world.folder / "orca", world.env)
+        super().__init__(world, self.fake.cli)
+
+    def power_off(self):
+        self.fake.reboot()
+
+    def stop(self):
+        violations = self.fake.violations()
+        self.fake.stop()
+        assert violations == []

@@ -1,0 +1,254 @@
+"""One throwaway computer: a HOME, a host, three harnesses, and a bots folder driven through obk's command line."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from obk import yaml_load
+from rigs import homes, standin
+from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
+
+KIT = Path(__file__).parents[2]
+HARNESSES = ("claude", "codex", "pi")
+FATHER = "bot-father/daily"
+RUN_OBK = "import obk; sys.exit(obk.main())"
+
+
+class World:
+    """`host` is tmux, orca (the fake) or the path of a real Orca. `real` is the PATH that has the real harnesses."""
+
+    def __init__(self, folder, model, host="tmux", real=None, bots="my bots"):
+        self.folder, self.model, self.real = folder, model, real
+        self.home, self.bots, self.tools = folder / "home", folder / bots, folder / "tools"
+        # Imported, because running obk.py as a script compiles it every time.
+        self.program = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path.append({str(KIT)!r}); {RUN_OBK}"]
+        self.home.mkdir(parents=True)
+        self.tools.mkdir()
+        for name in ("git", "tmux"):
+            (self.tools / name).symlink_to(shutil.which(name))
+        path = os.pathsep.join(filter(None, [str(self.tools), real, "/usr/bin", "/bin"]))
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": path,
+            "SHELL": "/bin/sh",
+            "TERM": "xterm-256color",
+            "LANG": "C.UTF-8",
+        }
+        # Whatever Orca this computer has, only the live layer may find it.
+        self.env["OBK_ORCA"] = "no-orca"
+        if real:
+            self.env |= homes.prepare_home(self.home, model.port)
+        else:
+            standin.install(self.tools, model.port)
+        if host in ("tmux", "orca"):
+            self.host = TmuxDriver(self) if host == "tmux" else FakeOrcaDriver(self)
+        else:
+            # A real Orca needs the real HOME, so the stand-ins are sent elsewhere by their own variables.
+            self.env |= {standin.FOLDER_VARIABLES[name]: str(self.harness_folder(name)) for name in HARNESSES}
+            self.env |= {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+            self.host = OrcaDriver(self, host)
+
+    # obk
+
+    def start(self, *args, env=None, cwd=None):
+        argv = [*self.program, *args, *([] if cwd else ["--bots", self.bots])]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(argv, cwd=cwd or self.folder, env=self.env | (env or {}), text=True, **pipes)
+
+    def run(self, *args, status=0, **how):
+        process = self.start(*args, **how)
+        out, err = process.communicate(timeout=120)
+        assert process.returncode == status, f"{args}: {out}{err}"
+        assert "Traceback" not in err and "a fault in obk" not in err, err
+        return subprocess.CompletedProcess(args, status, out, err)
+
+    def obk(self, *args, **how):
+        return json.loads(self.run(*args, "--json", **how).stdout)
+
+    def refusal(self, *args, status=1, **how):
+        """The one line that a failing command prints."""
+        [line] = self.run(*args, status=status, **how).stderr.splitlines()
+        assert line.startswith("obk: ")
+        return line
+
+    def init(self, harness="claude"):
+        self.trust()
+        return self.answer_hook_reviews(self.obk("init", "--harness", harness))
+
+    def seed(self):
+        """A bots folder with nothing running, and a Bot Father that stays paused."""
+        self.trust()
+        self.obk("init", "--harness", "claude", status=1, env={"PATH": str(self.without("claude"))})
+        self.append("bots/bot-father/bot.yaml", "paused: true\n")
+
+    def without(self, *missing):
+        """A folder for PATH that has every tool but these."""
+        folder = self.folder / "-".join(["without", *missing])
+        folder.mkdir(exist_ok=True)
+        for tool in self.tools.iterdir():
+            if tool.name not in missing and not (folder / tool.name).exists():
+                (folder / tool.name).symlink_to(tool)
+        return folder
+
+    def add(self, label, harness="claude", *flags):
+        bot, session = label.split("/")
+        if not (self.bots / "bots" / bot).exists():
+            self.obk("bot", "create", "--name", bot, "--harness", harness, "--charter", f"The charter of {bot}.")
+        self.obk("session", "add", "--bot", bot, "--name", session, "--harness", harness, *flags)
+
+    def up(self, *args, **how):
+        """Each tab's report, by bot/session; the ops tab's session is None."""
+        answer = self.answer_hook_reviews(self.obk("up", *args, **how))
+        return {f"{tab['bot']}/{tab['name']}": tab for tab in answer["tabs"]}
+
+    def sessions(self, **how):
+        return {f"{row['bot']}/{row['session']}": row for row in self.obk("status", **how)["sessions"]}
+
+    def session(self, label):
+        return self.sessions()[label]
+
+    def wait(self, label, state="idle"):
+        return self.until(lambda: (row := self.session(label))["state"] == state and row, label)
+
+    def until(self, ready, label=None, timeout=60):
+        deadline = time.monotonic() + timeout
+        while not (result := ready()):
+            if time.monotonic() > deadline:
+                row = label and self.session(label)
+                raise AssertionError(f"timed out: {row}\n{row and row['tab'] and self.host.screen(row)}")
+            time.sleep(0.05)
+        return result
+
+    # The person
+
+    def trust(self):
+        if self.real:
+            homes.trust_folder(self.home, self.bots)
+
+    def answer_hook_reviews(self, answer):
+        for tab in answer["tabs"]:
+            if "trust the hooks" in tab.get("blockedReason", ""):
+                self.choose(f"{tab['bot']}/{tab['name']}", "2")
+        return answer
+
+    def choose(self, label, keys):
+        """Answer the question in a tab. A menu that has only just been drawn can drop keys."""
+        row = self.session(label)
+        asked = row["waiting_for"]
+
+        def answered():
+            self.host.type(row, keys)
+            time.sleep(0.5)
+            if self.session(label)["waiting_for"] == asked:
+                self.host.type(row, "\r")
+                time.sleep(0.5)
+            return self.session(label)["waiting_for"] != asked
+
+        self.until(answered, label)
+
+    def type(self, label, text):
+        row = self.wait(label)
+        self.host.type(row, text)
+        if self.real:
+            # Claude Code and Codex take an Enter right after text for part of a paste.
+            self.until(lambda: text[-20:] in self.host.screen(row), label)
+            time.sleep(0.5)
+        self.host.type(row, "\r")
+
+    def say(self, label, text):
+        """Hold one turn, and return the request that the model got."""
+        before = len(self.model.requests)
+        self.type(label, text)
+        return self.heard(label, text, before)
+
+    def heard(self, label, text, after=0):
+        """Wait for the turn that brings the model this text to be answered, recorded and over."""
+        request = self.model.wait_for(text, after)
+        self.until(lambda: (record := self.kept(label)) and self.answered(record, request), label)
+        self.wait(label)
+        return request
+
+    def answered(self, record, request):
+        replies = [later.reply for later in self.model.requests[self.model.requests.index(request) :]]
+        return any(f'"{reply}"' in record.read_text() for reply in replies)
+
+    def clear(self, label):
+        row = self.session(label)
+        self.type(label, "/new" if row["harness"] == "pi" else "/clear")
+        if row["harness"] != "codex":
+            self.until(lambda: self.session(label)["conversation"] != row["conversation"], label)
+        elif self.real:  # it tells nobody until the next prompt
+            self.until(lambda: "scripted reply" not in self.host.screen(row), label)
+
+    def kill(self, row):
+        os.kill(row["pid"], signal.SIGKILL)
+
+    def reboot(self):
+        self.host.power_off()
+        self.until(lambda: not any(row["pid"] or row["tab"] for row in self.sessions().values()))
+
+    def git(self, *args, cwd=None):
+        argv = ["git", "-c", "user.name=Owner", "-c", "user.email=owner@example.com", *args]
+        return subprocess.check_output(argv, cwd=cwd or self.bots, env=self.env, text=True, stderr=subprocess.STDOUT)
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--message", "Save the fleet")
+
+    # Files
+
+    def write(self, name, text):
+        path = self.bots / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def read(self, name):
+        return (self.bots / name).read_bytes().decode()
+
+    def append(self, name, text):
+        self.write(name, self.read(name) + text)
+
+    def replace(self, name, old, new):
+        assert old in self.read(name)
+        self.write(name, self.read(name).replace(old, new))
+
+    def entry(self, label):
+        bot, session = label.split("/")
+        return yaml_load(self.read(f"bots/{bot}/sessions.yaml"))["sessions"][session]
+
+    def history(self, label):
+        return [(past["session"], past["ended"]) for past in self.entry(label).get("history", [])]
+
+    def kept(self, label):
+        return next(self.bots.glob(f".obk/kept/*/{self.session(label)['conversation']}/*.jsonl"), None)
+
+    def records(self, conversation):
+        return list(self.home.rglob(f"*{conversation}.jsonl"))
+
+    def harness_folder(self, harness):
+        return self.home / standin.USUAL_FOLDERS[harness]
+
+    def misbehave(self, harness, how):
+        """Returns the file whose removal ends it."""
+        self.harness_folder(harness).mkdir(parents=True, exist_ok=True)
+        (path := self.harness_folder(harness) / how).touch()
+        return path
+
+    def launches(self, harness="claude"):
+        log = self.harness_folder(harness) / "launches.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def snapshot(self):
+        """Every file's identity, age and content. SQLite's side files come and go with its readers."""
+        files = (path for path in self.bots.rglob("*") if path.is_file() and not path.name.endswith(("-wal", "-shm")))
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) for path in files}
+
+    def hook_errors(self):
+        log = self.bots / ".obk/logs/hooks.log"
+        return log.read_text() if log.exists() else ""
