@@ -1331,7 +1331,7 @@ PRAGMA journal_mode = WAL;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
-    conversation TEXT, record TEXT, tab TEXT, pane TEXT, pid INTEGER, born TEXT, activity TEXT,
+    conversation TEXT, booked TEXT, record TEXT, tab TEXT, pane TEXT, pid INTEGER, born TEXT, activity TEXT,
     heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
     PRIMARY KEY (bot, session)
 );
@@ -1422,6 +1422,7 @@ class Run(NamedTuple):
     token: str  # names its start script and, on tmux, its tab
     sent: float  # when the host was last told to run that script
     conversation: str | None = None
+    booked: str | None = None  # what this computer last wrote in the book; behind only while that cannot be written
     record: str | None = None  # where the harness said it writes the conversation
     tab: str | None = None
     pane: str | None = None
@@ -2057,9 +2058,7 @@ class Pi(Harness):
     def check_ready(self, session: Session, asked: Data) -> None:
         # With no model it starts all the same, and it takes a wrong name for a pattern.
         if self.name not in asked:
-            ran = run_program(
-                [self.program(), "--no-approve", "--list-models"], cwd=session.home, env=tab_environment()
-            )
+            ran = run_program([self.program(), "--no-approve", "--list-models"], cwd=session.home)
             if ran.status:
                 raise ObkError("no-harness", f"`pi --list-models` failed ({ran.complaint}); mend Pi, then run `obk up`")
             _, header, rows = ran.out.partition("provider ")
@@ -2715,6 +2714,7 @@ class Orca(Host):
             if home.parent != self.fleet.root / "bots":
                 continue
             tab = Tab(home.name, known.get(row.get("ptyId")) or str(row.get("tabId")), str(row.get("handle")))
+            tab = tab._replace(dead=not row.get("ptyId"))
             # A tab that the window has not loaded is listed under its pty; only `show` has its id.
             if tab.id.startswith("pty:"):
                 tab = tab._replace(id=str(dig(self._at("terminal show", tab), "terminal", "tabId")))
@@ -2895,8 +2895,10 @@ def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
 def rules_block(bot: Bot, units: Sequence[Unit]) -> str:
     sections = [("Charter", bot.charter)] * bool(bot.charter) + [(unit.title, unit.body) for unit in units]
     body = "\n\n".join([f"# {display_name(bot.name)}", *(f"## {title}\n\n{text}".strip() for title, text in sections)])
-    # A marker quoted in a charter must not read as one, and a lone CR would come back as a line break.
-    body = re.sub(f"(?m)^(?={BLOCK_BEGIN})", " ", unix_text(body))
+    # Editors trim the ends of lines on saving, which must not look like an edit.
+    body = "\n".join(line.rstrip() for line in unix_text(body).split("\n"))
+    # Nor may a marker quoted in a charter read as one.
+    body = re.sub(f"(?m)^(?={BLOCK_BEGIN})", " ", body)
     note = "built by obk from bot.yaml and the rule units; write your own text outside this block."
     return f"{BLOCK_BEGIN} {checksum(body.encode())} — {note} -->\n{body}\n{BLOCK_END}"
 
@@ -2911,9 +2913,6 @@ def with_block(text: str, block: str, path: Path) -> str:
     marked = re.fullmatch(rf"{BLOCK_BEGIN} ([0-9a-f]{{16}})\b.*-->", lines[begin].rstrip())
     whole = marked and len(marks) == 2 and lines[end].rstrip() == BLOCK_END
     body = "\n".join(lines[begin + 1 : end])
-    # Editors trim the ends of lines on saving, which is no edit of the user's.
-    if whole and re.sub(r"(?m)[ \t]+$", "", block).split("\n") == [line.rstrip() for line in lines[begin : end + 1]]:
-        return text
     if not (marked and whole and marked[1] == checksum(body.encode())):
         raise ObkError(
             "conflict",
@@ -3109,6 +3108,8 @@ def choose_conversation(host: Host, session: Session, book: Book, last: Run | No
     import uuid
 
     harness, name, notes = harness_of(session), session.name, {}
+    if last and book.conversation(name) == last.booked:
+        book.move_on(name, last.conversation, "replaced")
     if last and last.harness != harness.name:
         if book.conversation(name) == last.conversation:
             book.move_on(name, None, "harness changed", harness=last.harness)
@@ -3198,7 +3199,8 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     first_words = "" if choice.resumes else prompt if way == AS_ARGUMENT else OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
-    run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time(), choice.conversation)
+    run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time())
+    run = run._replace(conversation=choice.conversation, booked=choice.conversation)
     run = run._replace(record=str(choice.resumes) if choice.resumes else None, prompt_way=way, fresh=not choice.resumes)
     steps = [
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
@@ -3249,7 +3251,8 @@ class Start:
             self.fail(str(explain(error)))
 
     def fail(self, why: str, screen: Sequence[str] = ()) -> None:
-        self.report |= {"outcome": "failed", "launched": False, "notLaunched": why}
+        if "outcome" not in self.report:
+            self.report |= {"outcome": "failed", "launched": False, "notLaunched": why}
         self.report |= {"trouble": f"{self.bot}/{self.name or OPS}: {why}", **without_unset({"screen": list(screen)})}
 
     def saw(self, tab: Tab | None) -> None:
@@ -3361,13 +3364,14 @@ class Starter:
             start.opening = opening
 
     def needs_start(self, start: Start, sight: Sight) -> bool:
-        session = sight.session
-        harness = check_session(session)
-        write_settings(session)
         if sight.state == "starting":
             return False
         if sight.pid:
             start.settle(sight)
+        session = sight.session
+        harness = check_session(session)
+        write_settings(session)
+        if sight.pid:
             return False
         if sight.state == "unknown" and sight.tab:
             raise ObkError("host", "its tab is open, but the host cannot say what runs in it; close it, or try again")
@@ -3378,14 +3382,15 @@ class Starter:
     def plan_ops(self, tabs: Sequence[Tab]) -> None:
         """Bot Father's plain shell, with obk on its PATH."""
         start = self.starts[FATHER, None] = Start(FATHER, None)
-        found = next(iter(self.host.ops_tabs(tabs, booked_tabs(self.state, self.books[FATHER], FATHER))), None)
+        candidates = self.host.ops_tabs(tabs, booked_tabs(self.state, self.books[FATHER], FATHER))
+        found = min(candidates, key=lambda tab: tab.dead, default=None)
         with start.attempt():
             if found and not found.dead:
                 start.saw(found)
                 start.report["outcome"] = "running"
             else:
                 write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), ['exec "${SHELL:-/bin/sh}"'])
-                start.opening = Opening(FATHER, OPS, OPS_TOKEN, found)
+                start.opening = Opening(FATHER, OPS, OPS_TOKEN, found if found and self.host.reusable(found) else None)
 
     def open(self) -> None:
         starts = {start.opening: start for start in self.starts.values() if start.opening}
@@ -3472,7 +3477,7 @@ def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab]) -
     reports: dict[Tab | str, Data] = {tab: {"bot": tab.bot, "name": None} for tab in others}
     for sight in sights:
         report: Data = {"bot": sight.session.bot, "name": sight.session.name}
-        if sight.tab and (sight.pid or sight.state == "starting" or host.reusable(sight.tab)):
+        if sight.tab and (sight.pid or sight.state == "starting" or sight.tab.dead or host.reusable(sight.tab)):
             reports[sight.tab] = report
         elif sight.tab or sight.pid:
             why = (
@@ -3517,7 +3522,7 @@ CONTINUED = ("resume", "fork", "compact", "reload")
 def hook(fleet: Fleet, harness: str) -> None:
     try:
         with State(fleet, write=True) as state:
-            event = json.loads(sys.stdin.buffer.read())
+            event = json_object(sys.stdin.buffer.read())
             if context := take_event(fleet, state, harness_named(harness, "obk hook"), event):
                 print(
                     json.dumps({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": context}})
@@ -3537,30 +3542,42 @@ def log_hook_error(fleet: Fleet, error: Exception) -> None:
             print(json.dumps(line), file=log)
 
 
+@contextmanager
+def logging_troubles(fleet: Fleet) -> Iterator[None]:
+    """A file that cannot be written must not keep the start prompt from the model."""
+    try:
+        yield
+    except TROUBLES as error:
+        log_hook_error(fleet, error)
+
+
 def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str | None:
     """Note what a harness says of its session. Returns text for the model, if there is any."""
     name, conversation, record = (dig(event, key) for key in ("hook_event_name", "session_id", "transcript_path"))
     if not isinstance(conversation, str) or not re.fullmatch(CONVERSATION_ID, conversation):
-        raise ObkError("hook", f"{harness.title} sent a {name} hook with no usable session_id; check its version")
+        raise ObkError("hook", f"{harness.title} sent a hook with no usable session_id; check its version")
     if not (run := reporting_run(fleet, state, harness)):
         return None
-    starts, changed = name == "SessionStart", conversation != run.conversation
+    starts, changed, source = name == "SessionStart", conversation != run.conversation, event.get("source")
     # After /new, Codex can still finish a turn in the conversation before.
     if changed and run.conversation and not starts:
         return None
-    activity = run.activity if event.get("source") == "compact" else HOOK_ACTIVITY.get(name)
-    state.update(run, conversation=conversation, record=record, heard=True, activity=activity)
-    # Neither may keep the start prompt from the model.
-    try:
-        if changed:
-            book_conversation(fleet, run, conversation, str(event.get("source") or "replaced"))
+    activity = run.activity if source == "compact" else HOOK_ACTIVITY.get(name)
+    news: Data = {"conversation": conversation, "record": record, "heard": True, "activity": activity}
+    if run._replace(**news) != run:
+        state.update(run, **news)
+    with logging_troubles(fleet):
         if record:
             keep_record(fleet, run.bot, harness, conversation, Path(record))
-    except TROUBLES as error:
-        log_hook_error(fleet, error)
+    with logging_troubles(fleet):
+        if conversation != run.booked:
+            book_conversation(fleet, run, conversation, str(source or "replaced"))
+            state.update(run, booked=conversation)
+        if changed and run.conversation and run.record:
+            release_record(fleet, run.bot, run.conversation, Path(run.record))
     if not starts:
         return None
-    cleared = changed and (run.conversation or run.by_host) and event.get("source") not in CONTINUED
+    cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
     owed = run.prompt_way == BY_HOOK and run.fresh and not run.heard
     return start_context(fleet, run, with_prompt=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
 
@@ -3584,7 +3601,9 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     if not (known := run or booked_run(fleet, harness, tab)):
         return None
     # The host has started this harness by itself, in the session's tab.
-    adopted = Run(known.bot, known.session, harness.name, new_token(known.bot), time.time(), known.conversation)
+    adopted = Run(
+        known.bot, known.session, harness.name, new_token(known.bot), time.time(), known.conversation, known.booked
+    )
     adopted = adopted._replace(
         record=known.record, tab=tab, pane=pane, pid=speaker.pid, born=speaker.born, by_host=True
     )
@@ -3598,20 +3617,18 @@ def booked_run(fleet: Fleet, harness: Harness, tab: str) -> Run | None:
         return None
     book = Book.read(fleet, home.name)
     name = next((name for name in book.names() if book.entry(name).get("tab") == tab), None)
-    return Run(home.name, name, harness.name, "", 0, book.conversation(name)) if name else None
+    return Run(home.name, name, harness.name, "", 0, book.conversation(name), book.conversation(name)) if name else None
 
 
 def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> None:
     with Book.editing(fleet, run.bot) as book:
         # A book pulled from another computer names that one's conversation, which did not end by this clear.
-        if run.conversation:
-            book.move_on(run.session, run.conversation, "replaced")
-        book.move_on(run.session, conversation, source)
+        if run.booked:
+            book.move_on(run.session, run.booked, NO_CONVERSATION)
+        book.move_on(run.session, conversation, source if run.booked else NO_CONVERSATION)
         book.note_unclaimed(run.session)
-        if run.conversation and source not in CONTINUED:
+        if run.booked and source not in CONTINUED:
             book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
-    if run.conversation and run.record:
-        release_record(fleet, run.bot, run.conversation, Path(run.record))
 
 
 def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
@@ -3626,7 +3643,10 @@ def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
     except TROUBLES as error:
         log_hook_error(fleet, error)
         return f"{identity}\n\nYour start prompt could not be read; tell your owner so: {explain(error)}"
-    return f"{identity}\n\nYour start prompt, from your owner:\n\n{prompt}" if prompt else identity
+    # Too long for a hook only if it has grown since the launch, or the host started the harness without our flags.
+    cut = HARNESSES[run.harness].prompt_way(prompt) == AS_INSTRUCTIONS
+    lead = "Your start prompt, from your owner" + " (if it is cut short, read all of the saved file first)" * cut
+    return f"{identity}\n\n{lead}:\n\n{prompt}" if prompt else identity
 
 
 # ==== fleet commands ==================================================================================================
@@ -4131,13 +4151,13 @@ def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
 
 
 def say(lines: Iterable[str], stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    # A reader that has gone, such as `head`, has had all it wants.
-    with suppress(BrokenPipeError):
-        stream.write(
-            "".join(f"{printable(line)}\n" for line in lines).encode(encoding, "backslashreplace").decode(encoding)
-        )
+    text, encoding = "".join(f"{printable(line)}\n" for line in lines), stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had all it wants. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:

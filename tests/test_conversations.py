@@ -1,4 +1,4 @@
-"""A session comes back with its own conversation. Each test runs on the stand-in, and in the real layer on the harness."""
+"""A session comes back with its own conversation. Each test runs on the stand-in and on the real harness."""
 
 import shutil
 

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from rigs.orca import FakeOrca
 
 # Sets the title, asks for bracketed paste, ignores a hangup and copies its input to a file.

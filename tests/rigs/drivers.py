@@ -66,9 +66,8 @@ class OrcaDriver:
 
     def terminal(self, row):
         shown = (self.orca("terminal", "show", f"--terminal={each['handle']}") for each in self.terminals())
-        return next(
-            f"--terminal={each['terminal']['handle']}" for each in shown if each["terminal"]["tabId"] == row["tab"]
-        )
+        found = (each["terminal"] for each in shown if each)
+        return next(f"--terminal={each['handle']}" for each in found if each["tabId"] == row["tab"])
 
     def type(self, row, text):
         self.orca("terminal", "send", self.terminal(row), f"--text={text}")
@@ -97,7 +96,7 @@ class OrcaDriver:
 class FakeOrcaDriver(OrcaDriver):
     def __init__(self, world):
         (world.folder / "orca").mkdir()
-        self.fake = FakeOrca(world.folder / "orca", world.env)
+        self.fake = FakeOrca(world.folder / "orca", world.env | {"OBK_ORCA": ""})
         super().__init__(world, self.fake.cli)
 
     def power_off(self):

@@ -19,6 +19,7 @@ QUIRKS = {
     "running": True,  # False: the app is down, but its tabs live on
     "version": "1.4.251",
     "orphans": False,  # listed rows give pty:<ptyId> as tabId and leafId
+    "no_pty": None,  # this tab is listed as loaded, but with no process
     "swallow": 0,  # this many `terminal create --command` lines go to a shell start-up question
     "stale_once": 0,  # this many calls with --terminal answer terminal_handle_stale
     "close_tab_fails": False,  # `terminal close --tab` fails with tab_not_found as its message

@@ -344,6 +344,7 @@ class App:
         rows = [self.row(pane) for pane in panes if only in (None, pane["worktreeId"])]
         if self.quirks["orphans"]:
             rows = [row | dict.fromkeys(("tabId", "leafId"), f"pty:{row['ptyId']}") for row in rows]
+        rows = [row | {"ptyId": None} if row["tabId"] == self.quirks["no_pty"] else row for row in rows]
         limit = flags.get("limit", 200)
         return {"terminals": rows[:limit], "totalCount": len(rows), "truncated": len(rows) > limit}
 

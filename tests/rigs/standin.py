@@ -34,7 +34,7 @@ class StandIn:
         return self.flags[self.flags.index(name) + 1] if name in self.flags else None
 
     def run(self):
-        with (self.folder / "launches.jsonl").open("a") as log:
+        with (self.folder / "launches.log").open("a") as log:
             log.write(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "cwd": str(self.cwd)}) + "\n")
         if (self.folder / "crash").exists():
             sys.exit("the stand-in was told to crash")

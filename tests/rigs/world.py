@@ -241,7 +241,7 @@ class World:
         return path
 
     def launches(self, harness="claude"):
-        log = self.harness_folder(harness) / "launches.jsonl"
+        log = self.harness_folder(harness) / "launches.log"
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
     def snapshot(self):

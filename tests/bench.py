@@ -1,0 +1,103 @@
+"""What obk's frequent calls cost, as multiples of `python -c pass` in the same run. Run it with `tests/run --bench`."""
+
+import json
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import obk  # noqa: E402
+from rigs.model import ScriptedModel  # noqa: E402
+from rigs.world import HARNESSES, World  # noqa: E402
+
+ROUNDS = 60
+SESSIONS = 10
+PROMPT = "Keep the orders clone green."
+
+
+def seconds(argv, env, stdin=""):
+    began = time.perf_counter()
+    output = subprocess.run(argv, env=env, input=stdin, text=True, capture_output=True, check=True).stdout
+    return time.perf_counter() - began, output
+
+
+class Bench:
+    """Ten stand-in sessions on tmux. This process then plays the harness of one, so that its hook calls count."""
+
+    def __init__(self, world):
+        self.world, self.launcher = world, world.bots / ".obk/bin/obk"
+        world.seed()
+        labels = [f"bot-{number // 2}/s{number % 2}" for number in range(SESSIONS)]
+        for number, label in enumerate(labels):
+            world.add(label, HARNESSES[number % 3], "--prompt", f"{PROMPT} ({label})")
+        world.up()
+        for label in labels:
+            world.heard(label, f"({label})")
+        self.label = labels[2]  # on Pi, whose every event changes the state
+        [self.record] = world.records(world.entry(self.label)["session"])
+        self.conversation = world.entry(self.label)["session"]
+        with obk.State(obk.Fleet(world.bots), write=True) as state:
+            me = obk.Processes().get(os.getpid())
+            state.update(state.run(*self.label.split("/")), pid=me.pid, born=me.born)
+
+    def python(self):
+        return seconds([sys.executable, "-c", "pass"], self.world.env)[0]
+
+    def hook(self, name, **fields):
+        event = {"hook_event_name": name, "session_id": self.conversation, "transcript_path": str(self.record)}
+        env = self.world.env | {"OBK_SESSION": self.label}
+        return seconds([self.launcher, "hook", "pi"], env, json.dumps(event | fields))
+
+    def turn_end(self):
+        self.hook("UserPromptSubmit")
+        assert self.world.session(self.label)["state"] == "working"
+        return self.hook("Stop")[0]
+
+    def clear(self):
+        self.conversation = str(uuid.uuid4())
+        took, output = self.hook("SessionStart", source="clear")
+        assert PROMPT in output and self.world.entry(self.label)["session"] == self.conversation
+        return took
+
+    def status(self):
+        took, output = seconds([self.launcher, "status"], self.world.env)
+        assert output.count("idle") == SESSIONS, output
+        return took
+
+
+def report(bench):
+    """Returns whether every target was met."""
+    cases = {"python -c pass": (bench.python, None), "hook, end of a turn": (bench.turn_end, 5)}
+    cases |= {"hook, after a clear": (bench.clear, 5), f"status, {SESSIONS} sessions": (bench.status, 8)}
+    # Interleaved, so that a change in the machine's load falls on every case alike.
+    rounds = [[measure() for measure, _ in cases.values()] for _ in range(ROUNDS)]
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    met = True
+    for (name, (_, target)), median in zip(cases.items(), medians, strict=True):
+        ratio = median / medians[0]
+        met &= not target or ratio <= target
+        print(f"{name:24}{median * 1000:6.1f} ms{ratio:6.1f} times", f"(target {target})" if target else "")
+    return met
+
+
+def main():
+    folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="obk-", dir="/var/tmp")))
+    with ScriptedModel() as model:
+        world = World(folder, model)
+        try:
+            return 0 if report(Bench(world)) else 1
+        finally:
+            world.host.stop()
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

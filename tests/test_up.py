@@ -1,0 +1,272 @@
+"""`up` under faults, and which conversation it chooses."""
+
+import itertools
+import json
+import shutil
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from rigs.world import HARNESSES, KIT
+
+DEV = "dev/daily"
+BOOK = "bots/dev/sessions.yaml"
+
+
+def talked(world, harness="claude"):
+    """Start dev/daily, let it have its first turn, and return its conversation."""
+    world.add(DEV, harness, "--prompt", "Tend it.")
+    world.up()
+    world.heard(DEV, "Tend it.")
+    return world.entry(DEV)["session"]
+
+
+@pytest.mark.parametrize("offset", range(2))
+def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
+    world = make_world(host)
+    world.seed()
+    conversation, whole = talked(world), world.program
+    for step in itertools.count(1 + offset, 2):
+        world.obk("down")
+        shutil.rmtree(world.harness_folder("claude"))
+        shutil.rmtree(world.bots / "bots/dev/.claude")
+        world.program = [sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)]
+        dying = world.start("up")
+        dying.communicate()
+        world.program = whole
+        assert world.up()[DEV]["outcome"] in ("started", "running"), step
+        row, [launch] = world.session(DEV), world.launches()
+        assert (row["conversation"], launch["argv"][-2:]) == (conversation, ["--resume", conversation]), step
+        assert (world.entry(DEV)["session"], world.history(DEV), len(world.host.titles())) == (conversation, [], 1), (
+            step
+        )
+        if dying.returncode != -signal.SIGKILL:
+            break
+    assert step > 12
+
+
+def symlink_loop(world, name):
+    (world.bots / name).unlink(missing_ok=True)
+    (world.bots / name).symlink_to((world.bots / name).name)
+
+
+FAULTS = {
+    "bot.yaml:": lambda world: world.append("bots/dev/bot.yaml", "  oops: [\n"),
+    "not UTF-8": lambda world: world.write("bots/dev/bot.yaml", world.read("bots/dev/bot.yaml").encode("utf-16")),
+    "no harness 'cursor'": lambda world: world.replace("bots/dev/bot.yaml", ": claude", ": cursor"),
+    "`effort` must be text": lambda world: world.append("bots/dev/bot.yaml", "    effort: [high]\n"),
+    "has no effort 'hihg'": lambda world: world.append("bots/dev/bot.yaml", "    effort: hihg\n"),
+    "write true or false": lambda world: world.append("bots/dev/bot.yaml", "    paused: yes\n"),
+    "two sessions are named": lambda world: world.append("bots/dev/bot.yaml", "  - daily\n"),
+    "cannot read the prompt file": lambda world: (world.bots / "bots/dev/duty.md").unlink(),
+    "duty.md: Too many levels": lambda world: symlink_loop(world, "bots/dev/duty.md"),
+    "bot.yaml: Too many levels": lambda world: symlink_loop(world, "bots/dev/bot.yaml"),
+    ".claude/settings.json: Too many": lambda world: symlink_loop(world, "bots/dev/.claude"),
+    "a link leads out": lambda world: (world.bots / "bots/dev/.claude").symlink_to(world.home),
+    "not valid JSON": lambda world: world.write("bots/dev/.claude/settings.json", "{,}"),
+    "sessions.yaml:1": lambda world: world.write(BOOK, "<<<<<<< HEAD: : \n"),
+    "is no conversation id": lambda world: world.write(BOOK, "sessions: {daily: {session: ../x}}"),
+    "cannot be named 'My Dev'": lambda world: (world.bots / "bots/dev").rename(world.bots / "bots/My Dev"),
+}
+
+
+@pytest.mark.parametrize("says", FAULTS)
+def test_a_broken_bot_gets_one_message_loses_nothing_and_stops_no_other(fleet, says):
+    fleet.add(DEV)
+    fleet.add("web/daily")
+    fleet.write("bots/dev/duty.md", "Tend it.")
+    fleet.append("bots/dev/bot.yaml", "    prompt_file: duty.md\n")
+    FAULTS[says](fleet)
+    before = {path: facts for path, facts in fleet.snapshot().items() if ".obk" not in path.parts}
+    assert says in fleet.refusal("up")
+    assert [launch["env"]["OBK_SESSION"] for launch in fleet.launches()] == ["web/daily"]
+    assert before.items() <= fleet.snapshot().items()
+
+
+def test_a_bad_session_does_not_stop_its_siblings_and_a_paused_one_stays_down(fleet):
+    for name in ("daily", "resting"):
+        fleet.add(f"dev/{name}")
+    fleet.append("bots/dev/bot.yaml", "    paused: true\n  - {name: odd, context: 1m}\n  - bare\n")
+    answer = fleet.obk("up", "--bot", "dev", status=1)
+    assert {tab["name"]: tab["outcome"] for tab in answer["tabs"]} == {
+        "daily": "started",
+        "odd": "failed",
+        "bare": "started",
+    }
+    assert answer["paused"] == [{"bot": "dev", "session": "resting"}]
+
+
+def test_a_missing_harness_and_a_pi_without_the_model_are_named(fleet):
+    fleet.add(DEV, "pi", "--model", "mock/nope")
+    assert "npm install -g @earendil" in fleet.refusal("up", env={"PATH": str(fleet.without("pi"))})
+    assert "no model 'mock/nope'" in fleet.refusal("up")
+    fleet.misbehave("pi", "no-models")
+    assert "/login" in fleet.refusal("up")
+    assert fleet.launches("pi") == []
+
+
+def test_a_session_that_never_talked_starts_again_and_its_id_goes_to_the_history(fleet):
+    fleet.add(DEV)
+    fleet.up()
+    first = fleet.entry(DEV)
+    fleet.reboot()
+    assert "no record of conversation" in fleet.run("up").stdout
+    assert fleet.history(DEV) == [(first["session"], "no conversation")]
+    assert fleet.entry(DEV)["address"] != first["address"]
+
+
+def test_a_conversation_that_no_hook_reported_is_listed_not_guessed_and_can_be_claimed(fleet):
+    fleet.add(DEV, "codex", "--prompt", "Tend it.")
+    untrusted = fleet.misbehave("codex", "no-hooks")
+    fleet.up()
+    [record] = fleet.until(lambda: fleet.records(""))
+    fleet.reboot()
+    untrusted.unlink()
+    report, lost = fleet.up()[DEV], record.stem[-36:]
+    assert (report["unclaimed"], report["resumed"], fleet.entry(DEV)["unclaimed"]) == ([lost], False, [lost])
+    fleet.heard(DEV, "Tend it.", 1)
+    fresh = fleet.entry(DEV)["session"]
+
+    fleet.replace(BOOK, fresh, lost)
+    fleet.up()
+    fleet.obk("down")
+    assert fleet.up()[DEV]["resumed"]
+    assert (fleet.session(DEV)["conversation"], fleet.history(DEV)) == (lost, [(fresh, "replaced")])
+    assert "unclaimed" not in fleet.entry(DEV)
+
+
+def test_hooks_trusted_in_mid_conversation_book_it(fleet):
+    fleet.add(DEV, "codex", "--prompt", "Tend it.")
+    untrusted = fleet.misbehave("codex", "no-hooks")
+    fleet.up()
+    [record] = fleet.until(lambda: fleet.records(""))
+    fleet.wait(DEV)
+    untrusted.unlink()
+    assert fleet.say(DEV, "hello").text.count("Tend it.") == 1
+    assert fleet.entry(DEV)["session"] == record.stem[-36:]
+
+
+def test_another_harness_means_a_new_conversation_and_the_old_one_in_the_history(fleet):
+    first = talked(fleet)
+    fleet.replace("bots/dev/bot.yaml", ": claude", ": Codex")
+    assert fleet.session(DEV)["harness"] == "claude"
+    fleet.obk("down")
+    assert fleet.up()[DEV]["harnessChanged"] == "claude"
+    [past] = fleet.entry(DEV)["history"]
+    assert (past["session"], past["ended"], past["harness"]) == (first, "harness changed", "claude")
+    assert "address" not in fleet.entry(DEV)
+
+
+def test_a_clear_under_a_pulled_book_leaves_the_other_computers_conversation_resumable(fleet):
+    first = talked(fleet)
+    fleet.replace(BOOK, first, "theirs")
+    fleet.clear(DEV)
+    fleet.wait(DEV)
+    assert fleet.history(DEV) == [("theirs", "no conversation"), (first, "clear")]
+
+
+def test_a_running_session_whose_settings_went_bad_is_still_reported_as_running(fleet):
+    talked(fleet)
+    fleet.append("bots/dev/bot.yaml", "    effort: hihg\n")
+    report = fleet.up(status=1)[DEV]
+    assert (report["outcome"], "hihg" in report["trouble"]) == ("running", True)
+
+
+def test_two_sessions_never_share_a_conversation(fleet):
+    first = talked(fleet, "pi")
+    fleet.add("dev/other", "pi")
+    fleet.append(BOOK, f"  other:\n    session: {first}\n")
+    assert "is open in dev/daily" in fleet.refusal("up")
+    fleet.obk("down")
+    assert "is open in dev/daily" in fleet.refusal("up")
+
+
+def test_a_copied_bot_starts_its_own_conversation(fleet):
+    first = talked(fleet)
+    fleet.obk("down")
+    shutil.copytree(fleet.bots / "bots/dev", fleet.bots / "bots/twin", symlinks=True)
+    reports = fleet.up()
+    assert (reports[DEV]["resumed"], reports["twin/daily"]["noConversation"]) == (True, first)
+    assert "/twin/" in json.loads(fleet.read("bots/twin/.claude/settings.local.json"))["autoMemoryDirectory"]
+
+
+def test_a_copy_of_the_whole_folder_cannot_touch_the_original(fleet):
+    talked(fleet)
+    original, before = fleet.bots, fleet.session(DEV)
+    fleet.bots = shutil.copytree(
+        original, fleet.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock")
+    )
+    assert "in no tab of this fleet" in fleet.refusal("down")
+    fleet.bots = original
+    assert fleet.session(DEV) == before
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_the_book_alone_brings_a_conversation_back(fleet, harness):
+    first = talked(fleet, harness)
+    fleet.reboot()
+    shutil.rmtree(fleet.bots / ".obk")
+    fleet.bots = fleet.bots.rename(fleet.folder / "moved")
+    assert fleet.up()[DEV]["resumed"]
+    assert (fleet.say(DEV, "hello").text.count("Tend it."), fleet.entry(DEV)["session"]) == (1, first)
+
+
+def test_an_out_of_date_record_gives_way_to_the_kept_one(fleet):
+    [record] = fleet.records(talked(fleet))
+    old = record.read_bytes()
+    fleet.say(DEV, "remember the heron")
+    fleet.reboot()
+    record.unlink()
+    record.write_bytes(old)
+    fleet.up()
+    assert "heron" in fleet.say(DEV, "hello").text
+
+
+def test_keeping_can_be_turned_off(fleet):
+    fleet.append("defaults.yaml", "keep_conversations: false\n")
+    fleet.add(DEV, "claude", "--prompt", "Tend it.")
+    fleet.up()
+    fleet.model.wait_for("Tend it.")
+    fleet.wait(DEV)
+    fleet.obk("down")
+    assert fleet.up()[DEV]["resumed"]
+    assert not (fleet.bots / ".obk/kept").exists()
+
+
+def test_only_the_current_record_is_kept_unless_ours_is_the_last_of_an_old_one(fleet):
+    talked(fleet)
+    fleet.clear(DEV)
+    fleet.say(DEV, "hello")
+    kept = fleet.kept(DEV)
+    assert list(fleet.bots.glob(".obk/kept/dev/*")) == [kept.parent]
+    fleet.records(kept.stem)[0].unlink()
+    fleet.clear(DEV)
+    fleet.say(DEV, "again")
+    assert "hello" in kept.read_text()
+
+
+def test_the_book_keeps_comments_and_keys_that_obk_does_not_know(fleet):
+    fleet.add(DEV)
+    lines = ["# mine", "extra: [1]", "sessions:", "  daily:", "    mailbox: run_1  # old", "    history: abc", ""]
+    fleet.write(BOOK, "\n".join(lines))
+    fleet.up()
+    fleet.clear(DEV)
+    fleet.wait(DEV)
+    assert fleet.read(BOOK).startswith("\n".join(lines[:5]))
+    assert fleet.entry(DEV)["history"][0] == {"session": "abc"}
+
+
+@pytest.mark.parametrize(("damage", "says"), [("garbage", "move it away"), ("newer", "from a newer obk")])
+def test_an_unusable_state_is_named_and_left_as_it_is(fleet, damage, says):
+    path = fleet.bots / ".obk/state.db"
+    if damage == "garbage":
+        path.write_text("not a database " * 100)
+    else:
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA user_version = 99")
+    before = path.read_bytes()
+    assert says in fleet.refusal("up")
+    assert path.read_bytes() == before
