@@ -4184,6 +4184,10 @@ def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
 
 def from_launcher(launcher: str, argv: list[str]) -> int:
     """The launcher's entry: obk, bound to the fleet that the launcher is in."""
+    import gc
+
+    # What the imports made lives to the end, and sweeping it on the way out would be a tenth of a hook's time.
+    gc.freeze()
     return dispatch(argv, Fleet(real_path(launcher).parents[2]))
 
 
