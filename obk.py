@@ -185,6 +185,12 @@ def save_text(path: Path, text: str, folder: Path) -> bool:
     return write_file(inside(path, folder), ((BOM if raw.startswith(BOM) else "") + text).encode())
 
 
+def seed_files(folder: Path, files: dict[str, str]) -> list[str]:
+    """Write those that are missing, and return their paths."""
+    missing = {folder / name: text for name, text in files.items() if not os.path.lexists(folder / name)}
+    return [str(path) for path, text in missing.items() if write_file(inside(path, folder), text.encode())]
+
+
 def read_json(path: Path) -> Data:
     """One of the user's JSON settings files; a missing or empty one has no settings."""
     text = read_optional(path)
@@ -1331,8 +1337,8 @@ PRAGMA journal_mode = WAL;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
-    conversation TEXT, booked TEXT, record TEXT, tab TEXT, pane TEXT, pid INTEGER, born TEXT, activity TEXT,
-    heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
+    conversation TEXT, booked TEXT, stamp TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
+    activity TEXT, heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
     PRIMARY KEY (bot, session)
 );
 PRAGMA user_version = {STATE_VERSION};
@@ -1383,6 +1389,9 @@ class Book:
             )
         return named or None
 
+    def stamp(self, session: str) -> str | None:
+        return str(self.entry(session).get("changed") or "") or None
+
     def history(self, session: str) -> list[Data]:
         return _history_of(self.entry(session))
 
@@ -1392,7 +1401,7 @@ class Book:
             return
         history = [past for past in self.history(session) if past.get("session") != to]
         history += [{"session": before, "ended": ended, "at": timestamp(), **details}] if before else []
-        self.note(session, session=to, history=history or None)
+        self.note(session, session=to, changed=timestamp(), history=history or None)
 
     def held(self) -> set[str]:
         """Every conversation that a session has or had."""
@@ -1423,9 +1432,10 @@ class Run(NamedTuple):
     sent: float  # when the host was last told to run that script
     conversation: str | None = None
     booked: str | None = None  # what this computer last wrote in the book; behind only while that cannot be written
+    stamp: str | None = None  # the entry's `changed` at that time; any other value came through git
     record: str | None = None  # where the harness said it writes the conversation
     tab: str | None = None
-    pane: str | None = None
+    leaf: str | None = None
     pid: int | None = None  # None until the script has claimed the run
     born: str | None = None
     activity: str | None = None  # working or idle, by the latest hook
@@ -1487,6 +1497,9 @@ class State:
         statement = f"INSERT INTO runs VALUES ({marks}) ON CONFLICT (bot, session) DO UPDATE SET {fields}"
         before = (replaces.token, replaces.pid) if replaces else (None, None)
         return self.db.execute(f"{statement} WHERE token IS ? AND pid IS ?", [*run, *before]).rowcount == 1
+
+    def forget(self, run: Run) -> None:
+        self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
 
     def update(self, run: Run, only_if: Data | None = None, **fields: Any) -> bool:
         """Change a run, if it is still the session's latest and its fields are as `only_if` says."""
@@ -1646,7 +1659,8 @@ class Harness:
     efforts: Sequence[str] = ()  # listed where the harness only warns about a wrong one
     safe_arguments: Mapping[str, str | None] = {}  # extra flags that widen nothing, and the values each may take
     takes_id = True  # obk names a new conversation
-    hooked_by_flag = False  # so it has no hooks when someone else starts it
+    needs_flags = False  # started without obk's flags, it may report nothing
+    seeds: Mapping[str, str] = {}  # files for a bot's folder, written once, and their templates
     folder_variable = ""
     usual_folder = ""
     identity: Sequence[str] = ()  # what its commands inherit about it; they always have the first
@@ -1721,10 +1735,12 @@ class Harness:
         """The conversations written to in a folder since a time."""
         raise NotImplementedError
 
-    def holder(self, conversation: str, processes: Processes) -> int | None:
-        """A process of this harness that has the conversation open."""
-        named = (each for each in processes.all().values() if conversation in " ".join(each.argv).partition(" -- ")[0])
-        return next((each.pid for each in named if self.is_process(each)), None)
+    def holds(self, process: Process, conversation: str) -> bool:
+        """Whether one of its processes has a conversation open."""
+        return conversation in " ".join(process.argv).partition(" -- ")[0]
+
+    def holders(self, conversation: str, processes: Processes) -> list[Process]:
+        return [each for each in processes.all().values() if self.is_process(each) and self.holds(each, conversation)]
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         """What its own signals say it is doing. None leaves that to the screen."""
@@ -1831,9 +1847,11 @@ class Claude(Harness):
         shared_path, local_path = home / ".claude/settings.json", home / ".claude/settings.local.json"
         shared, local = with_hooks(shared_path, {"SessionStart": handler, "Stop": handler}), read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
-        chosen = local.get("autoMemoryDirectory") or shared.get("autoMemoryDirectory")
-        if not chosen or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(chosen)):
-            local["autoMemoryDirectory"] = str(home / self.MEMORY)
+        key = "autoMemoryDirectory"
+        if key not in local or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(local[key])):
+            local[key] = str(home / self.MEMORY)
+            if key in shared:
+                del local[key]
         return {shared_path: shared, local_path: local}
 
     def address(self, session: Session, kept: object) -> str:
@@ -1891,13 +1909,10 @@ class Claude(Harness):
             return json_object((self.folder() / "sessions" / f"{pid}.json").read_bytes())
         return {}
 
-    def holder(self, conversation: str, processes: Processes) -> int | None:
+    def holds(self, process: Process, conversation: str) -> bool:
         # Its own list follows a clear, which a command line does not.
-        for process in filter(self.is_process, processes.all().values()):
-            listed = self._live_entry(process.pid).get("sessionId")
-            if listed == conversation or (not listed and conversation in process.argv):
-                return process.pid
-        return None
+        listed = self._live_entry(process.pid).get("sessionId")
+        return bool(listed == conversation) if listed else super().holds(process, conversation)
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         # Unlike its hooks, this file is right after Escape.
@@ -1930,6 +1945,8 @@ class Codex(Harness):
         **dict.fromkeys(("-c", "--config"), SAFE_SETTINGS),
     }
     takes_id = False
+    needs_flags = True  # it joins a shared daemon that the user already has running
+    seeds = {".codex/config.toml": "codex-config.toml"}
     folder_variable, usual_folder = "CODEX_HOME", "~/.codex"
     identity = (
         "CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_VERSION", "CODEX_CI", "CODEX_SANDBOX",
@@ -2041,7 +2058,7 @@ class Pi(Harness):
         **dict.fromkeys(("--verbose", "--offline", "--no-mcp", "--no-tools", "--no-themes", "--no-prompt-templates")),
         **dict.fromkeys(("--tools", "--exclude-tools", "--models", "--use-theme", "--tui-mode"), "[^-].*"),
     }
-    hooked_by_flag = True
+    needs_flags = True
     folder_variable, usual_folder = "PI_CODING_AGENT_DIR", "~/.pi/agent"
     identity = ("PI_SESSION_ID", "PI_SESSION_FILE", "PI_MODEL", "PI_PROVIDER", "PI_REASONING_LEVEL", "PI_CODING_AGENT")
     questions = {
@@ -2061,10 +2078,8 @@ class Pi(Harness):
             ran = run_program([self.program(), "--no-approve", "--list-models"], cwd=session.home)
             if ran.status:
                 raise ObkError("no-harness", f"`pi --list-models` failed ({ran.complaint}); mend Pi, then run `obk up`")
-            _, header, rows = ran.out.partition("provider ")
-            asked[self.name] = (
-                ["/".join(row.split()[:2]) for row in rows.splitlines()[1:] if row.strip()] if header else []
-            )
+            rows = "".join(re.split(r"(?m)^provider +model .*$", ran.out)[1:])
+            asked[self.name] = ["/".join(row.split()[:2]) for row in rows.splitlines() if row.strip()]
         if not (models := asked[self.name]):
             raise ObkError(
                 "no-model", "Pi has no model that it can use; run `pi`, sign in with /login, then run `obk up`"
@@ -2246,11 +2261,27 @@ def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | N
     written = [Path(last.record)] if last and ran_here and last.record and os.path.isfile(last.record) else []
     kept = sorted(kept_folder(fleet, session.bot, conversation).glob("*.jsonl"))
     records = [*(written or harness.find(conversation)), *kept]
-    if not (ran_here or kept):
-        # A record made in another folder that is still there is that folder's: this one is a clone or a copy of it.
-        origins = {record: harness.origin(record) for record in records}
-        records = [record for record, made in origins.items() if made and (made == session.home or not made.exists())]
-    return records if any(map(harness.origin, records)) else []
+    if not (whole := [record for record in records if harness.origin(record)]):
+        return []
+    newest = max(whole, key=lambda record: record.stat().st_mtime)
+    other = _last_home(newest) or harness.origin(newest)
+    if not other or other == session.home or not os.path.exists(other):
+        return records
+    # The folder it was last held in is still there, so this one is a clone or a copy. A copy may go on with what it
+    # took along, unless both would then write to one file.
+    one_file = harness.place(other, newest.name) == harness.place(session.home, newest.name)
+    with suppress(*TROUBLES):
+        if not (ran_here or kept) or (one_file and conversation in read_optional(other / "sessions.yaml")):
+            return []
+    return records
+
+
+def _last_home(record: Path) -> Path | None:
+    """The bot's folder that a record's latest rows name. After a move, that is not the one it began in."""
+    with record.open("rb") as rows:
+        rows.seek(max(record.stat().st_size - 16 * SAMPLE_BYTES, 0))
+        homes = re.findall(rb'"cwd": ?"((?:[^"\\]|\\.)*/bots/[a-z0-9-]+)"', rows.read())
+    return _folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
 
 
 def restore_record(fleet: Fleet, session: Session, conversation: str, records: Sequence[Path]) -> Path:
@@ -2313,6 +2344,7 @@ class Tab(NamedTuple):
     id: str  # what the book names
     pane: str  # what the host's commands take
     dead: bool = False
+    leaf: str | None = None  # tells the panes of a split tab apart, and survives a reboot
 
 
 class Opening(NamedTuple):
@@ -2352,7 +2384,7 @@ class Host:
 
     @staticmethod
     def own_tab(token: str) -> tuple[str | None, str | None]:
-        """The id and pane of the tab this process is in."""
+        """The id and leaf of the tab this process is in."""
         raise NotImplementedError
 
     def project(self, bot: Bot) -> Data | None:
@@ -2516,13 +2548,15 @@ class Tmux(Host):
 
     @staticmethod
     def own_tab(token: str) -> tuple[str | None, str | None]:
-        return token or None, os.environ.get("TMUX_PANE")
+        return token or None, None
 
     def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
         commands = [["set", "-gq", *option] for option in self.OPTIONS]
         if not calling_harnesses():
-            # Panes get the server's environment, which would otherwise lack a key exported since it started.
-            commands += [["setenv", "-g", "--", *variable] for variable in tab_environment().items()]
+            # Panes get the server's environment, which is otherwise that of whoever started it.
+            variables, had = tab_environment(), re.findall(r"(?m)^(\w+)=", self._tmux("showenv", "-g").out)
+            commands += [["setenv", "-gu", name] for name in had if name not in variables]
+            commands += [["setenv", "-g", "--", *variable] for variable in variables.items()]
         for opening in openings:
             # tmux reads a window's name as a format, and runs any #(command) in it.
             name = re.sub(r"[^\w-]", "_", opening.name)
@@ -2707,23 +2741,23 @@ class Orca(Host):
         listing = self._orca("terminal list", limit="100000")
         if listing.get("truncated") or not isinstance(listing.get("terminals"), list):
             raise self._unreadable("terminal list")
-        known = {row["ptyId"]: tab.id for tab, row in self._rows.items() if row.get("ptyId")}
+        known = {row.get("ptyId"): row for row in self._rows.values()}
         self._rows, self._pids = {}, None
         for row in listing["terminals"]:
             home = Path(str(dig(row, "worktreePath")))
             if home.parent != self.fleet.root / "bots":
                 continue
-            tab = Tab(home.name, known.get(row.get("ptyId")) or str(row.get("tabId")), str(row.get("handle")))
-            tab = tab._replace(dead=not row.get("ptyId"))
-            # A tab that the window has not loaded is listed under its pty; only `show` has its id.
-            if tab.id.startswith("pty:"):
-                tab = tab._replace(id=str(dig(self._at("terminal show", tab), "terminal", "tabId")))
-            self._rows[tab] = row
+            tab, ids = Tab(home.name, "", str(row.get("handle")), dead=not row.get("ptyId")), row
+            # A tab that the window has not loaded is listed under its pty; only `show` has its ids.
+            if str(row.get("tabId")).startswith("pty:"):
+                ids = known.get(row.get("ptyId")) or self._at("terminal show", tab).get("terminal") or {}
+            leaf = None if str(ids.get("leafId")).startswith("pty:") else ids.get("leafId")
+            self._rows[tab._replace(id=str(ids.get("tabId")), leaf=leaf)] = {**ids, "ptyId": row.get("ptyId")}
         return list(self._rows)
 
     @staticmethod
     def own_tab(token: str) -> tuple[str | None, str | None]:
-        return os.environ.get("ORCA_TAB_ID"), os.environ.get("ORCA_TERMINAL_HANDLE")
+        return os.environ.get("ORCA_TAB_ID"), os.environ.get("ORCA_PANE_KEY", "").partition(":")[2] or None
 
     def _setup(self, home: Path) -> Data | None:
         if self._setups is None:
@@ -2767,7 +2801,8 @@ class Orca(Host):
             return opening.reuse
         title = f"{display_name(opening.bot)} {opening.name}"
         made = self._orca("terminal create", worktree=f"path:{self.fleet.home(opening.bot)}", title=title, command=line)
-        return Tab(opening.bot, dig(made, "terminal", "tabId") or "", dig(made, "terminal", "handle") or "")
+        tab, pane, key = (str(dig(made, "terminal", field) or "") for field in ("tabId", "handle", "paneKey"))
+        return Tab(opening.bot, tab, pane, leaf=key.partition(":")[2] or None)
 
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
         screens = {}
@@ -2991,8 +3026,10 @@ class Sight(NamedTuple):
 def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None:
     """Among a bot's tabs, a session's. What this computer knows comes before the book, which may come from another."""
     for name in (run and run.token, run and run.tab, booked):
-        if panes := [tab for tab in tabs if tab.id == name]:
-            return next((tab for tab in panes if run and tab.pane == run.pane), panes[0])
+        # A pane that the user split off shares the tab's id.
+        leaf = run.leaf if run and name == run.tab else None
+        if found := next((tab for tab in tabs if tab.id == name and (not leaf or tab.leaf in (None, leaf))), None):
+            return found
     return None
 
 
@@ -3012,15 +3049,14 @@ def observe(host: Host, sessions: Sequence[Session], books: dict[str, Book], tab
     """`tabs` is None when the host could not list them."""
     runs = {(run.bot, run.session): run for run in host.state.runs()}
     by_bot: dict[str, list[Tab]] = {}
-    for tab in tabs or ():
-        by_bot.setdefault(tab.bot, []).append(tab)
+    for each in tabs or ():
+        by_bot.setdefault(each.bot, []).append(each)
     processes, sights = Processes(), []
     for session in sessions:
         run, entry = runs.get((session.bot, session.name)), books[session.bot].entry(session.name)
         booked = str(entry.get("session") or "") or None
-        sight = Sight(
-            session, run, session.harness, booked, find_tab(by_bot.get(session.bot, []), run, entry.get("tab"))
-        )
+        tab = find_tab(by_bot.get(session.bot, []), run, entry.get("tab"))
+        sight = Sight(session, run, session.harness, booked, tab)
         sights.append(_by_signals(host, sight, processes, listed=tabs is not None or not (run or entry)))
     unclear = [sight.tab for sight in sights if sight.pid and sight.tab and sight.state in ("starting", "unknown")]
     screens = host.screens(unclear) if unclear else {}
@@ -3031,9 +3067,8 @@ def _by_signals(host: Host, sight: Sight, processes: Processes, listed: bool) ->
     run, tab = sight.run, sight.tab
     young = bool(run and time.time() - run.sent < START_SECONDS)
     if run and run.pid and processes.alive(run.pid, run.born):
-        activity = HARNESSES[run.harness].activity(run.pid, run) or Activity(
-            "starting" if young and not run.heard else "unknown"
-        )
+        silent = Activity("starting" if young and not run.heard else "unknown")
+        activity = HARNESSES[run.harness].activity(run.pid, run) or silent
         return Sight(sight.session, run, run.harness, run.conversation, tab, run.pid, bool(run.by_host), *activity)
     if run and run.pid is None and young and not (tab and tab.dead):
         return sight._replace(state="starting")
@@ -3044,12 +3079,10 @@ def _by_signals(host: Host, sight: Sight, processes: Processes, listed: bool) ->
     except ObkError:
         return sight
     # A host that resumes a harness by itself tells nobody, and Codex fires no hook until its next prompt.
-    for harness in HARNESSES.values():
-        if pid := next((process.pid for process in front if harness.is_process(process)), None):
-            activity = harness.activity(pid, None) or Activity("unknown")
-            return Sight(
-                sight.session, run, harness.name, sight.conversation, tab, pid, host.resumes_harnesses, *activity
-            )
+    harness = HARNESSES.get(run.harness if run else sight.harness)
+    if harness and (pid := next((process.pid for process in front if harness.is_process(process)), None)):
+        activity = harness.activity(pid, None) or Activity("unknown")
+        return Sight(sight.session, run, harness.name, sight.conversation, tab, pid, host.resumes_harnesses, *activity)
     return sight._replace(state="stopped" if front or tab.dead else "unknown")
 
 
@@ -3070,9 +3103,8 @@ def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | 
         bots, found = [], []
     sessions = {session.label: session for each in bots for session in each.sessions}
     for run in started:
-        sessions.setdefault(
-            f"{run.bot}/{run.session}", Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
-        )
+        unlisted = Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
+        sessions.setdefault(unlisted.label, unlisted)
     books, unread = read_books(fleet, (session.bot for session in sessions.values()))
     sights = observe(host, list(sessions.values()), books, tabs)
     return [sight for sight in sights if sight.session.written or sight.pid or sight.tab], found + unread
@@ -3092,6 +3124,7 @@ SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a
 WATCH_SECONDS = 30
 STEADY_SECONDS = 1.5
 SWALLOWED_SECONDS = 3
+CLOSE_SECONDS = 15
 SCREEN_LINES = 12
 
 
@@ -3103,35 +3136,56 @@ class Choice(NamedTuple):
     notes: Data
 
 
+def candidates(book: Book, name: str, last: Run | None) -> list[str]:
+    """The conversations that a session could resume, best first.
+
+    The book's entry is          so try
+    all we have                  the book's
+    as this computer left it     ours, which is the same unless a clear could not be booked
+    that, edited by hand         the book's, then ours; neither if the edit removed it
+    another's, through git       ours, then the book's
+    """
+    booked = book.conversation(name)
+    if not last:
+        order = [booked]
+    elif booked == last.booked:
+        order = [last.conversation]
+    elif book.stamp(name) == last.stamp:
+        order = [booked, last.conversation] if booked else []
+    else:
+        order = [last.conversation, booked]
+    return list(dict.fromkeys(filter(None, order)))
+
+
 def choose_conversation(host: Host, session: Session, book: Book, last: Run | None, processes: Processes) -> Choice:
-    """Settle it in the book: the one named there, else this computer's last one, else a new one. Never a guess."""
+    """Take the first candidate that has a record here, or else a new conversation, and settle that in the book."""
     import uuid
 
     harness, name, notes = harness_of(session), session.name, {}
-    if last and book.conversation(name) == last.booked:
-        book.move_on(name, last.conversation, "replaced")
     if last and last.harness != harness.name:
-        if book.conversation(name) == last.conversation:
+        if book.conversation(name) == last.booked:
+            book.move_on(name, last.conversation, "replaced")
             book.move_on(name, None, "harness changed", harness=last.harness)
         notes["harnessChanged"], last = last.harness, None
     booked, own = book.conversation(name), last.conversation if last else None
-    # A book from another computer lists ours as having no record. Any other ending is a real one.
-    ended = any(past.get("session") == own and past.get("ended") != NO_CONVERSATION for past in book.history(name))
-    chosen, record = str(uuid.uuid4()) if harness.takes_id else None, None
-    for conversation in dict.fromkeys(filter(None, [booked, None if ended else own])):
-        if records := own_records(host.fleet, session, conversation, last):
-            check_not_open(host, session, conversation, processes)
-            chosen, record = conversation, restore_record(host.fleet, session, conversation, records)
-            break
-    if own and own != chosen and own not in book.held():
-        book.note(name, history=[*book.history(name), {"session": own, "ended": "replaced", "at": timestamp()}])
-    book.move_on(name, chosen, NO_CONVERSATION)
-    return Choice(chosen, record, notes | without_unset({"noConversation": None if booked == chosen else booked}))
+    found = {each: own_records(host.fleet, session, each, last) for each in {booked, own} if each}
+    if chosen := next((each for each in candidates(book, name, last) if found[each]), None):
+        check_not_open(host, session, chosen, processes)
+        choice = Choice(chosen, restore_record(host.fleet, session, chosen, found[chosen]), notes)
+    else:
+        choice = Choice(str(uuid.uuid4()) if harness.takes_id else None, None, notes)
+    # Whichever was passed over goes into the history, and is reported.
+    for passed in dict.fromkeys(each for each in (booked, own) if each and each != chosen):
+        book.move_on(name, passed, "replaced")
+        book.move_on(name, choice.conversation, "replaced" if found[passed] else NO_CONVERSATION)
+        notes.setdefault("replaced" if found[passed] else "noConversation", passed)
+    book.move_on(name, choice.conversation, "replaced")
+    return choice
 
 
 def note_unclaimed(host: Host, session: Session, book: Book, last: Run | None) -> list[str]:
     """Where hooks may have missed a conversation, list in the book those that it could be. Returns the new ones."""
-    missed = not (last and last.heard) or (host.resumes_harnesses and harness_of(session).hooked_by_flag)
+    missed = not (last and last.heard) or (host.resumes_harnesses and harness_of(session).needs_flags)
     launched, before = book.entry(session.name).get("launched"), as_list(book.entry(session.name).get("unclaimed"))
     found = conversations_since(session, str(launched)) if missed and launched else []
     return [conversation for conversation in book.note_unclaimed(session.name, found) if conversation not in before]
@@ -3144,10 +3198,16 @@ def check_not_open(host: Host, session: Session, conversation: str, processes: P
         if claimed and (other.bot, other.session) != (session.bot, session.name):
             mend = f"give each its own in {session.home / 'sessions.yaml'}"
             raise ObkError("in-use", f"its conversation {conversation} is open in {other.bot}/{other.session}; {mend}")
-    if pid := harness_of(session).holder(conversation, processes):
-        raise ObkError(
-            "in-use", f"its conversation {conversation} is open in process {pid}; quit that, then run `obk up`"
-        )
+    for holder in harness_of(session).holders(conversation, processes):
+        mend = "quit that, then run `obk up`"
+        raise ObkError("in-use", f"its conversation {conversation} is open in process {holder.pid}; {mend}")
+
+
+def second_holders(sight: Sight, processes: Processes) -> list[int]:
+    """Orca can resume an old tab long after a reboot, when the session already runs in a new one."""
+    own = processes.get(sight.pid or 0)
+    holders = HARNESSES[sight.harness].holders(sight.conversation, processes) if sight.conversation else []
+    return [holder.pid for holder in holders if own and holder.group != own.group]
 
 
 def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str]) -> None:
@@ -3176,8 +3236,8 @@ def claim_run(fleet: Fleet, token: str, pid: int) -> None:
     """A start script's first step."""
     with State(fleet, write=True) as state:
         run, process = next(iter(state.runs(token=token)), None), Processes().get(pid)
-        tab, pane = fleet_host(fleet, state).own_tab(token)
-        if not (run and process and state.update(run, {"pid": None}, pid=pid, born=process.born, tab=tab, pane=pane)):
+        tab, leaf = fleet_host(fleet, state).own_tab(token)
+        if not (run and process and state.update(run, {"pid": None}, pid=pid, born=process.born, tab=tab, leaf=leaf)):
             raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
     start_script(fleet, token).unlink(missing_ok=True)
 
@@ -3200,7 +3260,7 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
     run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time())
-    run = run._replace(conversation=choice.conversation, booked=choice.conversation)
+    run = run._replace(conversation=choice.conversation, booked=choice.conversation, stamp=book.stamp(session.name))
     run = run._replace(record=str(choice.resumes) if choice.resumes else None, prompt_way=way, fresh=not choice.resumes)
     steps = [
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
@@ -3213,10 +3273,8 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
         raise ObkError("in-use", "something else started it just now; see `obk status`")
     if last:
         start_script(fleet, last.token).unlink(missing_ok=True)
-    launched_with = session.written.get("extra_args") or []
-    book.note(
-        session.name, launched=timestamp(), launched_with=launched_with, rules=rules_sum(session.home), address=address
-    )
+    book.note(session.name, launched=timestamp(), launched_with=session.written.get("extra_args") or [])
+    book.note(session.name, rules=rules_sum(session.home), address=address)
     return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
 
 
@@ -3224,9 +3282,11 @@ def rules_sum(home: Path) -> str:
     return checksum(read_optional(home / "AGENTS.md").encode())
 
 
-def write_settings(session: Session) -> None:
+def write_settings(session: Session, pack: Path) -> None:
     """obk's hooks and settings for a session's harness. A file that already has them is not even reformatted."""
-    for path, settings in harness_of(session).settings_files(session.home).items():
+    harness = harness_of(session)
+    seed_files(session.home, {name: template(pack, source) for name, source in harness.seeds.items()})
+    for path, settings in harness.settings_files(session.home).items():
         if settings != read_json(path):
             text = json.dumps(settings, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
             save_text(path, text + "\n", session.home)
@@ -3295,8 +3355,7 @@ class Starter:
             tabs = self.settled_tabs()
             sights, processes = observe(self.host, sessions, self.books, tabs), Processes()
             for bot in bots:
-                with self.attempt(bot):
-                    self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
+                self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
                 if ops and bot.name == FATHER:
                     self.plan_ops(tabs)
             self.open()
@@ -3349,34 +3408,41 @@ class Starter:
         for sight in sights:
             start = self.starts[bot.name, sight.session.name] = Start(bot.name, sight.session.name)
             with start.attempt():
-                if self.needs_start(start, sight):
+                if self.needs_start(start, sight, processes):
                     missing.append((start, sight, sight.tab if sight.tab and self.host.reusable(sight.tab) else None))
         if not missing:
             return
-        with Book.editing(self.fleet, bot.name) as book:
-            for start, sight, reuse in missing:
-                with start.attempt():
-                    run, notes = plan_start(self.host, self.pack, sight, book, processes)
-                    start.report |= notes
-                    planned.append((start, Opening(bot.name, run.session, run.token, reuse)))
-        # Only now is the book written; a run that it does not name must not start.
-        for start, opening in planned:
-            start.opening = opening
+        try:
+            with Book.editing(self.fleet, bot.name) as book:
+                for start, sight, reuse in missing:
+                    with start.attempt():
+                        run, notes = plan_start(self.host, self.pack, sight, book, processes)
+                        start.report |= notes
+                        start.opening = Opening(bot.name, run.session, run.token, reuse)
+                        planned.append(run)
+        except TROUBLES as error:
+            # A run that the book does not name must not start.
+            for run in planned:
+                self.state.update(run, sent=0)
+            for start, _, _ in missing:
+                start.opening = None
+                start.fail(str(explain(error)))
 
-    def needs_start(self, start: Start, sight: Sight) -> bool:
+    def needs_start(self, start: Start, sight: Sight, processes: Processes) -> bool:
         if sight.state == "starting":
             return False
         if sight.pid:
             start.settle(sight)
-        session = sight.session
-        harness = check_session(session)
-        write_settings(session)
+            if self.host.resumes_harnesses:
+                start.report |= without_unset({"alsoOpenIn": second_holders(sight, processes)})
+        harness = check_session(sight.session)
+        write_settings(sight.session, self.pack)
         if sight.pid:
             return False
         if sight.state == "unknown" and sight.tab:
             raise ObkError("host", "its tab is open, but the host cannot say what runs in it; close it, or try again")
         harness.program()
-        harness.check_ready(session, self.asked)
+        harness.check_ready(sight.session, self.asked)
         return True
 
     def plan_ops(self, tabs: Sequence[Tab]) -> None:
@@ -3400,7 +3466,7 @@ class Starter:
             if isinstance(tab, Tab):
                 start.saw(tab)
                 start.report |= {"created": not opening.reuse} if run else {"created": True, "outcome": "started"}
-                fields |= without_unset({"tab": tab.id, "pane": tab.pane})
+                fields |= without_unset({"tab": tab.id, "leaf": tab.leaf})
                 if not run:
                     self.state.remember("ops_tab", tab.id)
             # A call that timed out may have worked, and then the script's claim names the tab.
@@ -3460,10 +3526,10 @@ class Starter:
         return self.host.screens([tab]).get(tab, [])[-SCREEN_LINES:] if tab else []
 
     def book_tabs(self, bot: Bot) -> None:
-        tabs = {each.name: self.starts[bot.name, each.name].report.get("tabId") for each in bot.sessions}
-        with Book.editing(self.fleet, bot.name) as book:
-            for name, tab in tabs.items():
-                if tab:
+        reports = [self.starts[bot.name, session.name].report for session in bot.sessions]
+        if tabs := {report["name"]: report["tabId"] for report in reports if report.get("tabId")}:
+            with Book.editing(self.fleet, bot.name) as book:
+                for name, tab in tabs.items():
                     book.note(name, tab=tab)
 
 
@@ -3473,40 +3539,38 @@ def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
 
 
 def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab]) -> list[Data]:
-    """Close these sessions' tabs and some other tabs, and wait until they are really gone."""
-    reports: dict[Tab | str, Data] = {tab: {"bot": tab.bot, "name": None} for tab in others}
+    """Close these sessions' tabs and some other tabs. Returns a report on each."""
+    names: dict[Tab, str | None] = dict.fromkeys(others)
+    left = []
     for sight in sights:
-        report: Data = {"bot": sight.session.bot, "name": sight.session.name}
-        if sight.tab and (sight.pid or sight.state == "starting" or sight.tab.dead or host.reusable(sight.tab)):
-            reports[sight.tab] = report
-        elif sight.tab or sight.pid:
-            why = (
-                "its tab is running something else" if sight.tab else f"process {sight.pid} is in no tab of this fleet"
-            )
-            reports[sight.session.label] = report | {
-                "trouble": f"{sight.session.label} was left alone: {why}; end it yourself"
-            }
-    tabs = [tab for tab in reports if isinstance(tab, Tab)]
+        session, tab = sight.session, sight.tab
+        if tab and (sight.pid or sight.state == "starting" or tab.dead or host.reusable(tab)):
+            names[tab] = session.name
+        elif tab or sight.pid:
+            why = "its tab is running something else" if tab else f"process {sight.pid} is in no tab of this fleet"
+            trouble = f"{session.label} was left alone: {why}; end it yourself"
+            left.append({"bot": session.bot, "name": session.name, "trouble": trouble})
+    reports = {
+        tab: {"bot": tab.bot, "name": name, "tabId": tab.id, "terminal": tab.pane} for tab, name in names.items()
+    }
+    for tab in close_tabs(host, list(names), {sight.tab: sight.pid for sight in sights}) if names else ():
+        why = "its tab or its harness is still there; close it yourself, or try again"
+        reports[tab]["trouble"] = f"{tab.bot}/{names[tab] or OPS}: {why}"
+    return [*reports.values(), *left]
+
+
+def close_tabs(host: Host, tabs: Sequence[Tab], pids: Mapping[Tab | None, int | None]) -> list[Tab]:
+    """Close tabs and wait, since a host answers before they and their harnesses are gone. Returns those that stay."""
     before = Processes()
-    running = {sight.tab: process for sight in sights if sight.pid and (process := before.get(sight.pid))}
+    running = {tab: process for tab in tabs if (process := before.get(pids.get(tab) or 0))}
 
     def lingering() -> list[Tab]:
         now, listed = Processes(), {tab.pane for tab in host.tabs()}
-        return [
-            tab
-            for tab in tabs
-            if tab.pane in listed or (tab in running and now.alive(running[tab].pid, running[tab].born))
-        ]
+        alive = {tab for tab, process in running.items() if now.alive(process.pid, process.born)}
+        return [tab for tab in tabs if tab.pane in listed or tab in alive]
 
-    if tabs:
-        host.close(tabs)
-    for tab in [] if not tabs or wait_until(lambda: not lingering(), 15) else lingering():
-        label = f"{tab.bot}/{reports[tab]['name'] or OPS}"
-        reports[tab]["trouble"] = f"{label}: its tab or its harness is still there; close it yourself, or try again"
-    return [
-        report | ({"tabId": tab.id, "terminal": tab.pane} if isinstance(tab, Tab) else {})
-        for tab, report in reports.items()
-    ]
+    host.close(tabs)
+    return [] if wait_until(lambda: not lingering(), CLOSE_SECONDS) else lingering()
 
 
 # ==== hooks ===========================================================================================================
@@ -3524,9 +3588,8 @@ def hook(fleet: Fleet, harness: str) -> None:
         with State(fleet, write=True) as state:
             event = json_object(sys.stdin.buffer.read())
             if context := take_event(fleet, state, harness_named(harness, "obk hook"), event):
-                print(
-                    json.dumps({"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": context}})
-                )
+                output = {"hookEventName": "SessionStart", "additionalContext": context}
+                print(json.dumps({"hookSpecificOutput": output}))
     except Exception as error:
         log_hook_error(fleet, error)
 
@@ -3571,8 +3634,8 @@ def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str
             keep_record(fleet, run.bot, harness, conversation, Path(record))
     with logging_troubles(fleet):
         if conversation != run.booked:
-            book_conversation(fleet, run, conversation, str(source or "replaced"))
-            state.update(run, booked=conversation)
+            stamp = book_conversation(fleet, run, conversation, str(source or "replaced"))
+            state.update(run, booked=conversation, stamp=stamp)
         if changed and run.conversation and run.record:
             release_record(fleet, run.bot, run.conversation, Path(run.record))
     if not starts:
@@ -3591,36 +3654,47 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     if not speaker or harness.nested():
         return None
     bot, _, session = os.environ.get("OBK_SESSION", "").partition("/")
-    tab, pane = fleet_host(fleet, state).own_tab("")
-    run = state.run(bot, session) if bot else next(iter(state.runs(tab=tab)), None) if tab else None
+    tab, leaf = fleet_host(fleet, state).own_tab("")
+    # Only a harness that the host started comes without our variable.
+    if not bot and tab:
+        bot, session = session_in_tab(fleet, state, tab)
+    if not bot:
+        return None
+    run = state.run(bot, session)
     if run and (launched := processes.alive(run.pid, run.born)):
         # By group, since a wrapper may stay as the harness's parent. Harnesses give their commands another group.
         return run if launched.group == speaker.group and run.harness == harness.name else None
-    if bot or not tab or speaker.group != speaker.foreground:
+    # Nothing on record is running, because the host resumed it or state.db was lost. This harness takes the place only
+    # if it is of the session's kind, in its folder, and in front in its own pane.
+    by_host = "OBK_SESSION" not in os.environ
+    if speaker.group != speaker.foreground or Path.cwd() != fleet.home(bot):
         return None
-    if not (known := run or booked_run(fleet, harness, tab)):
+    if run and (not by_host or run.harness != harness.name or (run.tab == tab and run.leaf not in (None, leaf))):
         return None
-    # The host has started this harness by itself, in the session's tab.
-    adopted = Run(
-        known.bot, known.session, harness.name, new_token(known.bot), time.time(), known.conversation, known.booked
+    adopted = (run or run_from_book(fleet, bot, session, harness))._replace(
+        token=new_token(bot), tab=tab, leaf=leaf, pid=speaker.pid, born=speaker.born, by_host=by_host
     )
-    adopted = adopted._replace(
-        record=known.record, tab=tab, pane=pane, pid=speaker.pid, born=speaker.born, by_host=True
-    )
-    return adopted if known.harness == harness.name and state.begin(adopted, replaces=run) else None
+    adopted = adopted._replace(activity=None, heard=False, fresh=False, prompt_way=None)
+    return adopted if state.begin(adopted, replaces=run) else None
 
 
-def booked_run(fleet: Fleet, harness: Harness, tab: str) -> Run | None:
-    """A session that only its book knows to be in this tab, as after a move from the npm kit."""
+def session_in_tab(fleet: Fleet, state: State, tab: str) -> tuple[str, str]:
+    """The bot and session that have a tab, by state.db or else by the book of the folder we are in. Empty if none."""
+    for run in state.runs(tab=tab):
+        return run.bot, run.session
     home = Path.cwd()
-    if home.parent != fleet.root / "bots":
-        return None
-    book = Book.read(fleet, home.name)
-    name = next((name for name in book.names() if book.entry(name).get("tab") == tab), None)
-    return Run(home.name, name, harness.name, "", 0, book.conversation(name), book.conversation(name)) if name else None
+    book = Book.read(fleet, home.name) if home.parent == fleet.root / "bots" else Book(home, {})
+    return next(((home.name, name) for name in book.names() if book.entry(name).get("tab") == tab), ("", ""))
 
 
-def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> None:
+def run_from_book(fleet: Fleet, bot: str, session: str, harness: Harness) -> Run:
+    book = Book.read(fleet, bot)
+    conversation = book.conversation(session)
+    return Run(bot, session, harness.name, "", 0, conversation, conversation, book.stamp(session))
+
+
+def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> str | None:
+    """Returns the entry's new stamp."""
     with Book.editing(fleet, run.bot) as book:
         # A book pulled from another computer names that one's conversation, which did not end by this clear.
         if run.booked:
@@ -3629,6 +3703,7 @@ def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) ->
         book.note_unclaimed(run.session)
         if run.booked and source not in CONTINUED:
             book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
+    return book.stamp(run.session)
 
 
 def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
@@ -3677,6 +3752,10 @@ def start_notes(tab: Data) -> Iterator[str]:
     if "noConversation" in tab:
         instead = "its last one here" if tab.get("resumed") else "a new one"
         yield f"this folder has no record of conversation {tab['noConversation']} on this computer, so it has {instead}"
+    if "replaced" in tab:
+        yield f"the book and this computer named different conversations; {tab['replaced']} is now in its history"
+    for pid in tab.get("alsoOpenIn", ()):
+        yield f"its conversation is also open in process {pid}, likely an old tab that Orca resumed; close that one"
     if "unclaimed" in tab:
         yield (
             f"found {', '.join(tab['unclaimed'])}, but not whose; to bring one back, run `obk down`,"
@@ -3740,11 +3819,6 @@ def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, se
         data |= without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
         data |= {"rules": [], "skills": [], "sessions": sessions}
     return [*made, str(home / "bot.yaml")]
-
-
-def seed_files(folder: Path, files: dict[str, str]) -> list[str]:
-    missing = {folder / name: text for name, text in files.items() if not os.path.lexists(folder / name)}
-    return [str(path) for path, text in missing.items() if write_file(inside(path, folder), text.encode())]
 
 
 def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
@@ -3913,6 +3987,10 @@ def session_add(args: Args) -> Data:
                 finding("work-dir", f"{session.work_path} is outside the bot's folder, so a clone will lack it", name)
             )
         data["sessions"] = [*as_list(data.get("sessions")), session.written]
+        with State(fleet, write=True) as state:
+            # A namesake that was deleted by hand must not pass its conversation on.
+            if (namesake := state.run(name, args.name)) and not Processes().alive(namesake.pid, namesake.born):
+                state.forget(namesake)
     return {"bots": str(fleet.root), "bot": name, "home": str(home), "session": session.written, "found": found}
 
 

@@ -140,6 +140,33 @@ def test_a_long_start_prompt_arrives_whole_and_once(make_world, real, harness, s
     assert (request.text.count(duty), request.text.count("Step 000001")) == (1, 1)
 
 
+def test_a_long_start_prompt_is_still_there_when_orca_resumes_claude_code(make_world, real):
+    world, duty = make_world("orca", real), "Tend it. " * 2000 + "That is all."
+    world.seed()
+    world.add(DEV, "claude", "--prompt", duty)
+    world.up()
+    world.heard(DEV, duty)
+    row = world.session(DEV)
+    world.host.fake.reboot({row["tab"]: f"claude --resume {row['conversation']}"})
+    assert world.say(DEV, "hello").text.count(duty) == 1
+
+
+@every_harness
+def test_a_clone_in_the_same_home_never_takes_the_conversation_even_after_a_move(make_world, real, harness):
+    world = started(make_world("tmux", real), harness)
+    world.obk("down")
+    world.bots = world.bots.rename(world.folder / "moved")
+    world.trust()
+    assert_comes_back(world)
+    world.obk("down")
+    world.commit()
+    first = world.entry(DEV)["session"]
+    world.git("clone", "--quiet", world.bots, world.folder / "clone")
+    world.bots = world.folder / "clone"
+    world.trust()
+    assert world.up()[DEV]["noConversation"] == first
+
+
 @pytest.mark.parametrize(
     ("harness", "duty"),
     [
@@ -214,7 +241,7 @@ def test_a_session_that_orca_resumed_is_named_tracked_and_not_started_twice(make
     first = row["conversation"]
     lines = {
         "claude": f"claude --resume {first} --dangerously-skip-permissions",
-        "codex": f"codex resume {first} --no-daemon --dangerously-bypass-approvals-and-sandbox",
+        "codex": f"codex resume {first} --dangerously-bypass-approvals-and-sandbox",
         "pi": f"pi --session '{world.records(first)[0]}'",
     }
     world.host.fake.reboot({row["tab"]: lines[harness]})

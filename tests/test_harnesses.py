@@ -112,7 +112,7 @@ def test_a_real_codex_conversation_held_without_trusted_hooks_is_unclaimed(make_
     world.choose(DEV, "3")
     world.model.wait_for("Tend it.")
     world.wait(DEV)
-    [record] = world.records("")
+    [record] = world.home.rglob("rollout-*.jsonl")
     world.obk("down")
     homes.trust_codex_hooks(world.home, world.bots / "bots/dev/.codex/hooks.json")
     assert world.up()[DEV]["unclaimed"] == [record.stem[-36:]]
@@ -185,6 +185,14 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "SessionStart": [{"hooks": [ours]}]}
     assert settings == {"env": {"A": "é"}, "hooks": hooks}
     assert local.read_text() == '{"autoMemoryDirectory":"/mine"}'
+
+
+def test_a_memory_folder_that_the_user_chooses_later_wins(fleet):
+    fleet.add(DEV)
+    fleet.up()
+    fleet.replace("bots/dev/.claude/settings.json", '"hooks": {', '"autoMemoryDirectory": "/mine", "hooks": {')
+    fleet.up()
+    assert json.loads(fleet.read("bots/dev/.claude/settings.local.json")) == {}
 
 
 def test_nothing_to_commit_names_this_computer(fleet):

@@ -129,7 +129,53 @@ def test_down_leaves_the_users_own_tabs_and_panes(world, orca):
     world.host.orca("terminal", "split", world.host.terminal(row))
     world.obk("down")
     assert [tab["tabId"] for tab in orca.tabs()] == [mine["tabId"], row["tab"]]
-    assert world.session(DEV)["pid"] is None
+    assert world.session(DEV)["state"] == "down"
+    assert world.up()[DEV]["created"]
+    world.obk("down")
+    assert [tab["tabId"] for tab in orca.tabs()] == [mine["tabId"], row["tab"]]
+
+
+@pytest.mark.parametrize("where", ["a split pane", "another folder", "another harness"])
+def test_a_harness_of_the_users_own_in_a_stopped_tab_is_not_the_session(world, orca, where):
+    world.add("web/daily")
+    world.up()
+    world.heard(DEV, "Tend it.")
+    row, before = world.session(DEV), world.entry(DEV)
+    pane = world.host.terminal(row)
+    world.kill(row)
+    world.wait(DEV, "stopped")
+    if where == "a split pane":
+        pane = "--terminal=" + world.host.orca("terminal", "split", pane)["split"]["handle"]
+    line = {"a split pane": "claude", "another folder": "cd ../web && claude", "another harness": "pi"}[where]
+    world.host.orca("terminal", "send", pane, f"--text={line} -- 'my own errand'", "--enter")
+    world.model.wait_for("my own errand")
+    assert world.entry(DEV) == before
+    # obk does not look at a process's folder, so it leaves that tab alone as if it were running the session.
+    assert (world.session(DEV)["state"] == "stopped") == (where != "another folder")
+
+
+def test_a_tab_that_orca_resumes_late_is_named_beside_the_running_session(world, orca):
+    old = {"tab": world.up()[DEV]["tabId"]}
+    world.heard(DEV, "Tend it.")
+    orca.reboot()
+    assert "alsoOpenIn" not in world.up()[DEV] | world.up()[DEV]
+    row = world.session(DEV)
+    orca.restore(old["tab"], f"claude --resume {row['conversation']}")
+    world.until(lambda: "❯" in world.host.screen(old))
+    assert "also open in process" in world.run("up").stdout
+    assert world.session(DEV) == row
+
+
+def test_a_resume_after_an_up_that_failed_is_still_tracked(world, orca):
+    world.up()
+    world.heard(DEV, "Tend it.")
+    row = world.session(DEV)
+    orca.reboot()
+    orca.set(fail="terminal create")
+    assert "terminal create" in world.refusal("up")
+    orca.restore(row["tab"], f"claude --resume {row['conversation']}")
+    world.clear(DEV)
+    assert world.say(DEV, "hello").text.count("Tend it.") == 1
 
 
 def test_a_clone_on_the_same_orca_does_not_take_the_originals_tab(world, orca):

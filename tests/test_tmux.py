@@ -43,11 +43,12 @@ def test_the_users_tmux_settings_and_renames_change_nothing(fleet):
 
 def test_a_key_exported_later_reaches_new_tabs_and_no_file(fleet):
     fleet.add(DEV)
-    fleet.up()
+    fleet.up(env={"OLD_API_KEY": "x"})
     fleet.add("dev/other", "codex")
     fleet.up(env={"SOME_API_KEY": "s3cret ;'#\n$x", "NO_COLOR": "1"})
     env = fleet.launches("codex")[0]["env"]
     assert (env["SOME_API_KEY"], env["NO_COLOR"]) == ("s3cret ;'#\n$x", "1")
+    assert "OLD_API_KEY" not in env
     assert [path for path, (_, _, content) in fleet.snapshot().items() if b"s3cret" in content] == []
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from rigs.world import HARNESSES, KIT
+from rigs.world import FATHER, HARNESSES, KIT
 
 DEV = "dev/daily"
 BOOK = "bots/dev/sessions.yaml"
@@ -48,6 +48,31 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offs
     assert step > 12
 
 
+def test_a_first_up_killed_at_every_third_step_is_finished_by_the_next(make_world, host):
+    world = make_world(host)
+    world.seed()
+    world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
+    world.add(DEV, "codex", "--prompt", "Tend it.")
+    world.commit()
+    whole = world.program
+    for step in itertools.count(1, 3):
+        world.program = [sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)]
+        dying = world.start("up")
+        dying.communicate()
+        world.program = whole
+        world.up()
+        world.until(lambda: world.session(DEV)["conversation"] == world.entry(DEV).get("session", "none"))
+        assert (len(world.launches()), len(world.launches("codex")), len(world.host.titles())) == (1, 1, 3), step
+        assert world.entry(FATHER)["session"] == world.session(FATHER)["conversation"], step
+        if dying.returncode != -signal.SIGKILL:
+            break
+        world.reboot()
+        world.git("clean", "-fdxq")
+        for harness in ("claude", "codex"):
+            shutil.rmtree(world.harness_folder(harness))
+    assert step > 20
+
+
 def symlink_loop(world, name):
     (world.bots / name).unlink(missing_ok=True)
     (world.bots / name).symlink_to((world.bots / name).name)
@@ -66,6 +91,7 @@ FAULTS = {
     "bot.yaml: Too many levels": lambda world: symlink_loop(world, "bots/dev/bot.yaml"),
     ".claude/settings.json: Too many": lambda world: symlink_loop(world, "bots/dev/.claude"),
     "a link leads out": lambda world: (world.bots / "bots/dev/.claude").symlink_to(world.home),
+    "sessions.yaml: a link leads out": lambda world: (world.bots / BOOK).symlink_to(world.write("elsewhere", "")),
     "not valid JSON": lambda world: world.write("bots/dev/.claude/settings.json", "{,}"),
     "sessions.yaml:1": lambda world: world.write(BOOK, "<<<<<<< HEAD: : \n"),
     "is no conversation id": lambda world: world.write(BOOK, "sessions: {daily: {session: ../x}}"),
@@ -173,6 +199,71 @@ def test_a_running_session_whose_settings_went_bad_is_still_reported_as_running(
     fleet.append("bots/dev/bot.yaml", "    effort: hihg\n")
     report = fleet.up(status=1)[DEV]
     assert (report["outcome"], "hihg" in report["trouble"]) == ("running", True)
+
+
+def test_a_book_that_git_rolled_back_does_not_undo_a_clear(fleet):
+    first = talked(fleet)
+    fleet.commit()
+    fleet.clear(DEV)
+    fleet.say(DEV, "remember the otter")
+    fleet.git("stash")
+    fleet.reboot()
+    assert fleet.up()[DEV]["replaced"] == first
+    assert "otter" in fleet.say(DEV, "hello").text
+
+
+def test_the_books_of_a_clone_that_was_deleted_do_not_displace_our_conversation(fleet):
+    first, original, clone = talked(fleet), fleet.bots, fleet.folder / "clone"
+    fleet.obk("down")
+    fleet.commit()
+    fleet.git("clone", "--quiet", original, clone)
+    fleet.bots = clone
+    fleet.up()
+    fleet.heard(DEV, "Tend it.", 1)
+    fleet.obk("down")
+    fleet.commit()
+    fleet.bots = original
+    fleet.git("pull", "--quiet", clone)
+    shutil.rmtree(clone)
+    fleet.up()
+    assert fleet.session(DEV)["conversation"] == first
+
+
+@pytest.mark.parametrize(("harness", "resumed"), [("claude", True), ("codex", False)])
+def test_a_copy_of_a_stopped_fleet_never_writes_to_the_originals_record(fleet, harness, resumed):
+    [record] = fleet.records(talked(fleet, harness))
+    fleet.obk("down")
+    before, sockets = record.read_bytes(), shutil.ignore_patterns("*.sock")
+    fleet.bots = shutil.copytree(fleet.bots, fleet.folder / "copy", symlinks=True, ignore=sockets)
+    assert fleet.up()[DEV]["resumed"] == resumed
+    fleet.say(DEV, "in the copy")
+    assert record.read_bytes() == before
+
+
+def test_a_bot_made_again_under_an_old_name_starts_afresh(fleet):
+    talked(fleet)
+    fleet.obk("down")
+    shutil.rmtree(fleet.bots / "bots/dev")
+    fleet.add(DEV, "claude", "--prompt", "A new duty.")
+    fleet.up()
+    assert "Tend it." not in fleet.heard(DEV, "A new duty.").text
+
+
+def test_taking_the_id_out_of_the_book_starts_afresh(fleet):
+    first = talked(fleet)
+    fleet.obk("down")
+    fleet.replace(BOOK, f"    session: {first}\n", "")
+    assert not fleet.up()[DEV]["resumed"]
+    assert fleet.history(DEV) == [(first, "replaced")]
+
+
+def test_a_session_is_followed_again_after_state_db_is_lost_under_it(fleet):
+    first = talked(fleet)
+    (fleet.bots / ".obk/state.db").unlink()
+    assert fleet.up()[DEV]["outcome"] == "running"
+    fleet.clear(DEV)
+    assert fleet.say(DEV, "hello").text.count("Tend it.") == 1
+    assert (fleet.history(DEV), fleet.session(DEV)["resumed_by_host"]) == ([(first, "clear")], False)
 
 
 def test_two_sessions_never_share_a_conversation(fleet):

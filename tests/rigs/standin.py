@@ -57,6 +57,9 @@ class StandIn:
         rows = [json.loads(line) for line in record.read_text().splitlines()] if record else []
         self.messages = [row["said"] for row in rows if "said" in row]
         self.written = len(self.messages)
+        # Claude Code keeps a conversation's added instructions in its record.
+        added = self.flag("--append-system-prompt-file")
+        self.added = rows[0]["added"] if record else Path(added).read_text() if added else ""
         self.id = rows[0]["conversation"] if record else (not source and self.flag("--session-id")) or str(uuid.uuid4())
         self.record = record or self.new_record()
         self.unreported = source or ("resume" if record else "startup")
@@ -102,19 +105,21 @@ class StandIn:
         self.fire("Stop")
 
     def ask_model(self):
-        files = [Path("AGENTS.md"), *map(Path, filter(None, [self.flag("--append-system-prompt-file")]))]
-        body = {"system": [file.read_text() for file in files], "messages": self.messages, "tools": ["shell"]}
+        body = {"system": [Path("AGENTS.md").read_text(), self.added], "messages": self.messages, "tools": ["shell"]}
         connection = http.client.HTTPConnection("127.0.0.1", self.port)
         connection.request("POST", self.api, json.dumps(body))
         return "".join(re.findall(r"scripted reply \d+", connection.getresponse().read().decode()))
 
     def save(self, event):
-        rows = [] if self.written else [self.first_row() | {"conversation": self.id}]
-        rows += [{"parentUuid": "earlier", "said": said} for said in self.messages[self.written :]]
+        rows = [] if self.written else [self.first_row() | {"conversation": self.id, "added": self.added}]
+        rows += [{"parentUuid": "earlier", "said": said} | self.row_fields() for said in self.messages[self.written :]]
         self.record.parent.mkdir(parents=True, exist_ok=True)
         with self.record.open("a") as record:
             record.write("".join(json.dumps(row) + "\n" for row in [*rows, {"payload": {"type": event}}]))
         self.written = len(self.messages)
+
+    def row_fields(self):
+        return {} if self.name == "pi" else {"cwd": str(self.cwd)}
 
     def show(self, busy):
         if not self.one_shot:
@@ -189,7 +194,11 @@ class Pi(StandIn):
         if "--list-models" not in self.flags:
             return super().run()
         listed = "provider  model       context\nmock      mock-model  1M"
-        print("No models available." if (self.folder / "no-models").exists() else listed)
+        print(
+            "No models available. Log into a provider via /login. See:\n  docs/a.md"
+            if (self.folder / "no-models").exists()
+            else listed
+        )
 
     def resumed(self):
         return Path(self.flag("--session")) if self.flag("--session") else None
