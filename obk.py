@@ -406,11 +406,13 @@ def locked(path: Path, wait: float = 10) -> Iterator[None]:
 # Nodes remember where they stand in the text, so that an edit can leave every other line alone.
 
 YAML_MAX_DEPTH = 64
+NO_BREAK_SPACE = "\xa0"
 YAML_INDICATORS = ",[]{}#&*!|>'\"%@`"
-# One line of an unquoted scalar, outside and inside brackets.
-YAML_PLAIN = r"(?:[ \t]*+(?:[^ \t\n:#]|:(?=[^ \t\n]))[^ \t\n:]*+)++"
-YAML_PLAIN_IN_FLOW = r"(?:[ \t]*+(?:[^ \t\n:#,\[\]{}]|:(?=[^ \t\n,\[\]{}]))[^ \t\n:,\[\]{}]*+)++"
-YAML_QUOTED = {"'": r"'(?:[^']++|'')*+'", '"': r'(?s)"(?:[^"\\]++|\\.)*+"'}
+# What ends a line of an unquoted scalar, outside and inside brackets.
+YAML_PLAIN_END = r"\n|:[ \t\n]|[ \t]#"
+YAML_PLAIN_END_IN_FLOW = r"[\n,\[\]{}]|:[ \t\n,\[\]{}]|[ \t]#"
+# No possessive quantifiers here: Python 3.11.2, which Debian 12 has, matches them wrongly.
+YAML_QUOTED = {"'": r"'[^']*(?:''[^']*)*'(?!')", '"': r'(?s)"[^"\\]*(?:\\.[^"\\]*)*"'}
 YAML_ESCAPES = dict(zip('0abt\tnvfre "/\\N_LP', '\0\a\b\t\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
 YAML_WORDS = {
     **dict.fromkeys(("~", "null", "Null", "NULL")),
@@ -471,6 +473,12 @@ def _yaml_mapping(root: YamlNode, path: Path) -> Data:
     return root.value() or {}
 
 
+def _plain_line(text: str, start: int, in_flow: bool) -> str:
+    """As much of a line as an unquoted scalar would take."""
+    end = re.compile(YAML_PLAIN_END_IN_FLOW if in_flow else YAML_PLAIN_END).search(text, start)
+    return text[start : end.start()].rstrip(" \t") if end and text[start] != "#" else ""
+
+
 def _plain_value(text: str) -> Any:
     """What an unquoted scalar means in the core schema."""
     if text in YAML_WORDS:
@@ -479,7 +487,7 @@ def _plain_value(text: str) -> Any:
         return text
     if re.fullmatch(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+", text):
         return int(text, 0 if text.startswith(("0o", "0x")) else 10)
-    return float(text) if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]++(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text) else text
+    return float(text) if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text) else text
 
 
 def _fold_space(space: str) -> str:
@@ -542,6 +550,9 @@ class YamlReader:
 
     def refuse(self, why: str, at: int | None = None) -> NoReturn:
         line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text) - 1)) + 1
+        # Text pasted from a web page has these, and they look like spaces.
+        if any(NO_BREAK_SPACE in text for text in self.text.split("\n", line)[max(line - 2, 0) : line]):
+            why += "; replace the no-break spaces on this line or the one above"
         raise ObkError("yaml", f"{self.name}:{line}: {why}")
 
     def peek(self, ahead: int = 0) -> str:
@@ -606,7 +617,8 @@ class YamlReader:
         return node
 
     def at_key(self) -> bool:
-        word = self.match(YAML_QUOTED.get(self.peek(), YAML_PLAIN))
+        quoted = YAML_QUOTED.get(self.peek())
+        word = self.match(quoted) if quoted else _plain_line(self.text, self.at, in_flow=False)
         if not word or "\n" in word or self.peek() in "[{|>":
             return False
         return bool(re.compile(r"[ \t]*:[ \t\n]").match(self.text, self.at + len(word)))
@@ -630,6 +642,8 @@ class YamlReader:
         while True:
             if "\t" in self.lead():
                 self.refuse("a tab in the indent; use spaces")
+            if self.peek() == NO_BREAK_SPACE:
+                self.refuse("the indent is not made of plain spaces")
             if not (self.at_dash() if dashes else self.at_key()):
                 expected = "`- item`" if dashes else "`key: value`, with a space after the colon,"
                 self.refuse(
@@ -655,7 +669,7 @@ class YamlReader:
             return self.quoted(parent)
         if first in YAML_INDICATORS or (first in "-?:" and self.peek(1) in (" \t\n,[]{}" if in_flow else " \t\n")):
             self.refuse(YAML_UNSUPPORTED.get(first, f"a value cannot start with {first}; put it in quotes"))
-        return self.plain(parent, YAML_PLAIN_IN_FLOW if in_flow else YAML_PLAIN)
+        return self.plain(parent, in_flow)
 
     def flow_entries(self, parent: int) -> Iterator[YamlEntry]:
         opened, closer = self.at, "]" if self.peek() == "[" else "}"
@@ -692,13 +706,13 @@ class YamlReader:
             return pair
         return YamlEntry(first.start, first.start, None, YamlNode(first.start, node.end, None, dict, [pair], True))
 
-    def plain(self, parent: int, pattern: str) -> YamlNode:
-        start, parts, line = self.at, [], self.match(pattern)
+    def plain(self, parent: int, in_flow: bool) -> YamlNode:
+        start, parts, line = self.at, [], _plain_line(self.text, self.at, in_flow)
         while line:
             parts.append(line)
             end = self.at = self.at + len(line)
             self.at += len(gap := self.match(r"[ \t\n]*"))
-            line = self.match(pattern) if "\n" in gap and self.indent() > parent else ""
+            line = _plain_line(self.text, self.at, in_flow) if "\n" in gap and self.indent() > parent else ""
             parts.append(_fold_space(gap) if line else "")
         self.at = end
         try:
@@ -805,7 +819,7 @@ def _reads_back_unquoted(text: str, in_flow: bool) -> bool:
     if not text or text[0] in YAML_INDICATORS + " ?:" or text[:2] in ("-", "- ") or text.startswith(("---", "...")):
         return False
     with suppress(ValueError):
-        return bool(re.fullmatch(YAML_PLAIN_IN_FLOW if in_flow else YAML_PLAIN, text)) and _plain_value(text) is text
+        return _plain_line(text + "\n", 0, in_flow) == text and _plain_value(text) is text
     return False
 
 
@@ -1182,9 +1196,8 @@ class Fleet:
         homes = sorted((self.root / "bots").iterdir())
         names = [home.name for home in homes if home.is_symlink() or os.path.lexists(home / "bot.yaml")]
         if only is not None and only not in names:
-            raise ObkError(
-                "not-found", f"there is no bot {only!r} (there are: {', '.join(names)}); see `obk bot create`"
-            )
+            known = ", ".join(names) or "none"
+            raise ObkError("not-found", f"there is no bot {only!r} (there are: {known}); see `obk bot create`")
         return names if only is None else [only]
 
     def bot(self, name: str) -> Bot:
@@ -3783,7 +3796,8 @@ def show_up(answer: Data) -> Iterator[str]:
     yield from table(rows)
     yield from show_rule_warnings(answer)
     yield from show_warnings(answer)
-    if first := next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None):
+    first = next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None)
+    if first and "next" not in answer:
         yield f"To answer a question, go to its tab: obk attach {first['bot']}/{first['name']}"
 
 

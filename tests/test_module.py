@@ -59,6 +59,11 @@ def test_an_old_python_gets_far_enough_to_say_so():
     assert (ran.returncode, ran.stderr.startswith("obk: needs Python 3.11")) == (1, True)
 
 
+def test_no_pattern_is_possessive_since_early_python_3_11_gets_those_wrong():
+    texts = [node.value for node in ast.walk(TREE) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    assert [text for text in texts if re.search(r"[\])][*+?]\+|\(\?>", text)] == []
+
+
 def test_every_command_that_the_pack_and_the_docs_quote_exists():
     pages = [*KIT.glob("*.md"), *KIT.glob("docs/*.md"), *KIT.glob("rules/*"), *KIT.glob("templates/*"), KIT / "obk.py"]
     quoted = {line for page in pages for line in re.findall(r"`obk ([a-z][^`{\"\n]*)`", page.read_text())}
