@@ -550,9 +550,13 @@ class YamlReader:
 
     def refuse(self, why: str, at: int | None = None) -> NoReturn:
         line = self.text.count("\n", 0, min(self.at if at is None else at, len(self.text) - 1)) + 1
-        # Text pasted from a web page has these, and they look like spaces.
-        if any(NO_BREAK_SPACE in text for text in self.text.split("\n", line)[max(line - 2, 0) : line]):
+        near = "\n".join(self.text.split("\n", line)[max(line - 2, 0) : line])
+        if re.search("(?m)^<<<<<<< ", self.text):
+            why = "git left a merge conflict in this file; keep one side of it, and remove the markers"
+        elif NO_BREAK_SPACE in near:  # pasted from a web page, and just like spaces to the eye
             why += "; replace the no-break spaces on this line or the one above"
+        elif re.search(r": \[\].*\n *- ", near):
+            why = "items cannot follow an empty list; delete the [] above"
         raise ObkError("yaml", f"{self.name}:{line}: {why}")
 
     def peek(self, ahead: int = 0) -> str:
@@ -968,12 +972,19 @@ class YamlEditor:
                 below.append(comment.lstrip())
         self.edits.append((entry.head, end, "\n".join([first, *_indented(below, column)])))
 
+    def past_comments(self, entry: YamlEntry, column: int) -> int:
+        """The line after an entry and the comments indented under it, such as a setting that is commented out."""
+        at = self.line_end(entry.node.end) + 1
+        while under := re.compile(f" {{{column + 1},}}#.*\n").match(self.text, at):
+            at = under.end()
+        return at
+
     def reshape_block(self, entries: Sequence[YamlEntry], kept: dict[int, Any], added: dict[int, Any]) -> None:
         first = entries[0].start
         column = first - self.line_start(first)
         for index, values in added.items():
             lines = "".join(line + "\n" for line in _indented(_block_lines(values, self.literal), column))
-            at = self.line_end(entries[index - 1].node.end) + 1 if index else first
+            at = self.past_comments(entries[index - 1], column) if index else first
             self.edits.append((at, at, lines if index else lines[column:] + " " * column))
         for entry in (entry for index, entry in enumerate(entries) if index not in kept):
             start, end = self.line_start(entry.start), self.line_end(entry.node.end)
@@ -1082,6 +1093,9 @@ FATHER = "bot-father"
 FATHER_SESSION = "daily"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAME_LENGTH = 64
+SESSION_KEYS = (
+    "harness", "model", "effort", "context", "approval", "prompt", "prompt_file", "work_dir", "extra_args", "paused",
+)  # fmt: skip
 
 
 class Session(NamedTuple):
@@ -1123,7 +1137,7 @@ class Session(NamedTuple):
         """What tells this session its duty, at its first start and after each clear."""
         text = self.prompt
         if self.prompt_file:
-            path = self.home / self.prompt_file
+            path = self.home / os.path.expanduser(self.prompt_file)
             if not real_path(path).is_relative_to(self.home):
                 raise ObkError("config", f"{self.where}: its prompt file is outside the bot's folder; move it in")
             try:
@@ -1194,7 +1208,7 @@ class Fleet:
 
     def bot_names(self, only: str | None = None) -> list[str]:
         homes = sorted((self.root / "bots").iterdir())
-        names = [home.name for home in homes if home.is_symlink() or os.path.lexists(home / "bot.yaml")]
+        names = [home.name for home in homes if meant_as_bot(home)]
         if only is not None and only not in names:
             known = ", ".join(names) or "none"
             raise ObkError("not-found", f"there is no bot {only!r} (there are: {known}); see `obk bot create`")
@@ -1207,6 +1221,8 @@ class Fleet:
             raise ObkError(
                 "config", f"{home} is behind a symbolic link, so its hooks cannot find obk; use a real folder"
             )
+        if not os.path.lexists(home / "bot.yaml"):
+            raise ObkError("config", f"{home} has no bot.yaml that obk can open; check its name and the permissions")
         return parse_bot(home, read_yaml(home / "bot.yaml"))
 
     def select(self, bot: str | None, session: str | None = None) -> tuple[list[Bot], list[Data]]:
@@ -1230,6 +1246,12 @@ class Fleet:
         return True
 
 
+def meant_as_bot(home: Path) -> bool:
+    """Also true of what cannot work as one, so that it is reported instead of passed over."""
+    closed = os.path.isdir(home) and not os.access(home, os.X_OK)
+    return closed or os.path.islink(home) or any(os.path.lexists(home / name) for name in ("bot.yaml", "bot.yml"))
+
+
 def display_name(bot: str) -> str:
     return " ".join(word.capitalize() for word in bot.split("-"))
 
@@ -1239,6 +1261,11 @@ def check_name(name: str, what: str) -> None:
         like = "-".join(re.findall("[a-z0-9]+", name.lower()))[:MAX_NAME_LENGTH].rstrip("-") or "api-bot"
         rule = f"up to {MAX_NAME_LENGTH} lower-case letters, digits and single hyphens"
         raise ObkError("bad-name", f"{what} cannot be named {name!r}; use {rule}, such as {like}")
+
+
+def unreadable_sessions(bots: Iterable[Bot]) -> list[Data]:
+    sessions = (session for bot in bots for session in bot.sessions if session.unreadable)
+    return [finding("config", session.unreadable, session.bot, trouble=True) for session in sessions]
 
 
 def check_scope(bot: str | None, session: str | None) -> None:
@@ -1278,7 +1305,11 @@ def parse_bot(home: Path, data: Data) -> Bot:
     rules, skills = list_setting(data, "rules", where), list_setting(data, "skills", where)
     bot = Bot(home.name, home, harness, charter, rules, skills, [], flag_setting(data, "paused", where))
     names = set()
-    for item in filter(None, as_list(data.get("sessions"))):
+    if "approval" in data:
+        raise ObkError("config", f"{where}: `approval` is a session's setting; move it under each session")
+    for item in (item for item in as_list(data.get("sessions")) if item is not None):
+        if isinstance(item, str) and re.search("^-|[ ,:]", item):
+            raise ObkError("config", f"{where}: {item!r} is no session's name; give each a line `- name: NAME`")
         session = parse_session(bot, item if isinstance(item, dict) else {"name": item})
         if session.name in names:
             raise ObkError("config", f"{where}: two sessions are named {session.name!r}; rename one")
@@ -1296,6 +1327,9 @@ def parse_session(bot: Bot, written: Data) -> Session:
         )
     bare = Session(bot.name, name, bot.home, written, bot.harness, paused=bot.paused)
     try:
+        for key in written:
+            if (meant := str(key).lower().replace("-", "_")) != key and meant in SESSION_KEYS:
+                raise ObkError("config", f"{bare.where}: `{key}` would be ignored; write `{meant}`")
         words = {key: text_setting(written, key, bare.where).lower() for key in ("effort", "context", "approval")}
         texts = {key: text_setting(written, key, bare.where) for key in ("model", "prompt", "prompt_file", "work_dir")}
         settings: Data = words | texts
@@ -1350,7 +1384,7 @@ PRAGMA journal_mode = WAL;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
-    conversation TEXT, booked TEXT, stamp TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
+    conversation TEXT, booked TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
     activity TEXT, heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
     PRIMARY KEY (bot, session)
 );
@@ -1402,19 +1436,25 @@ class Book:
             )
         return named or None
 
-    def stamp(self, session: str) -> str | None:
-        return str(self.entry(session).get("changed") or "") or None
+    def edited(self, session: str) -> bool:
+        """Whether a person chose the entry's conversation. obk, on any computer, seals the id that it writes."""
+        entry = self.entry(session)
+        return bool(entry) and entry.get("seal") != _seal(self.conversation(session))
 
     def history(self, session: str) -> list[Data]:
         return _history_of(self.entry(session))
 
-    def move_on(self, session: str, to: str | None, ended: str, **details: str) -> None:
-        """Give a session another conversation, or none. The one it had goes into its history."""
-        if (before := self.conversation(session)) == to:
-            return
-        history = [past for past in self.history(session) if past.get("session") != to]
-        history += [{"session": before, "ended": ended, "at": timestamp(), **details}] if before else []
-        self.note(session, session=to, changed=timestamp(), history=history or None)
+    def _history_without(self, session: str, conversation: str | None) -> list[Data]:
+        return [past for past in self.history(session) if past.get("session") != conversation]
+
+    def end(self, session: str, conversation: str, why: str, **details: str) -> None:
+        ending = {"session": conversation, "ended": why, "at": timestamp(), **details}
+        self.note(session, history=[*self._history_without(session, conversation), ending])
+
+    def begin(self, session: str, conversation: str | None) -> None:
+        """Make a conversation, or none, the current one. The caller has ended the one before."""
+        history = self._history_without(session, conversation) if conversation else self.history(session)
+        self.note(session, session=conversation, seal=_seal(conversation), history=history or None)
 
     def held(self) -> set[str]:
         """Every conversation that a session has or had."""
@@ -1431,6 +1471,10 @@ class Book:
         return unclaimed
 
 
+def _seal(conversation: str | None) -> str:
+    return checksum((conversation or "").encode())[:8]
+
+
 def _history_of(entry: Data) -> list[Data]:
     return [past if isinstance(past, dict) else {"session": past} for past in as_list(entry.get("history"))]
 
@@ -1445,7 +1489,6 @@ class Run(NamedTuple):
     sent: float  # when the host was last told to run that script
     conversation: str | None = None
     booked: str | None = None  # what this computer last wrote in the book; behind only while that cannot be written
-    stamp: str | None = None  # the entry's `changed` at that time; any other value came through git
     record: str | None = None  # where the harness said it writes the conversation
     tab: str | None = None
     leaf: str | None = None
@@ -1477,7 +1520,9 @@ class State:
             self.db = sqlite3.connect(":memory:")
             self.db.executescript(STATE_SCHEMA)
             return
-        self.db = sqlite3.connect(path, timeout=10, isolation_level=None)
+        # Reading a WAL database takes side files, which a read-only folder has no room for.
+        frozen = not (write or os.access(fleet.local, os.W_OK) or os.path.exists(f"{path}-wal"))
+        self.db = sqlite3.connect(path.as_uri() + "?immutable=1" * frozen, timeout=10, isolation_level=None, uri=True)
         self.db.execute(f"PRAGMA query_only = {int(not write)}")
         if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > STATE_VERSION:
             raise ObkError("state", f"{path} has format {version}, from a newer obk than {__version__}; use that obk")
@@ -1620,9 +1665,13 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
     values = {"python": str(python or sys.executable), "kit": str(lasting_module().parent)}
     launcher = template(pack, "launcher.sh", **{name: shlex.quote(value) for name, value in values.items()})
     write_file(fleet.launcher, launcher.encode(), 0o700)
+    # Conversations are kept in here, so it does not rely on a file that the user edits.
+    write_file(fleet.local / ".gitignore", b"*\n")
     path, wanted = fleet.root / ".gitignore", template(pack, "gitignore")
     present = read_optional(path)
-    missing = [line for line in wanted.splitlines() if line[:1] not in "#" and line not in present.split()]
+    missing = [
+        line for line in wanted.splitlines() if line[:1] not in "#" and line not in map(str.rstrip, present.split("\n"))
+    ]
     if missing:
         save_text(path, "\n".join([present.rstrip("\n"), *missing, ""]) if present.strip() else wanted, fleet.root)
 
@@ -2183,6 +2232,8 @@ def check_session(session: Session) -> Harness:
             raise ObkError(
                 "config", f"{session.where}: {value!r} cannot be a {key}; write one word, with no leading dash"
             )
+    if session.work_dir and os.path.lexists(session.work_path) and not os.path.isdir(session.work_path):
+        raise ObkError("config", f"{session.where}: its work dir {session.work_path} is not a folder; name another")
     harness.check(session)
     return harness
 
@@ -2267,26 +2318,37 @@ def release_record(fleet: Fleet, bot: str, conversation: str, record: Path) -> N
             kept.parent.rmdir()
 
 
+def kept_records(fleet: Fleet, bot: str, conversation: str) -> list[Path]:
+    """Those kept for a bot, or under a name that no bot has any more: its folder may have been renamed."""
+    kept = (fleet.local / "kept").glob(f"*/{conversation}/*.jsonl")
+    return sorted(record for record in kept if (name := record.parts[-3]) == bot or not fleet.home(name).exists())
+
+
 def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | None) -> list[Path]:
-    """This bot's records of a conversation on this computer, the one last written first. Empty if none is whole."""
-    harness = harness_of(session)
+    """This bot's records of a conversation on this computer, the harness's before ours. Empty if none is whole."""
+    harness, kept = harness_of(session), kept_records(fleet, session.bot, conversation)
     ran_here = last is not None and last.conversation == conversation
     written = [Path(last.record)] if last and ran_here and last.record and os.path.isfile(last.record) else []
-    kept = sorted(kept_folder(fleet, session.bot, conversation).glob("*.jsonl"))
-    records = [*(written or harness.find(conversation)), *kept]
-    if not (whole := [record for record in records if harness.origin(record)]):
-        return []
-    newest = max(whole, key=lambda record: record.stat().st_mtime)
-    other = _last_home(newest) or harness.origin(newest)
-    if not other or other == session.home or not os.path.exists(other):
-        return records
-    # The folder it was last held in is still there, so this one is a clone or a copy. A copy may go on with what it
-    # took along, unless both would then write to one file.
-    one_file = harness.place(other, newest.name) == harness.place(session.home, newest.name)
-    with suppress(*TROUBLES):
-        if not (ran_here or kept) or (one_file and conversation in read_optional(other / "sessions.yaml")):
+    found = written or harness.find(conversation)
+    homes = {record: _last_home(record) or harness.origin(record) or session.home for record in found}
+    away = {record: home for record, home in homes.items() if real_path(home) != session.home}
+    if ran_here or kept:
+        # A copy of the fleet has the same claim as this folder, so each leaves the other's record alone.
+        theirs = [record for record, home in away.items() if _is_in_book(home, conversation)]
+        if any(harness.place(session.home, record.name) == record for record in theirs):
             return []
-    return records
+    else:
+        # Only the book speaks for it. If the folder it was held in still exists, or keeps a link to it, we are a clone.
+        cloned = any(os.path.exists(home) or record.stat().st_nlink > 1 for record, home in away.items())
+        theirs = list(away) if cloned else []
+    records = [record for record in found if record not in theirs] + kept
+    return records if any(map(harness.origin, records)) else []
+
+
+def _is_in_book(home: Path, conversation: str) -> bool:
+    with suppress(*TROUBLES):
+        return conversation in read_optional(home / "sessions.yaml")
+    return False
 
 
 def _last_home(record: Path) -> Path | None:
@@ -2935,7 +2997,8 @@ def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
             elif not re.search("[/:\0]", name) and os.path.lexists(own):
                 units[name] = read_unit(own, name)
             else:
-                mend = f"the kit has {one_of(kit)}" if ":" in name or f"kit:{name}" in kit else f"write {own}"
+                mend = "leave out the .md" if name.endswith(".md") else f"write {own}"
+                mend = f"the kit has {one_of(kit)}" if ":" in name or f"kit:{name}" in kit else mend
                 raise ObkError("config", f"{where}: there is no rule unit {name!r}; {mend}, or take it off the list")
     return list(units.values())
 
@@ -3107,7 +3170,8 @@ def _by_screen(sight: Sight, lines: Sequence[str]) -> Sight:
 def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | None) -> tuple[list[Sight], list[Data]]:
     """The sessions asked for, and findings. One that bot.yaml has lost is among them for as long as it is open."""
     check_scope(bot, name)
-    fleet, started = host.fleet, host.state.runs(**without_unset({"bot": bot, "session": name}))
+    fleet = host.fleet
+    started = [run for run in host.state.runs() if bot in (None, run.bot) and name in (None, run.session)]
     try:
         bots, found = fleet.select(bot, name)
     except ObkError:
@@ -3120,7 +3184,8 @@ def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | 
         sessions.setdefault(unlisted.label, unlisted)
     books, unread = read_books(fleet, (session.bot for session in sessions.values()))
     sights = observe(host, list(sessions.values()), books, tabs)
-    return [sight for sight in sights if sight.session.written or sight.pid or sight.tab], found + unread
+    found += unread + unreadable_sessions(bots)
+    return [sight for sight in sights if sight.session.written or sight.pid or sight.tab], found
 
 
 # ==== lifecycle =======================================================================================================
@@ -3149,21 +3214,25 @@ class Choice(NamedTuple):
     notes: Data
 
 
-def candidates(book: Book, name: str, last: Run | None) -> list[str]:
-    """The conversations that a session could resume, best first.
+def candidates(fleet: Fleet, session: Session, book: Book, last: Run | None) -> list[str]:
+    """The conversations that a session could resume, best first. "Ours" is the one it last had on this computer.
 
     The book's entry is          so try
-    all we have                  the book's
     as this computer left it     ours, which is the same unless a clear could not be booked
-    that, edited by hand         the book's, then ours; neither if the edit removed it
+    edited by hand               the book's, then ours; neither if the edit removed it
     another's, through git       ours, then the book's
+    all we have                  the book's, then one that another computer had no record of and we still keep
     """
-    booked = book.conversation(name)
+    booked = book.conversation(session.name)
     if not last:
-        order = [booked]
+        missed = [
+            str(past.get("session")) for past in book.history(session.name) if past.get("ended") == NO_CONVERSATION
+        ]
+        usable = (each for each in reversed(missed) if re.fullmatch(CONVERSATION_ID, each))
+        order = [booked, *(each for each in usable if kept_records(fleet, session.bot, each))]
     elif booked == last.booked:
         order = [last.conversation]
-    elif book.stamp(name) == last.stamp:
+    elif book.edited(session.name):
         order = [booked, last.conversation] if booked else []
     else:
         order = [last.conversation, booked]
@@ -3176,23 +3245,23 @@ def choose_conversation(host: Host, session: Session, book: Book, last: Run | No
 
     harness, name, notes = harness_of(session), session.name, {}
     if last and last.harness != harness.name:
-        if book.conversation(name) == last.booked:
-            book.move_on(name, last.conversation, "replaced")
-            book.move_on(name, None, "harness changed", harness=last.harness)
+        if last.conversation:
+            book.end(name, last.conversation, "harness changed", harness=last.harness)
+        if book.conversation(name) == last.conversation:
+            book.begin(name, None)
         notes["harnessChanged"], last = last.harness, None
-    booked, own = book.conversation(name), last.conversation if last else None
-    found = {each: own_records(host.fleet, session, each, last) for each in {booked, own} if each}
-    if chosen := next((each for each in candidates(book, name, last) if found[each]), None):
+    order = candidates(host.fleet, session, book, last)
+    named = [each for each in (book.conversation(name), last and last.conversation) if each]
+    found = {each: own_records(host.fleet, session, each, last) for each in dict.fromkeys([*named, *order])}
+    if chosen := next((each for each in order if found[each]), None):
         check_not_open(host, session, chosen, processes)
         choice = Choice(chosen, restore_record(host.fleet, session, chosen, found[chosen]), notes)
     else:
         choice = Choice(str(uuid.uuid4()) if harness.takes_id else None, None, notes)
-    # Whichever was passed over goes into the history, and is reported.
-    for passed in dict.fromkeys(each for each in (booked, own) if each and each != chosen):
-        book.move_on(name, passed, "replaced")
-        book.move_on(name, choice.conversation, "replaced" if found[passed] else NO_CONVERSATION)
+    for passed in (each for each in named if each != chosen):
+        book.end(name, passed, "replaced" if found[passed] else NO_CONVERSATION)
         notes.setdefault("replaced" if found[passed] else "noConversation", passed)
-    book.move_on(name, choice.conversation, "replaced")
+    book.begin(name, choice.conversation)
     return choice
 
 
@@ -3273,7 +3342,7 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
     run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time())
-    run = run._replace(conversation=choice.conversation, booked=choice.conversation, stamp=book.stamp(session.name))
+    run = run._replace(conversation=choice.conversation, booked=choice.conversation)
     run = run._replace(record=str(choice.resumes) if choice.resumes else None, prompt_way=way, fresh=not choice.resumes)
     steps = [
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
@@ -3647,8 +3716,8 @@ def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str
             keep_record(fleet, run.bot, harness, conversation, Path(record))
     with logging_troubles(fleet):
         if conversation != run.booked:
-            stamp = book_conversation(fleet, run, conversation, str(source or "replaced"))
-            state.update(run, booked=conversation, stamp=stamp)
+            book_conversation(fleet, run, conversation, str(source or "replaced"))
+            state.update(run, booked=conversation)
         if changed and run.conversation and run.record:
             release_record(fleet, run.bot, run.conversation, Path(run.record))
     if not starts:
@@ -3701,22 +3770,21 @@ def session_in_tab(fleet: Fleet, state: State, tab: str) -> tuple[str, str]:
 
 
 def run_from_book(fleet: Fleet, bot: str, session: str, harness: Harness) -> Run:
-    book = Book.read(fleet, bot)
-    conversation = book.conversation(session)
-    return Run(bot, session, harness.name, "", 0, conversation, conversation, book.stamp(session))
+    conversation = Book.read(fleet, bot).conversation(session)
+    return Run(bot, session, harness.name, "", 0, conversation, conversation)
 
 
-def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> str | None:
-    """Returns the entry's new stamp."""
+def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> None:
     with Book.editing(fleet, run.bot) as book:
-        # A book pulled from another computer names that one's conversation, which did not end by this clear.
-        if run.booked:
-            book.move_on(run.session, run.booked, NO_CONVERSATION)
-        book.move_on(run.session, conversation, source if run.booked else NO_CONVERSATION)
+        # A book that came through git names another conversation, which did not end by this clear.
+        if (other := book.conversation(run.session)) and other not in (run.booked, conversation):
+            book.end(run.session, other, "replaced" if HARNESSES[run.harness].find(other) else NO_CONVERSATION)
+        for ours in dict.fromkeys(filter(None, [run.booked, run.conversation])):
+            book.end(run.session, ours, source)
+        book.begin(run.session, conversation)
         book.note_unclaimed(run.session)
         if run.booked and source not in CONTINUED:
             book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
-    return book.stamp(run.session)
 
 
 def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
@@ -3801,6 +3869,16 @@ def show_up(answer: Data) -> Iterator[str]:
         yield f"To answer a question, go to its tab: obk attach {first['bot']}/{first['name']}"
 
 
+def session_warnings(state: State, bot: Bot) -> Iterator[Data]:
+    if not bot.sessions:
+        yield finding("config", f"{bot.name} has no session to start; see `obk session add`", bot.name)
+    listed, processes = {session.name for session in bot.sessions}, Processes()
+    for run in state.runs(bot=bot.name):
+        if run.session not in listed and processes.alive(run.pid, run.born):
+            mend = f"put it back, or close it with `obk down --bot {bot.name} --session {run.session}`"
+            yield finding("session", f"{bot.name}/{run.session} runs, but is no longer in bot.yaml; {mend}", bot.name)
+
+
 @command("up", BOT_FLAG, SESSION_FLAG, HOST_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
 def up(args: Args) -> Data:
     """Start every session that is not running, each with its own conversation. Closes nothing."""
@@ -3812,8 +3890,7 @@ def up(args: Args) -> Data:
         host.check()
         state.remember("host", host.kind)
         answer = Starter(host, pack).bring_up(bots, ops=args.session is None)
-    idle = [bot.name for bot in bots if not bot.sessions]
-    found += [finding("config", f"{name} has no session to start; see `obk session add`", name) for name in idle]
+        found += [] if args.session else [warning for bot in bots for warning in session_warnings(state, bot)]
     try:
         flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
     except TROUBLES as error:
@@ -3850,11 +3927,36 @@ def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
 def make_repository(fleet: Fleet) -> None:
     if not (git := find_program("git")):
         raise ObkError("no-git", "git is not installed; install it, then run `obk init` again")
-    if not (fleet.root / ".git" / "HEAD").exists() and not (fleet.root / ".git").is_file():
-        # Under a git hook, GIT_DIR would send this to another repository.
-        variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-        if (ran := run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)).status:
-            raise ObkError("no-git", f"`git init` failed in {fleet.root} ({ran.complaint}); mend that, then try again")
+    # Under a git hook, GIT_DIR would send these calls to another repository.
+    variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    own = (fleet.root / ".git" / "HEAD").exists() or (fleet.root / ".git").is_file()
+    # A folder that an outer repository tracks stays part of that one.
+    if own or run_program([git, "ls-files", "bots"], cwd=fleet.root, env=variables).out:
+        return
+    if (ran := run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)).status:
+        raise ObkError("no-git", f"`git init` failed in {fleet.root} ({ran.complaint}); mend that, then try again")
+
+
+def check_place(fleet: Fleet, harness: Harness) -> None:
+    """Refuse an `init` that is likely a slip."""
+    if fleet.root == real_path(Path.home()):
+        raise ObkError("refused", "the bots need a folder of their own, not your home; try --bots ~/my-bots")
+    for above in fleet.root.parents:
+        if os.path.lexists(Fleet(above).home(FATHER)):
+            raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
+    present = fleet.bot(FATHER).harness if meant_as_bot(fleet.home(FATHER)) else ""
+    if present not in ("", harness.name):
+        mend = f"give --harness {present}, or edit its bot.yaml"
+        raise ObkError("refused", f"Bot Father already runs on {present}; {mend}")
+
+
+def missing_parts(host: Host, harness: Harness) -> Iterator[Data]:
+    checks = {"git": lambda: make_repository(host.fleet), host.kind: host.check, "harness": harness.program}
+    for kind, check in checks.items():
+        try:
+            check()
+        except TROUBLES as error:
+            yield finding(kind, str(explain(error)), trouble=True)
 
 
 def show_init(answer: Data) -> Iterator[str]:
@@ -3875,32 +3977,19 @@ def show_init(answer: Data) -> Iterator[str]:
 def init(args: Args) -> Data:
     """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
     fleet, harness = Fleet.named(args.bots), harness_named(args.harness.lower(), "--harness")
-    present = fleet.bot(FATHER).harness if os.path.lexists(fleet.home(FATHER)) else ""
-    if present not in ("", harness.name):
-        raise ObkError(
-            "refused", f"Bot Father already runs on {present}; give --harness {present}, or edit its bot.yaml"
-        )
+    check_place(fleet, harness)
     with State(fleet) as state:
         pack = find_pack(state, args.pack)
         chosen_host(fleet, state, args.host)
     fleet.root.mkdir(parents=True, exist_ok=True)
     answer: Data = {"bots": str(fleet.root), "tabs": [], "paused": [], "projects": []}
-    seeded, father, found = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER), []
+    seeded, father = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER)
     with State(fleet, write=True) as state:
         host = fleet_host(fleet, state, args.host)
         for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
             state.remember(name, value)
         write_local_files(fleet, pack)
-        for kind, check in (
-            ("git", lambda: make_repository(fleet)),
-            (host.kind, host.check),
-            ("harness", harness.program),
-        ):
-            try:
-                check()
-            except TROUBLES as error:
-                found.append(finding(kind, str(explain(error)), trouble=True))
-        if found:
+        if found := list(missing_parts(host, harness)):
             answer["rules"] = [build_rules(fleet, father, kit_units(pack))]
         else:
             answer = up(Args(bots=str(fleet.root), bot=FATHER, session=None, host=host.kind))
@@ -3908,7 +3997,8 @@ def init(args: Args) -> Data:
     answer |= {**seeded, "found": found}
     if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
         return answer | {"next": f"To talk to Bot Father, {host.way_to(father.sessions[0])}."}
-    return answer | {"next": "Bot Father is not running yet. Mend what obk reports, then run this command again."}
+    mend = "Mend what obk reports" if troubles(answer) else "Take `paused` out of its bot.yaml"
+    return answer | {"next": f"Bot Father is not running. {mend}, then run this command again."}
 
 
 def show_created(answer: Data) -> Iterator[str]:
@@ -3939,12 +4029,12 @@ def bot_create(args: Args) -> Data:
     return {"bots": str(fleet.root), "bot": bot.name, "home": str(bot.home), "created": created, "rules": rules}
 
 
-def written_settings(args: Args, bot: Bot) -> Data:
-    """A session's flags as bot.yaml holds them. A path within the bot's folder is made relative, for clones."""
+def written_settings(args: Args, fleet: Fleet, bot: Bot) -> Data:
+    """A session's flags as bot.yaml holds them. A path within the bots folder is made relative, for clones."""
 
     def from_home(given: str | None) -> str | None:
         path = real_path(os.path.expanduser(given)) if given and given[0] in "/~" else None
-        return str(path.relative_to(bot.home)) if path and path.is_relative_to(bot.home) else given
+        return os.path.relpath(path, bot.home) if path and path.is_relative_to(fleet.root) else given
 
     harness = harness_named((args.harness or bot.harness).lower(), "--harness" if args.harness else bot.name)
     settings = {
@@ -3959,6 +4049,19 @@ def written_settings(args: Args, bot: Bot) -> Data:
         "extra_args": args.extra_arg,
     }
     return without_unset(settings)
+
+
+def forget_namesake(fleet: Fleet, book: Book, session: Session) -> None:
+    """A session that was deleted by hand must not pass its conversation on to a new one of its name."""
+    with State(fleet, write=True) as state:
+        if (run := state.run(session.bot, session.name)) and Processes().alive(run.pid, run.born):
+            mend = f"close it first with `obk down --bot {session.bot} --session {session.name}`"
+            raise ObkError("in-use", f"an earlier {session.label} is still running; {mend}")
+        if conversation := book.conversation(session.name):
+            book.end(session.name, conversation, "replaced")
+            book.begin(session.name, None)
+        if run:
+            state.forget(run)
 
 
 def show_added(answer: Data) -> Iterator[str]:
@@ -3987,24 +4090,19 @@ def session_add(args: Args) -> Data:
         raise ObkError(
             "refused", f"only the owner sets approval; add the session, then have them edit {home / 'bot.yaml'}"
         )
-    with editing_bot(fleet, name) as data:
+    with Book.editing(fleet, name) as book, editing_bot(fleet, name) as data:
         bot = parse_bot(home, data)
         if any(session.name == args.name for session in bot.sessions):
             raise ObkError("exists", f"{name} already has a session {args.name}; choose another name")
-        session = parse_session(bot, {"name": args.name, **written_settings(args, bot)})
+        session = parse_session(bot, {"name": args.name, **written_settings(args, fleet, bot)})
         harness = check_session(session)
         check_extra_arguments(session)
         session.start_prompt()
         if not real_path(session.work_path).is_relative_to(home):
             harness.check_work_dir(session)
-            found.append(
-                finding("work-dir", f"{session.work_path} is outside the bot's folder, so a clone will lack it", name)
-            )
+            found.append(finding("work-dir", f"its work dir, {session.work_path}, is outside the bot's folder", name))
         data["sessions"] = [*as_list(data.get("sessions")), session.written]
-        with State(fleet, write=True) as state:
-            # A namesake that was deleted by hand must not pass its conversation on.
-            if (namesake := state.run(name, args.name)) and not Processes().alive(namesake.pid, namesake.born):
-                state.forget(namesake)
+        forget_namesake(fleet, book, session)
     return {"bots": str(fleet.root), "bot": name, "home": str(home), "session": session.written, "found": found}
 
 
@@ -4037,7 +4135,7 @@ def roster(args: Args) -> Data:
         about = {"bot": bot.name, "home": str(bot.home), "harness": bot.harness, "charter": bot.charter}
         lists = {"paused": bot.paused, "rules": bot.rules, "skills": bot.skills, "sessions": sessions}
         listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
-    return {"bots": str(fleet.root), "roster": listed, "found": found + unread}
+    return {"bots": str(fleet.root), "roster": listed, "found": found + unread + unreadable_sessions(bots)}
 
 
 def show_status(answer: Data) -> Iterator[str]:

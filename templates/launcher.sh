@@ -9,9 +9,9 @@ fail() {
 }
 [ -x "$python" ] || python=$(command -v python3) || fail "its Python is gone and there is no python3 on PATH"
 [ -f "$kit/obk.py" ] || fail "$kit/obk.py is gone"
-# Importing, unlike running, caches bytecode: beside a kit that can be written to, else in the fleet.
+# Importing, unlike running, caches bytecode: beside the kit if that can be written to.
 cache=
-[ -w "$kit" ] || cache=${0%/*}/../bytecode
+[ -w "$kit" ] || cache=${XDG_CACHE_HOME:-$HOME/.cache}/obk
 exec "$python" -I -S -X utf8 -X "pycache_prefix=$cache" \
     -c 'import sys; sys.path.append(sys.argv[1]); import obk; sys.exit(obk.from_launcher(sys.argv[2], sys.argv[3:]))' \
     "$kit" "$0" "$@"

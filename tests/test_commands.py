@@ -1,6 +1,7 @@
 """The command line, and the commands that only write and read files."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -22,7 +23,7 @@ def test_init_seeds_a_repository_and_a_second_init_keeps_every_edit(make_world):
         *(".gitignore", "bots/", "defaults.yaml", "rules/", "skills.yaml", "skills/")
     ]
     assert (world.bots / ".obk").stat().st_mode & 0o777 == 0o700
-    world.write(".gitignore", "mine")
+    world.write(".gitignore", "# .obk/ is local")
     world.write("bots/bot-father/bot.yaml", "# mine\ncharter: Mine.\nsessions: []\n")
     (world.bots / "skills.yaml").unlink()
     answer = world.init("codex")
@@ -30,7 +31,7 @@ def test_init_seeds_a_repository_and_a_second_init_keeps_every_edit(make_world):
     assert (
         world.read("bots/bot-father/bot.yaml") == "# mine\ncharter: Mine.\nsessions:\n  - name: daily\nharness: codex\n"
     )
-    assert world.read(".gitignore").startswith("mine\n.obk/\n")
+    assert world.read(".gitignore").startswith("# .obk/ is local\n.obk/\n")
     assert "already runs on codex" in world.refusal("init", "--harness", "pi")
 
 
@@ -41,6 +42,39 @@ def test_init_with_something_missing_writes_the_folder_and_says_what_to_install(
     assert "Bot Father" in world.read("bots/bot-father/AGENTS.md")
     world.init("pi")
     assert (world.session(FATHER)["state"], (world.bots / ".git").is_dir()) == ("idle", True)
+
+
+def test_init_refuses_a_home_and_a_fleets_inside_and_makes_no_repository_in_one_that_tracks_it(fleet):
+    for place, says in ((fleet.home, "not your home"), (fleet.bots / "bots", "inside the bots folder")):
+        assert says in fleet.refusal("init", "--harness", "pi", "--bots", place, cwd=fleet.folder)
+    (fleet.bots / ".git").rename(fleet.folder / ".git")
+    fleet.git("add", ".")
+    assert "Take `paused` out" in fleet.run("init", "--harness", "claude").stdout
+    assert not (fleet.bots / ".git").exists()
+
+
+def test_an_empty_name_is_not_every_name(fleet):
+    fleet.add("dev/daily")
+    fleet.up()
+    assert "no bot ''" in fleet.refusal("down", "--bot", "")
+    assert "no session ''" in fleet.refusal("down", "--bot", "dev", "--session", "")
+    assert fleet.session("dev/daily")["state"] == "idle"
+
+
+@pytest.mark.parametrize("words", ["status", "roster"])
+def test_a_session_that_cannot_be_read_is_reported(fleet, words):
+    fleet.add("dev/daily")
+    fleet.append("bots/dev/bot.yaml", "    model: 5.10\n")
+    assert "put the value in quotes" in fleet.refusal(words)
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="no folder is read-only to root")
+def test_status_works_in_a_read_only_folder(fleet):
+    (fleet.bots / ".obk").chmod(0o500)
+    try:
+        assert fleet.session(FATHER)["state"] == "paused"
+    finally:
+        (fleet.bots / ".obk").chmod(0o700)
 
 
 def test_init_does_not_fall_back_to_tmux_when_orca_is_not_running(make_world):
@@ -98,6 +132,7 @@ def test_bot_create_and_session_add_write_the_described_files(fleet):
         ("session add --bot dev --name a --extra-arg=--fallback-model --extra-arg=--bare", "--bare"),
         ("session add --bot dev --name a --harness codex --extra-arg=-capproval_policy=never", "approval_policy"),
         ("session add --bot dev --name a --harness pi --extra-arg=-a", "-a"),
+        ("session add --bot dev --name a --work-dir bot.yaml", "is not a folder"),
         ("up --bot dev --session nope", "it has: daily"),
     ],
 )

@@ -92,8 +92,14 @@ FAULTS = {
     ".claude/settings.json: Too many": lambda world: symlink_loop(world, "bots/dev/.claude"),
     "a link leads out": lambda world: (world.bots / "bots/dev/.claude").symlink_to(world.home),
     "sessions.yaml: a link leads out": lambda world: (world.bots / BOOK).symlink_to(world.write("elsewhere", "")),
+    "merge conflict": lambda world: world.write(BOOK, "a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> theirs\n"),
+    "write `prompt_file`": lambda world: world.replace("bots/dev/bot.yaml", "prompt_file", "Prompt-File"),
+    "move it under each session": lambda world: world.append("bots/dev/bot.yaml", "approval: ask\n"),
+    "is no session's name": lambda world: world.append("bots/dev/bot.yaml", "  - name:other\n"),
+    "delete the []": lambda world: world.replace("bots/dev/bot.yaml", "rules: []", "rules: []\n  - kit:review"),
+    "has no bot.yaml": lambda world: (world.bots / "bots/dev/bot.yaml").rename(world.bots / "bots/dev/bot.yml"),
     "not valid JSON": lambda world: world.write("bots/dev/.claude/settings.json", "{,}"),
-    "sessions.yaml:1": lambda world: world.write(BOOK, "<<<<<<< HEAD: : \n"),
+    "sessions.yaml:1": lambda world: world.write(BOOK, "a: : \n"),
     "is no conversation id": lambda world: world.write(BOOK, "sessions: {daily: {session: ../x}}"),
     "cannot be named 'My Dev'": lambda world: (world.bots / "bots/dev").rename(world.bots / "bots/My Dev"),
 }
@@ -240,10 +246,101 @@ def test_a_copy_of_a_stopped_fleet_never_writes_to_the_originals_record(fleet, h
     assert record.read_bytes() == before
 
 
-def test_a_bot_made_again_under_an_old_name_starts_afresh(fleet):
+def test_the_original_never_picks_up_what_was_said_in_a_copy(fleet):
+    [record], original = fleet.records(talked(fleet)), fleet.bots
+    fleet.obk("down")
+    fleet.bots = shutil.copytree(
+        original, fleet.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock")
+    )
+    fleet.up()
+    fleet.say(DEV, "said in the copy")
+    fleet.obk("down")
+    fleet.bots = original
+    record.unlink()
+    assert fleet.up()[DEV]["resumed"]
+    assert "in the copy" not in fleet.say(DEV, "hello").text
+
+
+@pytest.mark.parametrize("left", ["a link", "a clone"])
+def test_a_moved_folder_keeps_a_codex_conversation_whatever_else_points_at_it(fleet, left):
+    first, old = talked(fleet, "codex"), fleet.bots
+    fleet.obk("down")
+    fleet.commit()
+    moved = old.rename(fleet.folder / "moved")
+    if left == "a link":
+        old.symlink_to(moved)
+    else:
+        fleet.bots = fleet.folder / "clone"
+        fleet.git("clone", "--quiet", moved, fleet.bots, cwd=moved)
+        assert fleet.up()[DEV]["noConversation"] == first
+        fleet.obk("down")
+    fleet.bots = moved
+    assert fleet.up()[DEV]["resumed"]
+
+
+def test_a_renamed_bot_keeps_its_conversation(fleet):
+    [record] = fleet.records(talked(fleet))
+    fleet.obk("down")
+    record.unlink()
+    (fleet.bots / "bots/dev").rename(fleet.bots / "bots/api")
+    assert fleet.up()["api/daily"]["resumed"]
+
+
+def test_a_session_renamed_while_it_runs_is_named(fleet):
+    talked(fleet)
+    fleet.replace("bots/dev/bot.yaml", "name: daily", "name: other")
+    assert "dev/daily runs, but is no longer in bot.yaml" in fleet.run("up").stdout
+    assert "still running" in fleet.refusal("session", "add", "--bot", "dev", "--name", "daily")
+
+
+def test_going_back_to_an_earlier_harness_and_conversation_loses_neither_id(fleet):
+    first = talked(fleet)
+    fleet.obk("down")
+    fleet.replace("bots/dev/bot.yaml", ": claude", ": codex")
+    fleet.up()
+    fleet.heard(DEV, "Tend it.", 1)
+    second = fleet.entry(DEV)["session"]
+    fleet.obk("down")
+    fleet.replace("bots/dev/bot.yaml", ": codex", ": claude")
+    fleet.replace(BOOK, second, first)
+    assert fleet.up()[DEV]["resumed"]
+    assert fleet.history(DEV) == [(second, "harness changed")]
+
+
+def test_a_hand_edit_counts_even_in_a_book_that_git_rolled_back(fleet):
+    first = talked(fleet)
+    fleet.clear(DEV)
+    fleet.say(DEV, "one")
+    second = fleet.entry(DEV)["session"]
+    fleet.commit()
+    fleet.clear(DEV)
+    fleet.say(DEV, "two")
+    fleet.obk("down")
+    fleet.git("stash")
+    fleet.replace(BOOK, second, first)
+    fleet.up()
+    assert fleet.session(DEV)["conversation"] == first
+
+
+def test_a_pulled_book_and_a_lost_state_still_find_the_kept_conversation(fleet):
+    first = talked(fleet)
+    fleet.obk("down")
+    (fleet.bots / ".obk/state.db").unlink()
+    fleet.write(
+        BOOK, f"sessions: {{daily: {{session: theirs, history: [{{session: {first}, ended: no conversation}}]}}}}"
+    )
+    fleet.up()
+    assert (fleet.session(DEV)["conversation"], fleet.history(DEV)) == (first, [("theirs", "no conversation")])
+
+
+@pytest.mark.parametrize("deleted", ["bot", "session"])
+def test_a_session_made_again_under_an_old_name_starts_afresh(fleet, deleted):
     talked(fleet)
     fleet.obk("down")
-    shutil.rmtree(fleet.bots / "bots/dev")
+    if deleted == "bot":
+        shutil.rmtree(fleet.bots / "bots/dev")
+    else:
+        fleet.write("bots/dev/bot.yaml", "harness: claude\n")
     fleet.add(DEV, "claude", "--prompt", "A new duty.")
     fleet.up()
     assert "Tend it." not in fleet.heard(DEV, "A new duty.").text

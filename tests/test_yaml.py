@@ -206,6 +206,11 @@ def test_an_edit_changes_only_its_own_lines(tmp_path, change, before, after, sav
     assert edited(tmp_path, saved(HANDWRITTEN), change) == saved(HANDWRITTEN.replace(before, after))
 
 
+def test_a_new_item_goes_below_the_comments_of_the_one_before(tmp_path):
+    text = "a:\n  - b: 1\n    # c: 2\n  # about the list\n"
+    assert edited(tmp_path, text, lambda data: data["a"].append(3)) == text.replace("2\n", "2\n  - 3\n")
+
+
 def test_mixed_line_endings_stay_as_they_were(tmp_path):
     assert edited(tmp_path, "a: 1\r\nb: 2\nc: 3\n", lambda data: data.update(c=4)) == "a: 1\r\nb: 2\nc: 4\n"
 
