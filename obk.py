@@ -941,9 +941,8 @@ class YamlEditor:
     def match_items(self, node: YamlNode, wanted: Any) -> tuple[dict[int, Any], dict[int, Any]]:
         present = node.value()
         if len(present) <= len(wanted) and _same_value(present, wanted[: len(present)]):
-            return {**dict(enumerate(present))}, {len(present): wanted[len(present) :]} if wanted[
-                len(present) :
-            ] else {}
+            appended = wanted[len(present) :]
+            return dict(enumerate(present)), {len(present): appended} if appended else {}
         import difflib  # the usual change, an append, is spared this import
 
         kept: dict[int, Any] = {}
@@ -1069,6 +1068,15 @@ def finding(kind: str, says: str, bot: str | None = None, *, trouble: bool = Fal
     return without_unset({"kind": kind, "bot": bot, "says": says, "trouble": says if trouble else None})
 
 
+@contextmanager
+def finding_troubles(found: list[Data], kind: str, bot: str | None = None) -> Iterator[None]:
+    """What goes wrong in here is added to `found`, and the command goes on."""
+    try:
+        yield
+    except TROUBLES as error:
+        found.append(finding(kind, str(explain(error)), bot, trouble=True))
+
+
 def show_warnings(answer: Data) -> list[str]:
     return [f"Warning: {found['says']}" for found in answer.get("found", ()) if "trouble" not in found]
 
@@ -1120,10 +1128,6 @@ class Session(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.bot}/{self.name}"
-
-    @property
-    def title(self) -> str:
-        return f"{display_name(self.bot)} {self.name}"
 
     @property
     def where(self) -> str:
@@ -1181,8 +1185,7 @@ class Fleet:
         """The folder that `--bots`, OBK_BOTS or the working directory points to, whether or not it is one yet."""
         given = os.environ.get("OBK_BOTS") or None if given is None else given
         if given is None:
-            around = (Fleet(folder) for folder in (Path.cwd(), *Path.cwd().parents))
-            given = next((str(fleet.root) for fleet in around if os.path.lexists(fleet.home(FATHER))), None)
+            given = str(first_fleet([Path.cwd(), *Path.cwd().parents]) or "")
         if not given:
             raise ObkError("not-found", "which bots folder? Give --bots PATH, set OBK_BOTS, or run this inside one")
         root = real_path(os.path.expanduser(given))
@@ -1228,12 +1231,10 @@ class Fleet:
     def select(self, bot: str | None, session: str | None = None) -> tuple[list[Bot], list[Data]]:
         """The bots asked for, each with only the sessions asked for, and a finding for each that cannot be read."""
         check_scope(bot, session)
-        bots, found = [], []
+        bots, found = [], list[Data]()
         for name in self.bot_names(bot):
-            try:
+            with finding_troubles(found, "config", name):
                 bots.append(self.bot(name))
-            except TROUBLES as error:
-                found.append(finding("config", str(explain(error)), name, trouble=True))
         return [each._replace(sessions=each.chosen_sessions(session)) for each in bots], found
 
     def defaults(self) -> Data:
@@ -1244,6 +1245,10 @@ class Fleet:
         with suppress(*TROUBLES):
             return flag_setting(self.defaults(), "keep_conversations", "defaults.yaml", unset=True)
         return True
+
+
+def first_fleet(folders: Iterable[Path]) -> Path | None:
+    return next((folder for folder in folders if os.path.lexists(Fleet(folder).home(FATHER))), None)
 
 
 def meant_as_bot(home: Path) -> bool:
@@ -1385,7 +1390,7 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
     conversation TEXT, booked TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
-    activity TEXT, heard INTEGER NOT NULL, fresh INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
+    activity TEXT, heard INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
     PRIMARY KEY (bot, session)
 );
 PRAGMA user_version = {STATE_VERSION};
@@ -1489,14 +1494,13 @@ class Run(NamedTuple):
     sent: float  # when the host was last told to run that script
     conversation: str | None = None
     booked: str | None = None  # what this computer last wrote in the book; behind only while that cannot be written
-    record: str | None = None  # where the harness said it writes the conversation
+    record: str | None = None  # the one it resumed, then the one that the harness says it writes
     tab: str | None = None
     leaf: str | None = None
     pid: int | None = None  # None until the script has claimed the run
     born: str | None = None
     activity: str | None = None  # working or idle, by the latest hook
     heard: bool = False  # a hook has come from it
-    fresh: bool = False  # it began a conversation, rather than resuming one
     prompt_way: str | None = None  # how its start prompt travels
     by_host: bool = False  # started without obk's flags
 
@@ -1545,8 +1549,8 @@ class State:
         where = " AND ".join(f"{field} IS :{field}" for field in matching) or "1"
         return [Run(*row) for row in self.db.execute(f"SELECT * FROM runs WHERE {where} ORDER BY 1, 2", matching)]
 
-    def run(self, bot: str, session: str) -> Run | None:
-        return next(iter(self.runs(bot=bot, session=session)), None)
+    def run(self, **matching: object) -> Run | None:
+        return next(iter(self.runs(**matching)), None)
 
     def begin(self, run: Run, replaces: Run | None) -> bool:
         """Record a new run, unless someone has replaced or claimed the one before since it was read."""
@@ -1555,6 +1559,10 @@ class State:
         statement = f"INSERT INTO runs VALUES ({marks}) ON CONFLICT (bot, session) DO UPDATE SET {fields}"
         before = (replaces.token, replaces.pid) if replaces else (None, None)
         return self.db.execute(f"{statement} WHERE token IS ? AND pid IS ?", [*run, *before]).rowcount == 1
+
+    def give_up(self, run: Run) -> bool:
+        """Stop waiting for a run's start script. False if it has claimed the run after all."""
+        return self.update(run, {"pid": None}, sent=0)
 
     def forget(self, run: Run) -> None:
         self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
@@ -1687,7 +1695,6 @@ AS_INSTRUCTIONS = "instructions"  # in a file that the harness reads once and ke
 # Linux allows one argument 128 KiB.
 MAX_ARGUMENT_BYTES = 100_000
 OPENING_WORDS = "Your start prompt is above. Begin with it."
-HOOK_COMMAND = "{launcher} hook {harness} 2>/dev/null || true"
 HOOK_SECONDS = 30
 RULE_LINE = "──"
 
@@ -1730,6 +1737,7 @@ class Harness:
     tool_folders = ""  # matches what it adds to their PATH
     questions: Mapping[str, str] = {}  # words on the screen, and what they ask
     prompt_mark = ""
+    command_mark = ""  # a prompt on the command line that starts with this is not taken for text
 
     def folder(self) -> Path:
         return Path(os.path.abspath(os.path.expanduser(os.environ.get(self.folder_variable) or self.usual_folder)))
@@ -1761,12 +1769,17 @@ class Harness:
         """The JSON files in a bot's folder, as they should be."""
         return {}
 
+    def hook_handler(self, launcher: str) -> Data:
+        line = f"{launcher} hook {self.name} 2>/dev/null || true"
+        return {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+
     def address(self, session: Session, kept: object) -> str | None:
         """The name by which the harness's own messaging finds the session."""
         return None
 
     def prompt_way(self, prompt: str) -> str:
-        raise NotImplementedError
+        fits = len(os.fsencode(prompt)) <= MAX_ARGUMENT_BYTES
+        return AS_ARGUMENT if fits and not prompt.startswith(self.command_mark) else BY_HOOK
 
     def arguments(self, launch: Launch) -> list[str]:
         raise NotImplementedError
@@ -1814,13 +1827,21 @@ class Harness:
         for rule in reversed(range(len(last) - 1)):
             if last[rule].startswith(RULE_LINE) and last[rule + 1].startswith(self.prompt_mark):
                 return Activity("working" if "esc to interrupt" in " ".join(last[max(rule - 2, 0) :]) else "idle")
-        text = " ".join(" ".join(last).split())
+        return self.question_in(" ".join(" ".join(last).split()))
+
+    def question_in(self, text: str) -> Activity | None:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
 
 
 def record_rows(record: Path) -> Iterator[Data]:
     with suppress(OSError), record.open("rb") as lines:
         yield from map(json_object, lines)
+
+
+def record_tail(record: Path, size: int) -> bytes:
+    with record.open("rb") as rows:
+        rows.seek(max(record.stat().st_size - size, 0))
+        return rows.read()
 
 
 def _folder_in(value: object) -> Path | None:
@@ -1895,6 +1916,7 @@ class Claude(Harness):
         "esc to cancel": "a question",
     }
     prompt_mark = "❯"
+    command_mark = "/"  # it runs a slash command
     # It cuts a hook's context at 10,000 UTF-16 units, and obk's own lines need room.
     MAX_CONTEXT_UNITS = 8_500
     MEMORY = "claude-memory"
@@ -1904,8 +1926,7 @@ class Claude(Harness):
             raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
 
     def settings_files(self, home: Path) -> dict[Path, Data]:
-        line = HOOK_COMMAND.format(launcher='"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"', harness=self.name)
-        handler = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+        handler = self.hook_handler('"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"')
         shared_path, local_path = home / ".claude/settings.json", home / ".claude/settings.local.json"
         shared, local = with_hooks(shared_path, {"SessionStart": handler, "Stop": handler}), read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
@@ -1924,7 +1945,7 @@ class Claude(Harness):
     def prompt_way(self, prompt: str) -> str:
         if len(prompt.encode("utf-16-le", "replace")) > 2 * self.MAX_CONTEXT_UNITS:
             return AS_INSTRUCTIONS
-        return BY_HOOK if prompt.startswith("/") else AS_ARGUMENT
+        return super().prompt_way(prompt)
 
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
@@ -2032,6 +2053,7 @@ class Codex(Harness):
         "Would you like to ": "whether to run a tool",
     }
     prompt_mark = "›"
+    command_mark = "!"  # it runs a shell command
 
     def check(self, session: Session) -> None:
         if session.context and not session.context.isdecimal():
@@ -2049,15 +2071,10 @@ class Codex(Harness):
             )
 
     def settings_files(self, home: Path) -> dict[Path, Data]:
-        line = HOOK_COMMAND.format(launcher="../../.obk/bin/obk", harness=self.name)
-        handler = {"type": "command", "command": line, "timeout": HOOK_SECONDS}
+        handler = self.hook_handler("../../.obk/bin/obk")
         path = home / ".codex/hooks.json"
         # Without a limit of 0, it cuts a hook's context to about 10 KB.
         return {path: with_hooks(path, {"SessionStart": handler | {"additionalContextLimit": 0}, "Stop": handler})}
-
-    def prompt_way(self, prompt: str) -> str:
-        # It runs a prompt that starts with ! as a shell command.
-        return BY_HOOK if prompt.startswith("!") or len(os.fsencode(prompt)) > MAX_ARGUMENT_BYTES else AS_ARGUMENT
 
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
@@ -2098,11 +2115,9 @@ class Codex(Harness):
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         # Its record tells of a turn's end where no hook fires. During a turn, only the screen shows a question.
         if run and run.heard and run.record:
-            with suppress(OSError), open(run.record, "rb") as record:
-                record.seek(max(os.path.getsize(run.record) - 8192, 0))
-                events = re.findall(
-                    rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"', record.read()
-                )
+            with suppress(OSError):
+                tail = record_tail(Path(run.record), 8192)
+                events = re.findall(rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"', tail)
                 return Activity("idle") if events and events[-1] != b"task_started" else None
         return None
 
@@ -2127,6 +2142,7 @@ class Pi(Harness):
         "Trust project folder?": "whether to trust the folder",
         "Session cwd does not exist": "which folder to resume in",
     }
+    command_mark = "@"  # it reads a file, even after `--`
 
     def check(self, session: Session) -> None:
         if session.context:
@@ -2151,10 +2167,6 @@ class Pi(Harness):
             raise ObkError(
                 "no-model", f"{session.where}: Pi has no model {session.model!r}; pick one of `pi --list-models`"
             )
-
-    def prompt_way(self, prompt: str) -> str:
-        # It reads an argument that starts with @ as a file's name, even after `--`.
-        return BY_HOOK if prompt.startswith("@") or len(os.fsencode(prompt)) > MAX_ARGUMENT_BYTES else AS_ARGUMENT
 
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
@@ -2197,8 +2209,8 @@ class Pi(Harness):
         # Its editor has no mark: it is whatever stands between the last two rules.
         rules = [index for index, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
         editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
-        if asks := next((asks for words, asks in self.questions.items() if words in editor), None):
-            return Activity("waiting", asks)
+        if question := self.question_in(editor):
+            return question
         return Activity("working" if "Working" in lines[rules[0]] else "idle") if editor else None
 
 
@@ -2353,9 +2365,7 @@ def _is_in_book(home: Path, conversation: str) -> bool:
 
 def _last_home(record: Path) -> Path | None:
     """The bot's folder that a record's latest rows name. After a move, that is not the one it began in."""
-    with record.open("rb") as rows:
-        rows.seek(max(record.stat().st_size - 16 * SAMPLE_BYTES, 0))
-        homes = re.findall(rb'"cwd": ?"((?:[^"\\]|\\.)*/bots/[a-z0-9-]+)"', rows.read())
+    homes = re.findall(rb'"cwd": ?"((?:[^"\\]|\\.)*/bots/[a-z0-9-]+)"', record_tail(record, 16 * SAMPLE_BYTES))
     return _folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
 
 
@@ -2427,6 +2437,10 @@ class Opening(NamedTuple):
     name: str
     token: str
     reuse: Tab | None = None
+
+
+def tab_title(bot: str, name: str) -> str:
+    return f"{display_name(bot)} {name}"
 
 
 def start_script(fleet: Fleet, token: str) -> Path:
@@ -2678,7 +2692,6 @@ class Tmux(Host):
         import shlex
         import subprocess
 
-        self.check()
         here = real_path(os.environ.get("TMUX", "").rsplit(",", 2)[0]) == real_path(self.socket())
         argv = ["tmux", "-u", "-S", str(self.socket()), "switch-client" if here else "attach", "-t", tab.pane]
         # tmux refuses to attach from inside any tmux, though this is another server.
@@ -2874,7 +2887,7 @@ class Orca(Host):
             self._at("terminal send", opening.reuse, interrupt=True)
             self._at("terminal send", opening.reuse, text=line, enter=True)
             return opening.reuse
-        title = f"{display_name(opening.bot)} {opening.name}"
+        title = tab_title(opening.bot, opening.name)
         made = self._orca("terminal create", worktree=f"path:{self.fleet.home(opening.bot)}", title=title, command=line)
         tab, pane, key = (str(dig(made, "terminal", field) or "") for field in ("tabId", "handle", "paneKey"))
         return Tab(opening.bot, tab, pane, leaf=key.partition(":")[2] or None)
@@ -2916,7 +2929,8 @@ class Orca(Host):
         return {"attached": True, "command": None}
 
     def way_to(self, session: Session) -> str:
-        return f'in Orca, open the project "{display_name(session.bot)}" and its tab "{session.title}"'
+        title = tab_title(session.bot, session.name)
+        return f'in Orca, open the project "{display_name(session.bot)}" and its tab "{title}"'
 
 
 HOSTS: dict[str, type[Host]] = {"orca": Orca, "tmux": Tmux}
@@ -3111,13 +3125,11 @@ def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None
 
 def read_books(fleet: Fleet, bots: Iterable[str]) -> tuple[dict[str, Book], list[Data]]:
     """Each bot's book, with an empty one and a finding in place of one that cannot be read."""
-    books, found = {}, []
+    books, found = {}, list[Data]()
     for bot in dict.fromkeys(bots):
-        try:
+        books[bot] = Book(fleet.home(bot) / "sessions.yaml", {})
+        with finding_troubles(found, "config", bot):
             books[bot] = Book.read(fleet, bot)
-        except TROUBLES as error:
-            books[bot] = Book(fleet.home(bot) / "sessions.yaml", {})
-            found.append(finding("config", str(explain(error)), bot, trouble=True))
     return books, found
 
 
@@ -3317,7 +3329,7 @@ def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str
 def claim_run(fleet: Fleet, token: str, pid: int) -> None:
     """A start script's first step."""
     with State(fleet, write=True) as state:
-        run, process = next(iter(state.runs(token=token)), None), Processes().get(pid)
+        run, process = state.run(token=token), Processes().get(pid)
         tab, leaf = fleet_host(fleet, state).own_tab(token)
         if not (run and process and state.update(run, {"pid": None}, pid=pid, born=process.born, tab=tab, leaf=leaf)):
             raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
@@ -3341,9 +3353,9 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     first_words = "" if choice.resumes else prompt if way == AS_ARGUMENT else OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
-    run = Run(session.bot, session.name, harness.name, new_token(session.bot), time.time())
+    token, record = new_token(session.bot), str(choice.resumes) if choice.resumes else None
+    run = Run(session.bot, session.name, harness.name, token, time.time(), record=record, prompt_way=way)
     run = run._replace(conversation=choice.conversation, booked=choice.conversation)
-    run = run._replace(record=str(choice.resumes) if choice.resumes else None, prompt_way=way, fresh=not choice.resumes)
     steps = [
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
         f"export OBK_SESSION={shlex.quote(session.label)}",
@@ -3379,7 +3391,7 @@ class Start:
 
     def __init__(self, bot: str, name: str | None) -> None:
         self.bot, self.name = bot, name
-        self.report: Data = {"bot": bot, "name": name, "title": f"{display_name(bot)} {name or OPS}"}
+        self.report: Data = {"bot": bot, "name": name, "title": tab_title(bot, name or OPS)}
         self.report |= {"created": False, "harnessStarted": False}
         self.opening: Opening | None = None
         self.steady: tuple[object, float] = (None, 0)
@@ -3443,22 +3455,14 @@ class Starter:
             self.open()
         self.watch(sessions)
         for bot in bots:
-            with self.attempt(bot):
+            with finding_troubles(self.answer["found"], "config", bot.name):
                 self.book_tabs(bot)
         return self.answer | {"tabs": [start.report for start in self.starts.values() if "outcome" in start.report]}
-
-    @contextmanager
-    def attempt(self, bot: Bot) -> Iterator[None]:
-        """What goes wrong in here is this bot's trouble alone."""
-        try:
-            yield
-        except TROUBLES as error:
-            self.answer["found"].append(finding("config", str(explain(error)), bot.name, trouble=True))
 
     def prepare(self, bot: Bot, kit: dict[str, Unit]) -> bool:
         """Rules come first, because a session reads them as it starts. Returns whether the bot can start."""
         self.answer["rules"].append(rules := build_rules(self.fleet, bot, kit))
-        with self.attempt(bot):
+        with finding_troubles(self.answer["found"], "config", bot.name):
             self.books[bot.name] = Book.read(self.fleet, bot.name)
             if project := self.host.project(bot):
                 self.answer["projects"].append({"bot": bot.name, **project})
@@ -3478,11 +3482,8 @@ class Starter:
                 return bool(Processes().alive(run.pid, run.born))
             return time.time() - run.sent < SETTLE_SECONDS and bool(self.state.runs(token=run.token, pid=None))
 
-        if any(map(in_flight, loose)):
-            wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
-        claimed = [
-            run for run in loose if not run.pid and run.sent and not self.state.update(run, {"pid": None}, sent=0)
-        ]
+        wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
+        claimed = [run for run in loose if not run.pid and run.sent and not self.state.give_up(run)]
         return self.host.tabs() if claimed else tabs
 
     def plan_bot(self, bot: Bot, sights: Sequence[Sight], processes: Processes) -> None:
@@ -3505,7 +3506,7 @@ class Starter:
         except TROUBLES as error:
             # A run that the book does not name must not start.
             for run in planned:
-                self.state.update(run, sent=0)
+                self.state.give_up(run)
             for start, _, _ in missing:
                 start.opening = None
                 start.fail(str(explain(error)))
@@ -3530,8 +3531,8 @@ class Starter:
     def plan_ops(self, tabs: Sequence[Tab]) -> None:
         """Bot Father's plain shell, with obk on its PATH."""
         start = self.starts[FATHER, None] = Start(FATHER, None)
-        candidates = self.host.ops_tabs(tabs, booked_tabs(self.state, self.books[FATHER], FATHER))
-        found = min(candidates, key=lambda tab: tab.dead, default=None)
+        unbooked = self.host.ops_tabs(tabs, booked_tabs(self.state, self.books[FATHER], FATHER))
+        found = min(unbooked, key=lambda tab: tab.dead, default=None)
         with start.attempt():
             if found and not found.dead:
                 start.saw(found)
@@ -3543,7 +3544,7 @@ class Starter:
     def open(self) -> None:
         starts = {start.opening: start for start in self.starts.values() if start.opening}
         for opening, tab in self.host.open(list(starts)) if starts else ():
-            start, run = starts[opening], next(iter(self.state.runs(token=opening.token)), None)
+            start, run = starts[opening], self.state.run(token=opening.token)
             fields: Data = {"sent": time.time()}
             if isinstance(tab, Tab):
                 start.saw(tab)
@@ -3589,7 +3590,7 @@ class Starter:
                 start.fail(why, self.last_lines(tab))
         elif not sight.pid and late:
             if run:
-                self.state.update(run, {"pid": None}, sent=0)
+                self.state.give_up(run)
             start.fail("its tab did not run the start script; look at the tab, then run `obk up`", self.last_lines(tab))
         elif not sight.pid and run and tab:
             self.resend(start, run, tab)
@@ -3723,7 +3724,7 @@ def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str
     if not starts:
         return None
     cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
-    owed = run.prompt_way == BY_HOOK and run.fresh and not run.heard
+    owed = run.prompt_way == BY_HOOK and not run.record and not run.heard
     return start_context(fleet, run, with_prompt=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
 
 
@@ -3742,7 +3743,7 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
         bot, session = session_in_tab(fleet, state, tab)
     if not bot:
         return None
-    run = state.run(bot, session)
+    run = state.run(bot=bot, session=session)
     if run and (launched := processes.alive(run.pid, run.born)):
         # By group, since a wrapper may stay as the harness's parent. Harnesses give their commands another group.
         return run if launched.group == speaker.group and run.harness == harness.name else None
@@ -3756,13 +3757,13 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     adopted = (run or run_from_book(fleet, bot, session, harness))._replace(
         token=new_token(bot), tab=tab, leaf=leaf, pid=speaker.pid, born=speaker.born, by_host=by_host
     )
-    adopted = adopted._replace(activity=None, heard=False, fresh=False, prompt_way=None)
+    adopted = adopted._replace(activity=None, heard=False, prompt_way=None)
     return adopted if state.begin(adopted, replaces=run) else None
 
 
 def session_in_tab(fleet: Fleet, state: State, tab: str) -> tuple[str, str]:
     """The bot and session that have a tab, by state.db or else by the book of the folder we are in. Empty if none."""
-    for run in state.runs(tab=tab):
+    if run := state.run(tab=tab):
         return run.bot, run.session
     home = Path.cwd()
     book = Book.read(fleet, home.name) if home.parent == fleet.root / "bots" else Book(home, {})
@@ -3827,6 +3828,10 @@ def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
     return host
 
 
+def tab_label(tab: Data) -> str:
+    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})"
+
+
 def start_notes(tab: Data) -> Iterator[str]:
     if "harnessChanged" in tab:
         yield f"it ran on {tab['harnessChanged']} before, and that conversation is in its history"
@@ -3858,7 +3863,7 @@ def show_up(answer: Data) -> Iterator[str]:
             outcome = f"waiting in its tab: {tab['blockedReason']}"
         elif tab["outcome"] == "started" and "resumed" in tab:
             outcome += " with its conversation" if tab["resumed"] else " with a new conversation"
-        rows.append((f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})", outcome))
+        rows.append((tab_label(tab), outcome))
         rows += [("", note) for note in start_notes(tab)]
     rows += [("/".join(filter(None, [each["bot"], each["session"]])), "paused") for each in answer["paused"]]
     yield from table(rows)
@@ -3879,6 +3884,17 @@ def session_warnings(state: State, bot: Bot) -> Iterator[Data]:
             yield finding("session", f"{bot.name}/{run.session} runs, but is no longer in bot.yaml; {mend}", bot.name)
 
 
+def start_bots(host: Host, pack: Path, bots: Sequence[Bot], found: list[Data], whole: bool) -> Data:
+    """`up`'s answer, on a host that has been checked. `whole` is false when one session was asked for."""
+    fleet = host.fleet
+    host.state.remember("host", host.kind)
+    answer = Starter(host, pack).bring_up(bots, ops=whole)
+    found = found + [warning for bot in bots if whole for warning in session_warnings(host.state, bot)]
+    with finding_troubles(found, "config"):
+        flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
+    return {"bots": str(fleet.root), "created": [], "completed": [], **answer, "found": found + answer["found"]}
+
+
 @command("up", BOT_FLAG, SESSION_FLAG, HOST_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
 def up(args: Args) -> Data:
     """Start every session that is not running, each with its own conversation. Closes nothing."""
@@ -3888,14 +3904,7 @@ def up(args: Args) -> Data:
         host, pack = chosen_host(fleet, state, args.host), find_pack(state)
         write_local_files(fleet, pack)
         host.check()
-        state.remember("host", host.kind)
-        answer = Starter(host, pack).bring_up(bots, ops=args.session is None)
-        found += [] if args.session else [warning for bot in bots for warning in session_warnings(state, bot)]
-    try:
-        flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
-    except TROUBLES as error:
-        found.append(finding("config", str(explain(error)), trouble=True))
-    return {"bots": str(fleet.root), "created": [], "completed": [], **answer, "found": found + answer["found"]}
+        return start_bots(host, pack, bots, found, whole=args.session is None)
 
 
 def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, sessions: list[Data]) -> list[str]:
@@ -3941,22 +3950,21 @@ def check_place(fleet: Fleet, harness: Harness) -> None:
     """Refuse an `init` that is likely a slip."""
     if fleet.root == real_path(Path.home()):
         raise ObkError("refused", "the bots need a folder of their own, not your home; try --bots ~/my-bots")
-    for above in fleet.root.parents:
-        if os.path.lexists(Fleet(above).home(FATHER)):
-            raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
+    if above := first_fleet(fleet.root.parents):
+        raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
     present = fleet.bot(FATHER).harness if meant_as_bot(fleet.home(FATHER)) else ""
     if present not in ("", harness.name):
         mend = f"give --harness {present}, or edit its bot.yaml"
         raise ObkError("refused", f"Bot Father already runs on {present}; {mend}")
 
 
-def missing_parts(host: Host, harness: Harness) -> Iterator[Data]:
+def missing_parts(host: Host, harness: Harness) -> list[Data]:
+    found: list[Data] = []
     checks = {"git": lambda: make_repository(host.fleet), host.kind: host.check, "harness": harness.program}
     for kind, check in checks.items():
-        try:
+        with finding_troubles(found, kind):
             check()
-        except TROUBLES as error:
-            yield finding(kind, str(explain(error)), trouble=True)
+    return found
 
 
 def show_init(answer: Data) -> Iterator[str]:
@@ -3989,10 +3997,10 @@ def init(args: Args) -> Data:
         for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
             state.remember(name, value)
         write_local_files(fleet, pack)
-        if found := list(missing_parts(host, harness)):
+        if found := missing_parts(host, harness):
             answer["rules"] = [build_rules(fleet, father, kit_units(pack))]
         else:
-            answer = up(Args(bots=str(fleet.root), bot=FATHER, session=None, host=host.kind))
+            answer = start_bots(host, pack, [father], [], whole=True)
             found = answer["found"] + [finding(host.kind, warning) for warning in host.warnings()]
     answer |= {**seeded, "found": found}
     if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
@@ -4054,7 +4062,7 @@ def written_settings(args: Args, fleet: Fleet, bot: Bot) -> Data:
 def forget_namesake(fleet: Fleet, book: Book, session: Session) -> None:
     """A session that was deleted by hand must not pass its conversation on to a new one of its name."""
     with State(fleet, write=True) as state:
-        if (run := state.run(session.bot, session.name)) and Processes().alive(run.pid, run.born):
+        if (run := state.run(bot=session.bot, session=session.name)) and Processes().alive(run.pid, run.born):
             mend = f"close it first with `obk down --bot {session.bot} --session {session.name}`"
             raise ObkError("in-use", f"an earlier {session.label} is still running; {mend}")
         if conversation := book.conversation(session.name):
@@ -4181,9 +4189,7 @@ def status(args: Args) -> Data:
 
 def show_down(answer: Data) -> Iterator[str]:
     closed = [tab for tab in answer["closed"] if "trouble" not in tab]
-    yield from table(
-        [(f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})", "closed") for tab in closed]
-    )
+    yield from table([(tab_label(tab), "closed") for tab in closed])
     yield from show_warnings(answer)
     yield "`obk up` brings the sessions back with their conversations." if closed else "No tab was closed."
 
@@ -4199,7 +4205,7 @@ def down(args: Args) -> Data:
         sights, found = survey(host, args.bot, args.session, tabs)
         closed = close_sessions(host, sights, idle_ops_tabs(host, tabs) if args.bot is None else [])
         for run in (sight.run for sight in sights if sight.run):
-            state.update(run, {"pid": None}, sent=0)
+            state.give_up(run)
             if run.conversation and run.record:
                 keep_record(fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     # A file that cannot be read is no failure here: its sessions were closed all the same.

@@ -25,6 +25,13 @@ def orca(world):
     return world.host.fake
 
 
+def talked(world):
+    """Start dev/daily, let it have its first turn, and return its status."""
+    world.up()
+    world.heard(DEV, "Tend it.")
+    return world.session(DEV)
+
+
 def test_a_bot_is_a_named_folder_project_and_the_book_has_its_ids(world, orca):
     world.up()
     [project], [tab] = orca.projects(), orca.tabs()
@@ -66,8 +73,7 @@ def test_a_quirk_neither_loses_nor_doubles_a_session(world, orca, quirk):
     ids=str,
 )
 def test_an_orca_that_cannot_answer_is_never_taken_for_one_with_no_tabs(world, orca, quirk, says):
-    world.up()
-    world.heard(DEV, "Tend it.")
+    talked(world)
     world.kill(world.session(DEV))
     world.wait(DEV, "stopped")
     before = world.snapshot()
@@ -91,9 +97,7 @@ def test_a_project_added_at_the_wrong_folder_gets_no_tab(world, orca):
 
 
 def test_a_shell_left_by_a_reboot_is_reused_without_running_what_stands_typed_in_it(world, orca):
-    world.up()
-    world.heard(DEV, "Tend it.")
-    row = world.session(DEV)
+    row = talked(world)
     orca.reboot({row["tab"]: ""})
     world.host.type(row, "touch half-typed ")
     world.wait(DEV, "stopped")
@@ -138,8 +142,7 @@ def test_down_leaves_the_users_own_tabs_and_panes(world, orca):
 @pytest.mark.parametrize("where", ["a split pane", "another folder", "another harness"])
 def test_a_harness_of_the_users_own_in_a_stopped_tab_is_not_the_session(world, orca, where):
     world.add("web/daily")
-    world.up()
-    world.heard(DEV, "Tend it.")
+    talked(world)
     row, before = world.session(DEV), world.entry(DEV)
     pane = world.host.terminal(row)
     world.kill(row)
@@ -167,9 +170,7 @@ def test_a_tab_that_orca_resumes_late_is_named_beside_the_running_session(world,
 
 
 def test_a_resume_after_an_up_that_failed_is_still_tracked(world, orca):
-    world.up()
-    world.heard(DEV, "Tend it.")
-    row = world.session(DEV)
+    row = talked(world)
     orca.reboot()
     orca.set(fail="terminal create")
     assert "terminal create" in world.refusal("up")
@@ -179,8 +180,7 @@ def test_a_resume_after_an_up_that_failed_is_still_tracked(world, orca):
 
 
 def test_a_clone_on_the_same_orca_does_not_take_the_originals_tab(world, orca):
-    world.up()
-    world.heard(DEV, "Tend it.")
+    talked(world)
     world.commit()
     original, before = world.bots, world.session(DEV)
     world.git("clone", "--quiet", original, world.folder / "clone")
@@ -193,9 +193,7 @@ def test_a_clone_on_the_same_orca_does_not_take_the_originals_tab(world, orca):
 
 
 def test_a_resumed_tab_that_only_the_book_knows_is_tracked(world, orca):
-    world.up()
-    world.heard(DEV, "Tend it.")
-    row = world.session(DEV)
+    row = talked(world)
     orca.reboot()
     (world.bots / ".obk/state.db").unlink()
     orca.restore(row["tab"], f"claude --resume {row['conversation']}")
@@ -205,8 +203,7 @@ def test_a_resumed_tab_that_only_the_book_knows_is_tracked(world, orca):
 
 
 def test_a_harness_in_a_tab_that_is_not_booked_is_no_session(world, orca):
-    world.up()
-    world.heard(DEV, "Tend it.")
+    talked(world)
     world.obk("down")
     before, mine = world.entry(DEV), {"tab": orca.open_tab(world.bots / "bots/dev", "mine")["tabId"]}
     world.host.type(mine, f"claude --resume {before['session']}\r")

@@ -24,6 +24,10 @@ def talked(world, harness="claude"):
     return world.entry(DEV)["session"]
 
 
+def copy_of(world):
+    return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
+
+
 @pytest.mark.parametrize("offset", range(2))
 def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
     world = make_world(host)
@@ -239,8 +243,7 @@ def test_the_books_of_a_clone_that_was_deleted_do_not_displace_our_conversation(
 def test_a_copy_of_a_stopped_fleet_never_writes_to_the_originals_record(fleet, harness, resumed):
     [record] = fleet.records(talked(fleet, harness))
     fleet.obk("down")
-    before, sockets = record.read_bytes(), shutil.ignore_patterns("*.sock")
-    fleet.bots = shutil.copytree(fleet.bots, fleet.folder / "copy", symlinks=True, ignore=sockets)
+    before, fleet.bots = record.read_bytes(), copy_of(fleet)
     assert fleet.up()[DEV]["resumed"] == resumed
     fleet.say(DEV, "in the copy")
     assert record.read_bytes() == before
@@ -249,9 +252,7 @@ def test_a_copy_of_a_stopped_fleet_never_writes_to_the_originals_record(fleet, h
 def test_the_original_never_picks_up_what_was_said_in_a_copy(fleet):
     [record], original = fleet.records(talked(fleet)), fleet.bots
     fleet.obk("down")
-    fleet.bots = shutil.copytree(
-        original, fleet.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock")
-    )
+    fleet.bots = copy_of(fleet)
     fleet.up()
     fleet.say(DEV, "said in the copy")
     fleet.obk("down")
@@ -384,9 +385,7 @@ def test_a_copied_bot_starts_its_own_conversation(fleet):
 def test_a_copy_of_the_whole_folder_cannot_touch_the_original(fleet):
     talked(fleet)
     original, before = fleet.bots, fleet.session(DEV)
-    fleet.bots = shutil.copytree(
-        original, fleet.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock")
-    )
+    fleet.bots = copy_of(fleet)
     assert "in no tab of this fleet" in fleet.refusal("down")
     fleet.bots = original
     assert fleet.session(DEV) == before
