@@ -4020,7 +4020,7 @@ def show_created(answer: Data) -> Iterator[str]:
     Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
     Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi", required=True),
     Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first"),
-    example="--name api-bot --harness codex --charter 'Api Bot owns the API clone.'",
+    example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
     callers=NO_BOT,
     show=show_created,
 )
@@ -4084,7 +4084,7 @@ def show_added(answer: Data) -> Iterator[str]:
     Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
     *SETTING_FLAGS,
     Flag("--approval", "LEVEL", "refused, with the reason", hidden=True),
-    example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Keep the API clone green.'",
+    example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Fix failing builds.'",
     callers=BOT_FATHER,
     show=show_added,
 )
