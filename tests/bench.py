@@ -45,7 +45,8 @@ class Bench:
         self.conversation = world.entry(self.label)["session"]
         with obk.State(obk.Fleet(world.bots), write=True) as state:
             me = obk.Processes().get(os.getpid())
-            state.update(state.run(*self.label.split("/")), pid=me.pid, born=me.born)
+            bot, session = self.label.split("/")
+            state.update(state.run(bot=bot, session=session), pid=me.pid, born=me.born)
 
     def python(self):
         return seconds([sys.executable, "-c", "pass"], self.world.env)[0]
