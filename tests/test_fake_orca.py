@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rigs import standin
+from rigs.model import ScriptedModel
 from rigs.orca import FakeOrca
 
 # Sets the title, asks for bracketed paste, ignores a hangup and copies its input to a file.
@@ -43,6 +45,26 @@ def project(orca, tmp_path):
     path.mkdir()
     ok(orca, "repo add", f"--path={path}", "--kind=folder")
     return path
+
+
+@pytest.fixture
+def launch(orca, project, tmp_path):
+    """Starts a stand-in in a tab, with these files in its folder."""
+
+    def launch(harness, *files):
+        folder = tmp_path / standin.USUAL_FOLDERS[harness]
+        folder.mkdir(parents=True)
+        for name in files:
+            (folder / name).touch()
+        return create(orca, project, f"--command={shlex.quote(str(tmp_path / harness))}"), folder
+
+    hooks = {"hooks": {"Stop": [{"hooks": [{"command": "true"}] * 3}]}}
+    for name in (standin.Claude.hooks_file, standin.Codex.hooks_file, "AGENTS.md"):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(json.dumps(hooks))
+    with ScriptedModel() as model:
+        standin.install(tmp_path, model.port)
+        yield launch
 
 
 def run(orca, command, *flags, env=None):
@@ -82,8 +104,19 @@ def rows(orca):
     return ok(orca, "terminal list")["terminals"]
 
 
+def read(orca, tab):
+    return ok(orca, "terminal read", on(tab), "--screen")["terminal"]
+
+
 def screen(orca, tab):
-    return ok(orca, "terminal read", on(tab), "--screen")["terminal"]["tail"]
+    return read(orca, tab)["tail"]
+
+
+def press(orca, tab, keys, then):
+    """Types, and waits for a row that holds `then`."""
+    if keys:
+        ok(orca, "terminal send", on(tab), f"--text={keys}")
+    return until(lambda: any(then in row for row in screen(orca, tab)))
 
 
 def start_agent(orca, project):
@@ -177,6 +210,93 @@ def test_send_read_and_titles(orca, project):
         assert ok(orca, "terminal send", on(tab), *flags)["send"]["accepted"]
     until(lambda: (project / "typed").read_bytes().endswith(b"\x03"))
     assert (project / "typed").read_bytes().decode() == f"\x1b[200~--{long}\n<ESC>;\x1b[201~\r\x1bé;\x03"
+
+
+def test_only_a_known_input_box_is_lifted_out_of_the_screen(orca, launch):
+    (claude, _), (codex, _), (pi, _) = launch("claude", "ghost"), launch("codex"), launch("pi")
+    assert until(lambda: read(orca, claude).get("draft")) == "run the tests"
+    press(orca, claude, "\x1b[200~é /x\x1b[201~y\x7f", "❯")
+    until(lambda: read(orca, claude)["draft"] == "é /x")
+    assert screen(orca, claude)[1:3] == ["❯", standin.RULE]
+    orca.set(draft_marks="›")
+    assert "❯\xa0é /x" in screen(orca, claude)
+    press(orca, codex, "", "› Ask Codex to do anything")
+    press(orca, pi, "half", "half")
+    assert not any("draft" in read(orca, tab) for tab in (claude, codex, pi))
+    press(orca, codex, "half", "›")
+    until(lambda: read(orca, codex).get("draft") == "half")
+    orca.set(screen_unavailable=True)
+    assert read(orca, codex)["source"] == "screen-unavailable" and "draft" not in read(orca, codex)
+
+
+def test_the_stand_ins_menus(orca, launch, tmp_path):
+    (tmp_path / ".git").mkdir()
+    orca.set(draft_marks="❯›")
+    codex, folder = launch("codex", *standin.CODEX_MENUS)
+    press(orca, codex, "", "› 1. Update now")
+    press(orca, codex, "\x1b[A", "› 3. Skip until")
+    assert "draft" not in read(orca, codex)
+    press(orca, codex, "\r", "repository root:")
+    press(orca, codex, "\r", "3 hooks are new")
+    press(orca, codex, "2\r\x1b[B\r", "> 1. Sign in")
+    press(orca, codex, "\rgo @@ask@@\r", "› 1. Yes, proceed")
+    press(orca, codex, "\x1b", "› Ask Codex")
+    assert (folder / "answers.log").read_text().splitlines() == [
+        "update: Skip until next version",
+        "trust: Trust and continue",
+        "review: Trust all and continue",
+        "new-model: Use existing model",
+        "sign-in: Sign in with ChatGPT",
+        "approval: Escape",
+    ]
+    claude, folder = launch("claude", *standin.CLAUDE_MENUS)
+    press(orca, claude, "", " ❯ No, exit")
+    assert str(tmp_path) in "".join(screen(orca, claude)).replace(" │ ", "")
+    press(orca, claude, "\x1b[B\r", "  ❯ Continue without")
+    press(orca, claude, "\r", "Bypass Permissions")
+    assert not (folder / "sessions").exists()
+    press(orca, claude, "\x1b[B\rgo @@ask@@\r", " ❯ 1. Yes")
+    assert json.loads(next(folder.glob("sessions/*.json")).read_text())["waitingFor"] == "permission prompt"
+    press(orca, claude, "\r", "for shortcuts")
+    press(orca, claude, "/quit\recho $((6 * 7))\r", "42")
+
+
+@pytest.mark.parametrize("kind", [standin.Claude, standin.Codex, standin.Pi])
+def test_the_stand_ins_compact(orca, launch, kind):
+    tab, folder = launch(kind.name)
+    press(orca, tab, "", standin.RULE)
+    if kind.too_small:
+        press(orca, tab, "/compact\r", "to compact")
+        assert not list(folder.rglob("*.jsonl"))
+    ok(orca, "terminal send", on(tab), "--text=hello\r/compact\r")
+    until(lambda: any(json.dumps(kind.compacted) in path.read_text() for path in folder.rglob("*.jsonl")))
+    if kind.too_small:
+        press(orca, tab, "/compact\r", kind.just_compacted.splitlines()[-1])
+
+
+def test_a_split_is_a_pane_of_the_same_tab(orca, project):
+    tab = create(orca, project)
+    flags = [on(tab), "--direction=vertical", "--command=echo $ORCA_PANE_KEY > key; touch done"]
+    split = ok(orca, "terminal split", *flags)["split"]
+    until((project / "done").exists)
+    first, second = rows(orca)
+    assert (second["handle"], second["tabId"], split["tabId"]) == (split["handle"], tab["tabId"], tab["tabId"])
+    assert (project / "key").read_text().strip() == f"{tab['tabId']}:{second['leafId']}" != tab["paneKey"]
+    ok(orca, "terminal close", on(split))
+    until(lambda: [row["handle"] for row in rows(orca)] == [first["handle"]])
+    assert "was then closed" in error(orca, "terminal split", *flags, f"--retry-split={second['leafId']}")
+    assert "no record" in error(orca, "terminal split", *flags, "--retry-split=other")
+
+
+@pytest.mark.parametrize(("fate", "before", "after"), [("made", 2, 2), ("late", 1, 2), ("lost", 1, 1)])
+def test_a_split_that_timed_out_is_retried_without_a_second_pane(orca, project, fate, before, after):
+    tab = create(orca, project)
+    orca.set(split_timeout=fate, timeout_before="terminal split")
+    assert error(orca, "terminal split", on(tab)).startswith("runtime_timeout")
+    leaf = json.loads(run(orca, "terminal split", on(tab), "--json").stdout)["error"]["data"]["splitId"]
+    assert len(rows(orca)) == before
+    assert run(orca, "terminal split", on(tab), f"--retry-split={leaf}").returncode == (fate == "lost")
+    assert len(rows(orca)) == after
 
 
 def test_a_swallowed_command_leaves_a_bare_shell(orca, project):

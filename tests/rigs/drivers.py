@@ -23,17 +23,20 @@ class TmuxDriver:
         folder = self.world.bots / ".obk"
         return subprocess.run(argv, cwd=folder, capture_output=True, text=True).stdout if folder.exists() else ""
 
+    def pane(self, row):
+        return row.get("pane") or row["tab"]
+
     def type(self, row, text):
-        self.tmux("send-keys", "-t", row["tab"], "-l", "--", text)
+        self.tmux("send-keys", "-t", self.pane(row), "-l", "--", text)
 
     def screen(self, row):
-        return self.tmux("capture-pane", "-p", "-J", "-t", row["tab"])
+        return self.tmux("capture-pane", "-p", "-J", "-t", self.pane(row))
 
     def titles(self):
         return sorted(self.tmux("list-panes", "-a", "-F", "#{session_name} #{window_name}").splitlines())
 
     def close(self, row):
-        self.tmux("kill-pane", "-t", row["tab"])
+        self.tmux("kill-pane", "-t", self.pane(row))
 
     def power_off(self):
         """No process gets to tidy up."""
@@ -64,22 +67,30 @@ class OrcaDriver:
         rows = self.orca("terminal", "list", "--limit=1000").get("terminals", [])
         return [row for row in rows if row["worktreePath"].startswith(f"{self.world.bots}/")]
 
-    def terminal(self, row):
+    def panes(self, row):
+        """The handles in a row's tab. Only `show` knows an orphan's tab."""
         shown = (self.orca("terminal", "show", f"--terminal={each['handle']}") for each in self.terminals())
-        found = (each["terminal"] for each in shown if each)
-        return next(f"--terminal={each['handle']}" for each in found if each["tabId"] == row["tab"])
+        return (each["terminal"]["handle"] for each in shown if each and each["terminal"]["tabId"] == row["tab"])
+
+    def terminal(self, row):
+        # A row from before a reboot still names the tab, but no longer the pane.
+        listed = any(each["handle"] == row["pane"] for each in self.terminals()) if row.get("pane") else False
+        return f"--terminal={row['pane'] if listed else next(self.panes(row))}"
 
     def type(self, row, text):
         self.orca("terminal", "send", self.terminal(row), f"--text={text}")
 
     def screen(self, row):
-        return "\n".join(self.orca("terminal", "read", self.terminal(row), "--screen")["terminal"]["tail"])
+        read = self.orca("terminal", "read", self.terminal(row), "--screen")["terminal"]
+        return "\n".join(read["tail"] + read.get("draft", "").splitlines())
 
     def titles(self):
         return sorted(row["title"] for row in self.terminals())
 
     def close(self, row):
-        self.orca("terminal", "close", self.terminal(row), "--tab")
+        """Closes the row's pane, and with the last pane its tab, as in tmux."""
+        split = row.get("pane") and len(list(self.panes(row))) > 1
+        self.orca("terminal", "close", self.terminal(row), *([] if split else ["--tab"]))
 
     def power_off(self):
         for row in self.terminals():

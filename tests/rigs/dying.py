@@ -1,7 +1,6 @@
 """`dying.py N ARGS...` runs obk, and kills it with SIGKILL just before its Nth step that others could notice."""
 
 import itertools
-import os
 import signal
 import sqlite3
 import sys
@@ -10,22 +9,23 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2]))
 import obk  # noqa: E402
 
+EVENTS = ("os.rename", "os.link", "os.remove", "os.symlink", "os.rmdir", "shutil.rmtree", "subprocess.Popen")
 steps, fatal = itertools.count(1), int(sys.argv[1])
 
 
 def step():
     if next(steps) == fatal:
-        os.kill(os.getpid(), signal.SIGKILL)
+        signal.raise_signal(signal.SIGKILL)  # os.kill would be a step itself
 
 
-def audit(event, _):
-    if event in ("os.rename", "os.link", "os.remove", "os.symlink", "subprocess.Popen"):
+def audit(event, args):
+    if event in EVENTS or (event in ("os.kill", "os.killpg") and args[1]):  # signal 0 only looks
         step()
 
 
 def connect(*args, real=sqlite3.connect, **options):
     connection = real(*args, **options)
-    connection.set_trace_callback(lambda statement: statement.startswith(("INSERT", "UPDATE")) and step())
+    connection.set_trace_callback(lambda statement: statement.startswith(("INSERT", "UPDATE", "DELETE")) and step())
     return connection
 
 

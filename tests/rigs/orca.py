@@ -25,8 +25,15 @@ QUIRKS = {
     "close_tab_fails": False,  # `terminal close --tab` fails with tab_not_found as its message
     "repo_add_top": False,  # `repo add` registers the git top folder even with --kind=folder
     "linger": 0.3,  # seconds for which a closed tab stays listed
+    # The prompt marks whose input box `terminal read --screen` lifts out as `draft`. Older Orcas miss Claude Code's.
+    # Codex's "›" counts only with a blank row above its status line, which 0.177 does not draw.
+    "draft_marks": "❯",
+    "screen_unavailable": False,  # `terminal read --screen` gives the stream
+    # The next split gives up waiting for its pane, which is "made", "late" (opens on --retry-split) or "lost".
+    "split_timeout": None,
     # Each of these names a command, such as "terminal list".
     "timeout_after": None,  # takes effect, then answers runtime_timeout, once
+    "timeout_before": None,  # answers runtime_timeout with no effect, once
     "fail": None,  # answers runtime_error
     "garble": None,  # prints something that is not JSON
     "hang": None,  # sleeps until this is cleared, then carries on
@@ -50,7 +57,7 @@ class FakeOrca:
         shell = [bash, "--noprofile", "--norc", "+o", "history"] if bash else ["/bin/sh"]
         state = tools | {"socket": str(self.socket), "server": self._start_server(tools["tmux"]), "shell": shell}
         state |= {"env": {name: str(value) for name, value in env.items() if name not in ("TMUX", "TMUX_PANE")}}
-        state |= {"quirks": QUIRKS, "focused": None}
+        state |= {"quirks": QUIRKS, "focused": None, "splits": {}}
         state |= {key: [] for key in ("setups", "panes", "strays", "calls", "violations")}
         (self.folder / "state.json").write_text(json.dumps(state))
 
@@ -64,7 +71,8 @@ class FakeOrca:
 
     def set(self, **quirks):
         assert quirks.keys() <= QUIRKS.keys(), f"unknown quirks: {quirks.keys() - QUIRKS.keys()}"
-        for name in ("timeout_after", "fail", "garble", "hang"):
+        assert quirks.get("split_timeout") in (None, "made", "late", "lost")
+        for name in ("timeout_after", "timeout_before", "fail", "garble", "hang"):
             assert quirks.get(name) in (None, *orca_cli.FLAGS), f"unknown command: {quirks[name]}"
         with locked(self.folder) as app:
             app.quirks.update(quirks)

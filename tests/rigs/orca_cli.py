@@ -9,6 +9,7 @@ tmux says which panes are alive. Each pane is a tmux session named after its han
 import fcntl
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -47,12 +48,14 @@ NEW_FLAGS = {
     "terminal split": ["retry-split"],
 }
 RUNTIME_ID = "00000000-0000-4000-8000-000000000001"
+RULE = re.compile("[─━-]{8,}")
+PLACEHOLDER = re.compile('Try ["“].*|Ask Codex to do anything')
 
 
 class Refusal(Exception):
-    def __init__(self, code, message=None):
+    def __init__(self, code, message=None, **data):
         super().__init__(message or code)
-        self.code = code
+        self.code, self.data = code, data
 
 
 def check(condition, message):
@@ -75,6 +78,20 @@ def git_top(path):
             return None
         path = os.path.dirname(path)
     return path
+
+
+def lift_draft(rows, x, y, marks):
+    """The rows with the input box around the cursor cut down to its mark, and what it held: dim text too."""
+    top = y
+    while top > 0 and not rows[top][:1].strip():
+        top -= 1
+    end = next((below for below in range(y + 1, len(rows)) if RULE.fullmatch(rows[below])), None)
+    if not (top and end and rows[top][0] in marks and RULE.match(rows[top - 1])):
+        return rows, ""
+    draft = "\n".join(row.strip() for row in [rows[top][1:], *rows[top + 1 : end]]).strip()
+    if not draft or PLACEHOLDER.fullmatch(rows[y][x:].strip()):
+        return rows, ""
+    return [*rows[:top], rows[top][0], *rows[end:]], draft
 
 
 def split_arguments(argv):
@@ -353,18 +370,23 @@ class App:
 
     def do_terminal_read(self, flags):
         check(not ("screen" in flags and "cursor" in flags), "--screen cannot be used with --cursor")
-        pane, screen = self.find_pane(flags), "screen" in flags
+        pane, screen = self.find_pane(flags), "screen" in flags and not self.quirks["screen_unavailable"]
         # Orca's stream makes nonsense of a full-screen program, so -a reads what lies behind one.
         how = [] if screen else ["-J", "-a"] if pane["fullScreen"] == "1" else ["-J", "-S", "-"]
-        text = self.tmux(["capture-pane", "-p", "-t", pane["pane"], *how])
-        lines = [line.rstrip() for line in text.rstrip().split("\n") if line.strip() or not screen]
+        cursor = ["display-message", "-p", "-t", pane["pane"], "#{cursor_x} #{cursor_y}"]
+        place, _, text = self.tmux(cursor, ["capture-pane", "-p", "-t", pane["pane"], *how]).partition("\n")
+        lines, draft = [line.rstrip() for line in (text if screen else text.rstrip()).split("\n")], ""
+        if screen:
+            lines, draft = lift_draft(lines, *map(int, place.split()), self.quirks["draft_marks"])
+            lines = list(filter(None, lines))
         limit = min(flags.get("limit", 2000 if "cursor" in flags else 120), 2000)
         first = flags.get("cursor", max(0, len(lines) - limit))
         tail, finished = lines[first : first + limit], max(0, len(lines) - 1)
         result = {"handle": pane["handle"], "status": "running", "tail": tail, "returnedLineCount": len(tail)}
         result |= {"truncated": False, "limited": len(lines) - flags.get("cursor", 0) > limit}
         result |= {"oldestCursor": "0", "nextCursor": str(min(first + limit, finished)), "latestCursor": str(finished)}
-        return {"terminal": result | {"source": "screen" if screen else "stream"}}
+        result["source"] = "screen" if screen else "screen-unavailable" if "screen" in flags else "stream"
+        return {"terminal": result | ({"draft": draft} if draft else {})}
 
     def do_terminal_send(self, flags):
         check(flags.keys() & {"text", "enter", "interrupt"}, "Pass --text, --enter or --interrupt")
@@ -408,8 +430,29 @@ class App:
         return {"focus": pick(pane, "handle tabId worktreeId") | {"navigated": True}}
 
     def do_terminal_split(self, flags):
-        pane = self.start(self.find_pane(flags) | {"leafId": uuid()}, flags.get("command"))
-        return {"split": pick(pane, "handle tabId") | {"paneRuntimeId": 2}}
+        source, splits, retry = self.find_pane(flags), self.state["splits"], flags.get("retry-split")
+        leaf, tab = retry or uuid(), source["tabId"]
+        if not retry:
+            splits[leaf] = {"of": source["leafId"], "command": flags.get("command")}
+            splits[leaf]["fate"], self.quirks["split_timeout"] = self.quirks["split_timeout"], None
+
+        def failure(message, pending=False):
+            return Refusal("runtime_error", message, splitId=leaf, tabId=tab, splitMayStillComplete=pending)
+
+        if (split := splits.get(leaf, {})).get("of") != source["leafId"]:
+            raise failure(f"This Orca host has no record of split {leaf} from this terminal; it was not split again.")
+        opens = split["fate"] in ((None, "made", "late") if retry else (None, "made"))
+        if opens and not any(pane["leafId"] == leaf for pane in self.panes):
+            self.start(source | {"leafId": leaf}, split["command"])
+        if not opens or (split["fate"] and not retry):
+            timed_out = "Timed out waiting for split pane handle"
+            if self.before("1.4.251"):
+                raise Refusal("runtime_error", timed_out)
+            raise failure(f"{timed_out}: pane {leaf} in tab {tab} may still open and run its command.", pending=True)
+        for pane in self.live():
+            if pane["leafId"] == leaf:
+                return {"split": pick(pane, "handle tabId") | {"paneRuntimeId": 2}}
+        raise failure(f"Split pane {leaf} in tab {tab} opened and was then closed.")
 
     def run(self, command, flags):
         if not self.quirks["running"] and command != "status":
@@ -418,11 +461,15 @@ class App:
             raise Refusal("runtime_error", f"{command} failed")
         if "terminal" in flags and self.spend("stale_once"):
             raise Refusal("terminal_handle_stale")
+        self.time_out("timeout_before", command)
         result = getattr(self, "do_" + command.replace(" ", "_").replace("-", "_"))(flags)
-        if self.quirks["timeout_after"] == command:
-            self.quirks["timeout_after"] = None
-            raise Refusal("runtime_timeout")
+        self.time_out("timeout_after", command)
         return result
+
+    def time_out(self, quirk, command):
+        if self.quirks[quirk] == command:
+            self.quirks[quirk] = None
+            raise Refusal("runtime_timeout")
 
 
 def paste(handle, *options):
@@ -470,7 +517,7 @@ def main(folder, *argv):
     try:
         result = answer(folder, list(argv))
     except Refusal as refusal:
-        error = {"code": refusal.code, "message": str(refusal)}
+        error = {"code": refusal.code, "message": str(refusal)} | ({"data": refusal.data} if refusal.data else {})
         if "--json" not in argv:
             return str(refusal)
         print(json.dumps({"id": "local", "ok": False, "error": error, "_meta": {"runtimeId": None}}, indent=2))

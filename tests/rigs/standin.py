@@ -1,25 +1,204 @@
 """A stand-in for Claude Code, Codex and Pi: it fires obk's real hooks, keeps a record and talks to the scripted model.
 
 It copies only what obk relies on, and proves nothing about the harnesses; the real layer runs the same tests on them.
-A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`.
+A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`, `ghost` (Claude
+Code suggests a prompt), or the name of a start-up menu. `@@ask@@` in a prompt brings the question whether to run a
+tool. Every answer to a menu goes to `answers.log` there.
 """
 
+import codecs
 import http.client
 import json
 import os
 import re
+import select
+import shutil
 import subprocess
 import sys
+import termios
+import textwrap
+import tty
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FOLDER_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "pi": "PI_CODING_AGENT_DIR"}
 USUAL_FOLDERS = {"claude": ".claude", "codex": ".codex", "pi": ".pi/agent"}
 RULE = "─" * 40
+ENTER, ESCAPE, UP, DOWN = ("\r", "\n"), "\x1b", "\x1b[A", "\x1b[B"
+SAVE_CURSOR, RESTORE_CURSOR, SHOW_CURSOR, HIDE_CURSOR = "\x1b7", "\x1b8", "\x1b[?25h", "\x1b[?25l"
+LEAVING = ("No, exit", "Back to Agent Command Center", "Update now", "trust: Escape", "bypass: Escape")
+
+# In the order they come. A choice starts with its mark if it is the default, and else with a tab.
+CLAUDE_MENUS = {
+    "trust": """
+{rule}
+ Trust this repository?
+
+ {root}
+
+ Files here can run code without asking. Learn more: https://code.claude.com/docs/en/permissions
+
+ ❯ No, exit
+ \t Yes, I trust this repository
+
+ enter to confirm · esc to cancel""",
+    "mcp": """
+{rule}
+  New MCP server found in this project: notes
+
+  MCP servers may execute code or access system resources. All tool calls require approval. Learn more in the MCP \
+documentation.
+
+  \t Use this MCP server
+  \t Use this and all future MCP servers in this project
+  ❯ Continue without using this MCP server
+
+  enter to confirm · esc to reject""",
+    "bypass": """
+{rule}
+  WARNING: Claude Code running in Bypass Permissions mode
+
+  By proceeding, you accept all responsibility for actions taken while running in Bypass Permissions mode.
+
+  ❯ No, exit
+  \t Yes, I accept
+
+  enter to confirm · esc to cancel""",
+}
+CLAUDE_APPROVAL = """
+{rule}
+ Bash command
+
+ {command}
+
+ Do you want to proceed?
+ ❯ 1. Yes
+ \t 2. Yes, and always allow access to {root} from this project
+ \t 3. Yes, and switch to auto mode · auto mode handles these prompts for you
+ \t 4. No
+
+ tab to amend · esc to cancel
+{rule}"""
+CODEX_MENUS = {
+    "update": """
+  Update available · 0.177.3 → 0.999.0
+  Release notes: https://github.com/openai/codex/releases/latest
+
+› 1. Update now (runs `npm install -g @openai/codex`)
+\t 2. Skip
+\t 3. Skip until next version
+
+  enter continue · esc skip""",
+    "trust": """
+  Folder access
+  {cwd}
+
+  Note: You’re in a subdirectory of a Git project. Trusting will apply to the repository root:
+  {root}
+
+  Trust this folder? Codex can read, edit, and run files here, subject to your permission settings. Folder settings \
+can run code automatically, even without a model request. Continue only if you trust these files. Your trust decision \
+will be saved.
+
+› 1. Trust and continue
+\t 2. Back to Agent Command Center
+
+  enter continue · esc back · ^c quit""",
+    "review": """
+  Hooks need review
+  {hooks} new or changed.
+  Hooks can run outside the sandbox after you trust them.
+
+
+› 1. Review hooks
+\t 2. Trust all and continue
+\t 3. Continue without trusting (hooks won't run)
+
+  enter confirm · esc skip""",
+    "new-model": """
+  Meet GPT-6 Sol
+
+  Our latest Sol is more intelligent and more efficient so your usage limits go further. This model is a great daily \
+driver for complex tasks, especially coding.
+
+› 1. Try new model
+\t 2. Use existing model
+
+  enter/esc confirm · ^c quit""",
+    "sign-in": """
+  Welcome to Codex, OpenAI's command-line coding agent
+
+  Choose how you want to use Codex.
+
+> 1. Sign in with ChatGPT
+     Usage included with Plus, Pro, Business, and Enterprise plans
+
+\t 2. Sign in with Device Code
+     Sign in from another device with a one-time code
+
+\t 3. Sign in another way
+     Use an API key or another provider
+
+  Press enter to continue""",
+}
+CODEX_APPROVAL = """
+  Would you like to run the following command?
+
+  Environment: local
+
+  $ {command}
+
+› 1. Yes, proceed (y)
+\t 2. Yes, and don't ask again for commands that start with `{command}` (p)
+\t 3. No, and tell Codex what to do differently (esc)
+
+  Press enter to confirm or esc to cancel"""
+
+
+@contextmanager
+def keys_one_by_one():
+    if not os.isatty(0):
+        yield
+        return
+    mode = termios.tcgetattr(0)
+    try:
+        tty.setcbreak(0, termios.TCSANOW)  # the default would drop what was typed ahead
+        yield
+    finally:
+        with suppress(OSError, termios.error):  # the tab may be gone
+            termios.tcsetattr(0, termios.TCSANOW, mode)
+            print(f"{SHOW_CURSOR}\x1b[J", flush=True)
+
+
+def key_waits(seconds=0):
+    return bool(select.select([0], [], [], seconds)[0])
+
+
+def keys():
+    """Characters and whole escape sequences. They are read singly, so that the rest wait in the terminal."""
+    characters, key = codecs.iterdecode(iter(lambda: os.read(0, 1), b""), "utf-8", "replace"), ""
+    for character in characters:
+        if key == ESCAPE and character != "[":
+            yield key
+            key = ""
+        key += character
+        if key == "\x04":
+            break
+        if not (re.fullmatch("\x1b(\\[[0-9;]*)?", key) and key_waits(0.05)):
+            yield key
+            key = ""
+    sys.exit()
+
+
+def draw(text):
+    sys.stdout.write(f"\x1b[2J\x1b[H{text}")
+    sys.stdout.flush()
 
 
 class StandIn:
-    name = api = ""
+    name = api = mark = approval = ""
+    menus = {}
 
     def __init__(self, port, argv):
         self.port, self.cwd = port, Path.cwd()
@@ -29,6 +208,7 @@ class StandIn:
         self.one_shot = bool({"-p", "exec"} & set(argv))
         self.id = self.record = self.unreported = None
         self.messages, self.written = [], 0
+        self.keys, self.draft, self.notice, self.hooks_trusted = keys(), "", "", True
 
     def flag(self, name):
         return self.flags[self.flags.index(name) + 1] if name in self.flags else None
@@ -40,23 +220,93 @@ class StandIn:
             sys.exit("the stand-in was told to crash")
         if (self.folder / "ask").exists():
             input("Trust this folder?\n")
+        if self.one_shot:
+            return self.converse()
+        with keys_one_by_one():
+            for name, menu in self.menus.items():
+                if (self.folder / name).exists():
+                    label = self.choose(name, menu)
+                    self.hooks_trusted &= name != "review" or label.startswith("Trust all")
+            self.converse()
+
+    def converse(self):
         self.open(self.resumed())
         if self.prompt:
             self.turn(self.prompt)
         while not self.one_shot:
-            self.show(busy=False)
-            line = input()
+            line = self.compose()
             if line == "/quit":
                 return
             if line in ("/clear", "/new"):
                 self.open(None, "clear")
+            elif line.partition(" ")[0] == "/compact":
+                self.compact()
             elif line:
                 self.turn(line)
+
+    def compose(self):
+        self.show(busy=False)
+        while (key := next(self.keys)) not in ENTER:
+            self.draft = self.draft[:-1] if key == "\x7f" else self.draft + key * (key >= " ")
+            if not key_waits():
+                self.show(busy=False)
+        line, self.draft, self.notice = self.draft.strip(), "", ""
+        return line
+
+    def choose(self, name, menu, **fields):
+        """Shows a menu until it is answered, and returns the label or "Escape"."""
+        rows = menu.split("\n")
+        choices = [number for number, row in enumerate(rows) if re.match(" *[\t❯›>] ", row)]
+        at, mark = next((at, rows[row].split()[0]) for at, row in enumerate(choices) if "\t" not in rows[row])
+        root = next((folder for folder in (self.cwd, *self.cwd.parents) if (folder / ".git").exists()), self.cwd)
+        fields |= {"rule": RULE, "cwd": self.cwd, "root": root, "hooks": self.hook_count() if name == "review" else ""}
+        rows = [row.replace("\t", " ").replace(f"{mark} ", "  ").format(**fields) for row in rows]
+        key = ""
+        while key not in (*ENTER, ESCAPE):
+            numbered = [index for index, row in enumerate(choices) if rows[row].split()[0] == f"{key}."]
+            at = numbered[0] if numbered else (at + (key == DOWN) - (key == UP)) % len(choices)
+            draw(HIDE_CURSOR + "\n".join(self.menu_rows(rows, choices[at], mark)))
+            key = next(self.keys)
+        label = "Escape" if key == ESCAPE else re.sub(r"^\d\. ", "", rows[choices[at]].strip())
+        with (self.folder / "answers.log").open("a") as log:
+            log.write(f"{name}: {label}\n")
+        if any(words in f"{name}: {label}" for words in LEAVING):
+            sys.exit(1)
+        return label
+
+    def menu_rows(self, rows, chosen, mark):
+        for number, row in enumerate(rows):
+            text = row.lstrip()
+            indent = row.removesuffix(text)
+            first = f"{indent[:-2]}{mark} " if number == chosen else indent
+            width = shutil.get_terminal_size().columns - 2
+            if not text.startswith("/"):
+                yield textwrap.fill(text, width, initial_indent=first, subsequent_indent=indent)
+                continue
+            # A long path is cut anywhere, and Claude Code puts a bar before each piece.
+            indent += "│ " * (self.name == "claude" and len(row) > width)
+            yield from (indent + piece for piece in re.findall(f".{{1,{width - len(indent) + 1}}}", text))
+
+    def hook_count(self):
+        events = json.loads(Path(self.hooks_file).read_text())["hooks"]
+        count = sum(len(group["hooks"]) for groups in events.values() for group in groups)
+        return "1 hook is" if count == 1 else f"{count} hooks are"
+
+    def compact(self):
+        if self.too_small and not (self.written and self.grown):
+            self.notice = f"{self.just_compacted if self.written else self.too_small}\n"
+            return
+        self.save("task_complete", self.compacted)
+        self.grown = False
+        if self.name != "pi":
+            self.unreported = self.unreported or "compact"
+        if self.name == "claude":
+            self.report_start()
 
     def open(self, record, source=None):
         rows = [json.loads(line) for line in record.read_text().splitlines()] if record else []
         self.messages = [row["said"] for row in rows if "said" in row]
-        self.written = len(self.messages)
+        self.written, self.begun, self.grown = len(self.messages), bool(record), True
         # Claude Code keeps a conversation's added instructions in its record.
         added = self.flag("--append-system-prompt-file")
         self.added = rows[0]["added"] if record else Path(added).read_text() if added else ""
@@ -75,7 +325,7 @@ class StandIn:
     context_limit = None
 
     def fire(self, event, **fields):
-        if (self.folder / "no-hooks").exists():
+        if (self.folder / "no-hooks").exists() or not self.hooks_trusted:
             return []
         payload = {"hook_event_name": event, "session_id": self.id, "transcript_path": str(self.record), **fields}
         how = {"input": json.dumps(payload), "env": self.hook_environment(), "start_new_session": True}
@@ -95,7 +345,13 @@ class StandIn:
         self.messages.append({"role": "user", "content": text})
         self.save("task_started")
         reply = self.ask_model()
-        if cue := re.search("@@run (.+?)@@", text):
+        cue = re.search("@@run (.+?)@@", text)
+        if "@@ask@@" in text and self.approval and not self.one_shot:
+            self.publish(status="waiting", waitingFor="permission prompt")
+            if not self.choose("approval", self.approval, command=cue[1] if cue else "true").startswith("Yes"):
+                return self.save("turn_aborted")
+            self.show(busy=True)
+        if cue:
             how = {"env": os.environ | self.tool_environment(), "start_new_session": True, "stdin": subprocess.DEVNULL}
             ran = subprocess.run(cue[1], shell=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **how)
             self.messages.append({"role": "tool", "content": ran.stdout})
@@ -110,24 +366,33 @@ class StandIn:
         connection.request("POST", self.api, json.dumps(body))
         return "".join(re.findall(r"scripted reply \d+", connection.getresponse().read().decode()))
 
-    def save(self, event):
-        rows = [] if self.written else [self.first_row() | {"conversation": self.id, "added": self.added}]
+    def save(self, event, *more):
+        rows = [] if self.begun else [self.first_row() | {"conversation": self.id, "added": self.added}]
         rows += [{"parentUuid": "earlier", "said": said} | self.row_fields() for said in self.messages[self.written :]]
         self.record.parent.mkdir(parents=True, exist_ok=True)
         with self.record.open("a") as record:
-            record.write("".join(json.dumps(row) + "\n" for row in [*rows, {"payload": {"type": event}}]))
-        self.written = len(self.messages)
+            record.write("".join(json.dumps(row) + "\n" for row in [*rows, *more, {"payload": {"type": event}}]))
+        self.written, self.begun, self.grown = len(self.messages), True, True
 
     def row_fields(self):
         return {} if self.name == "pi" else {"cwd": str(self.cwd)}
 
     def show(self, busy):
         if not self.one_shot:
-            print("\x1b[2J\x1b[H" + self.screen(busy), flush=True)
+            self.publish(status="busy" if busy else "idle")
+            width = shutil.get_terminal_size().columns - 4
+            text = f"\n{' ' * len(self.mark)}".join(re.findall(f".{{1,{width}}}", self.draft))
+            draw(self.notice + self.screen(busy, text + SAVE_CURSOR) + RESTORE_CURSOR)
+
+    def publish(self, **status):
+        pass
 
 
 class Claude(StandIn):
     name, api, hooks_file, context_limit = "claude", "/v1/messages", ".claude/settings.json", 10_000
+    mark, menus, approval = "❯\xa0", CLAUDE_MENUS, CLAUDE_APPROVAL
+    compacted = {"type": "system", "subtype": "compact_boundary"}
+    too_small = just_compacted = "❯ /compact\n  ⎿  Not enough messages to compact."
 
     def resumed(self):
         if not self.flag("--resume"):
@@ -157,15 +422,23 @@ class Claude(StandIn):
     def hook_environment(self):
         return os.environ | self.tool_environment() | {"CLAUDE_PROJECT_DIR": str(self.cwd)}
 
-    def screen(self, busy):
+    def publish(self, **status):
         entry = self.folder / "sessions" / f"{os.getpid()}.json"
         entry.parent.mkdir(exist_ok=True)
-        entry.write_text(json.dumps({"sessionId": self.id, "status": "busy" if busy else "idle"}))
-        return f"{RULE}\n❯\n{RULE}\n{'esc to interrupt' if busy else '? for shortcuts'}"
+        entry.with_suffix(".new").write_text(json.dumps({"sessionId": self.id} | status))
+        entry.with_suffix(".new").replace(entry)
+
+    def screen(self, busy, text):
+        ghost = (self.folder / "ghost").exists() and not self.draft and not busy
+        caret = "\x1b[7mr\x1b[0;2mun the tests\x1b[0m" if ghost else "\x1b[7m \x1b[0m"
+        hint = "esc to interrupt" if busy else "? for shortcuts"
+        return f"{HIDE_CURSOR}{RULE} name ─\n{self.mark}{text}{caret}\n{RULE}\n{hint}"
 
 
 class Codex(StandIn):
     name, api, hooks_file = "codex", "/v1/responses", ".codex/hooks.json"
+    mark, menus, approval = "› ", CODEX_MENUS, CODEX_APPROVAL
+    compacted, too_small = {"type": "compacted"}, None
 
     def resumed(self):
         if self.flags[:1] != ["resume"]:
@@ -183,12 +456,16 @@ class Codex(StandIn):
     def tool_environment(self):
         return {"CODEX_THREAD_ID": self.id, "NO_COLOR": "1", "PAGER": "cat"}
 
-    def screen(self, busy):
-        return f"{'Working (esc to interrupt)' * busy}\n{RULE}\n› Ask Codex\n{RULE}\nmodel · folder\n? for shortcuts"
+    def screen(self, busy, text):
+        placeholder, hint = ("", "") if self.draft else ("\x1b[2mAsk Codex to do anything\x1b[0m", "? for shortcuts")
+        box = f"{RULE}\n\x1b[1m›\x1b[0m {text}{placeholder}\n{RULE}"
+        return f"{SHOW_CURSOR}{'Working (esc to interrupt)' * busy}\n{box}\n  model · folder\n  {hint}"
 
 
 class Pi(StandIn):
     name, api = "pi", "/v1/chat/completions"
+    compacted, too_small = {"type": "compaction"}, " Error: Compaction failed: Nothing to compact (session too small)"
+    just_compacted = " Error: Compaction failed: Already compacted"
 
     def run(self):
         if "--list-models" not in self.flags:
@@ -216,8 +493,8 @@ class Pi(StandIn):
     def tool_environment(self):
         return {"PI_SESSION_ID": self.id}
 
-    def screen(self, busy):
-        return f"{'── Working ──' if busy else RULE}\n{RULE}\nfolder\nmodel"
+    def screen(self, busy, text):
+        return f"{HIDE_CURSOR}{'── Working ──' if busy else RULE}\n{text}\x1b[7m \x1b[0m\n{RULE}\nfolder\nmodel"
 
 
 def install(folder, port):
