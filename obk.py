@@ -7,12 +7,15 @@ host (Orca or tmux). `obk up` opens what is missing, and the harnesses' hooks sa
 Invariants:
   - A session comes back with its own conversation, or obk says that it cannot. It never guesses.
   - What the user wrote is never overwritten, and what obk did not make it does not remove.
+  - A bot's files only ask for reach. What goes beyond the baseline applies once state.db records the user's yes.
   - What the user commits holds no path of this computer. Everything local is in the fleet's `.obk` or ignored by git.
   - No process of obk's stays running.
 
 Sections, each using only those above it:
-  errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, harnesses,
-  conversations, hosts, rules, observing, lifecycle, hooks, fleet commands, main
+  errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
+  harness interface, harnesses, conversations, host interface, hosts, rules, permissions, callers, observing, typing,
+  starting, closing, hooks, fleet commands, lifecycle commands, bot commands, session commands, permission commands,
+  temporary sessions, main
 """
 
 from __future__ import annotations
@@ -31,7 +34,7 @@ import re
 import sqlite3
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -163,10 +166,11 @@ def write_file(path: Path, content: bytes, mode: int | None = None) -> bool:
 def inside(path: Path, folder: Path) -> Path:
     """Where a write to `path` would land. Bots can plant links in their folders, so it must be within `folder`."""
     target = real_path(path)
-    if not target.is_relative_to(folder):
-        raise ObkError(
-            "file", f"{path}: a link leads out of {folder}, and obk will not write through it; remove the link"
-        )
+    # Nor in another hidden folder: there a harness keeps the settings that its own session may not write.
+    hidden = next((top for top in target.parents if top.parent == folder and top.name.startswith(".")), folder)
+    if not target.is_relative_to(folder) or not path.is_relative_to(hidden):
+        way = f"out of {folder}" if hidden == folder else f"into {hidden}"
+        raise ObkError("file", f"{path}: a link leads {way}, and obk will not write through it; remove the link")
     return target
 
 
@@ -216,6 +220,12 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def shell_word(text: str | Path) -> str:
+    import shlex
+
+    return shlex.quote(str(text))
 
 
 def checksum(content: bytes) -> str:
@@ -354,6 +364,42 @@ class Processes:
             self._all = {process.pid: process for process in found if process}
         return self._all
 
+    def lineage(self, pid: int) -> Iterator[Process]:
+        """A process, then its ancestors."""
+        while pid > 0 and (process := self.get(pid)):
+            yield process
+            pid = process.parent
+
+    def family(self, pids: Iterable[int]) -> list[Process]:
+        """These processes and all their descendants."""
+        found = set(pids)
+        while children := {each.pid for each in self.all().values() if each.parent in found} - found:
+            found |= children
+        return [each for each in self.all().values() if each.pid in found]
+
+    def folders(self) -> dict[int, Path]:
+        """The working folder of each of the user's own processes."""
+        if not self._proc:
+            argv = [find_program("lsof") or "/usr/sbin/lsof", "-a", "-d", "cwd", "-u", str(os.getuid()), "-Fpn"]
+            rows = re.findall(r"(?m)^p(\d+)\n(?:fcwd\n)?n(.*)", run_program(argv).out)
+            return {int(pid): Path(folder) for pid, folder in rows}
+        folders = {}
+        for pid in self.all():
+            with suppress(OSError):
+                if os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                    folders[pid] = Path(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"))
+        return folders
+
+    def started_with(self, pid: int, variables: Mapping[str, str]) -> bool:
+        """Whether a process was given these variables."""
+        pairs = [f"{name}={value}" for name, value in variables.items()]
+        if not self._proc:
+            line = run_program(["/bin/ps", "eww", "-o", "command=", "-p", str(pid)]).out
+            return all(re.search(rf" {re.escape(pair)}( \w+=|$)", line) for pair in pairs)
+        with suppress(OSError):
+            return set(pairs) <= set(os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0"))
+        return False
+
     def _from_proc(self, pid: int) -> Process | None:
         try:
             with open(f"/proc/{pid}/stat", "rb") as facts, open(f"/proc/{pid}/cmdline", "rb") as command:
@@ -373,6 +419,22 @@ class Processes:
         for row in map(str.split, ran.out.split("\n")):
             if len(row) > 10 and not row[4].startswith("Z"):
                 yield Process(int(row[0]), int(row[1]), int(row[2]), int(row[3]), " ".join(row[5:10]), row[10:])
+
+
+def stop_processes(doomed: Sequence[Process], grace: float = 3) -> list[Process]:
+    """Ask processes to end, then kill them. Returns those that are still there."""
+    import signal
+
+    def living() -> list[Process]:
+        now = Processes()
+        return [each for each in doomed if now.alive(each.pid, each.born)]
+
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for process in living():
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(process.pid, number)
+        wait_until(lambda: not living(), grace)
+    return living()
 
 
 # ==== locks ===========================================================================================================
@@ -1009,18 +1071,21 @@ class YamlEditor:
 
 # ==== command registry ================================================================================================
 #
-# A handler takes the parsed flags and returns data. `--json` prints that data, and `show` words it. The exit status is
-# 1 when the answer, or an item of one of its lists, holds `trouble`.
+# A handler takes the parsed flags, with `fleet` beside them, and returns data. `--json` prints that data, and `show`
+# words it. The exit status is 1 when the answer, or an item of one of its lists, holds `trouble`.
 
 Args = SimpleNamespace
 Handler = Callable[[Args], Data]
 
-# Who may run a command without the harness asking a person first.
-EVERY_BOT, BOT_FATHER, NO_BOT = "every bot", "Bot Father", "no bot"
+# Which sessions may run a command. The first two make the default allow rules; for the others, the harness asks.
+EVERY_BOT = "every bot"
+BOT_FATHER = "Bot Father"
+ASKED_BOT = "Bot Father, or another bot about itself, after a yes"
+ASKED_FATHER = "Bot Father, after a yes"
 
 
 class Flag:
-    """An option, or with no leading dashes an optional positional argument."""
+    """An option. With no value it is a switch, and with no leading dashes an optional positional argument."""
 
     def __init__(
         self, name: str, value: str, says: str, *, required: bool = False, many: bool = False, hidden: bool = False
@@ -1043,6 +1108,8 @@ COMMANDS: dict[str, Command] = {}
 
 BOT_FLAG = Flag("--bot", "NAME", "only this bot")
 SESSION_FLAG = Flag("--session", "NAME", "only this session of that bot")
+THE_BOT = Flag("--bot", "NAME", "the bot", required=True)
+THE_SESSION = Flag("--session", "NAME", "its session", required=True)
 
 
 def command(
@@ -1056,6 +1123,12 @@ def command(
         return handler
 
     return declare
+
+
+def whole_number(text: str, flag: str, least: int = 0) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text.strip()) or int(text) < least:
+        raise ObkError("usage", f"{flag} is {text!r}; give a whole number, {least} or more")
+    return int(text)
 
 
 def troubles(answer: Data) -> list[str]:
@@ -1102,8 +1175,11 @@ FATHER_SESSION = "daily"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAME_LENGTH = 64
 SESSION_KEYS = (
-    "harness", "model", "effort", "context", "approval", "prompt", "prompt_file", "work_dir", "extra_args", "paused",
+    "harness", "model", "effort", "context", "approval", "prompt", "prompt_file", "work_dir", "extra_args", "network",
+    "paused",
 )  # fmt: skip
+APPROVALS = ASK, AUTO, SKIP = ("ask", "auto", "dangerously-skip")  # narrowest first
+OPTION_KEYS = ("for", "harness", "model", "effort", "context")
 
 
 class Session(NamedTuple):
@@ -1122,6 +1198,7 @@ class Session(NamedTuple):
     prompt_file: str = ""
     work_dir: str = ""
     extra_args: Sequence[str] = ()
+    network: bool = False
     paused: bool = False
     unreadable: str = ""  # why its settings cannot be read; the bot's other sessions do not suffer for it
 
@@ -1136,6 +1213,15 @@ class Session(NamedTuple):
     @property
     def work_path(self) -> Path:
         return Path(os.path.normpath(self.home / os.path.expanduser(self.work_dir)))
+
+    @property
+    def flags(self) -> str:
+        """What names it on a command line."""
+        return f"--bot {self.bot} --session {shell_word(self.name)}"
+
+    @property
+    def works_outside(self) -> bool:
+        return not real_path(self.work_path).is_relative_to(self.home)
 
     def start_prompt(self) -> str:
         """What tells this session its duty, at its first start and after each clear."""
@@ -1163,6 +1249,21 @@ class Bot(NamedTuple):
     skills: list[str]
     sessions: list[Session]
     paused: bool
+    allow: list[str]
+    written: Data
+
+    @property
+    def where(self) -> Path:
+        return self.home / "bot.yaml"
+
+    def has(self, session: str) -> bool:
+        return any(each.name == session for each in self.sessions)
+
+    def session(self, name: str | None) -> Session:
+        """The session of this name. With no name, the bot's only one."""
+        if name is None and len(self.sessions) != 1:
+            raise ObkError("usage", f"{self.name} has {len(self.sessions)} sessions; name one with --session")
+        return self.chosen_sessions(name)[0]
 
     def chosen_sessions(self, name: str | None) -> list[Session]:
         chosen = [session for session in self.sessions if name in (None, session.name)]
@@ -1172,11 +1273,36 @@ class Bot(NamedTuple):
         return chosen
 
 
+class Role(NamedTuple):
+    """A kind of temporary session."""
+
+    name: str
+    options: dict[str, Data]  # each one's settings; the first is the default
+    cap: int | None
+    prompt: str
+    prompt_file: str
+
+
+class Caller(NamedTuple):
+    """Who runs a command: a session, a harness in a bot's folder that is no session, or someone outside."""
+
+    bot: str = ""
+    session: str = ""
+
+    @property
+    def label(self) -> str:
+        return label_of(self.bot, self.session) or f"@{os.environ.get('OBK_CLIENT') or 'owner'}"
+
+
+def label_of(bot: str | None, session: str | None) -> str:
+    return "/".join(filter(None, [bot, session]))
+
+
 class Fleet:
-    """A bots folder."""
+    """A bots folder, and who is acting on it."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.caller = root, Caller()
         self.local = root / ".obk"
         self.launcher = self.local / "bin" / "obk"
 
@@ -1219,6 +1345,8 @@ class Fleet:
 
     def bot(self, name: str) -> Bot:
         home = self.home(name)
+        if not re.fullmatch(NAME_PATTERN, name) or not meant_as_bot(home):
+            self.bot_names(name)
         check_name(name, f"{home}: the bot")
         if real_path(home) != home or home.is_symlink():
             raise ObkError(
@@ -1308,14 +1436,15 @@ def parse_bot(home: Path, data: Data) -> Bot:
     where = home / "bot.yaml"
     harness, charter = text_setting(data, "harness", where).lower(), text_setting(data, "charter", where)
     rules, skills = list_setting(data, "rules", where), list_setting(data, "skills", where)
-    bot = Bot(home.name, home, harness, charter, rules, skills, [], flag_setting(data, "paused", where))
+    paused, allow = flag_setting(data, "paused", where), list_setting(data, "allow", where)
+    bot = Bot(home.name, home, harness, charter, rules, skills, [], paused, allow, data)
     names = set()
     if "approval" in data:
         raise ObkError("config", f"{where}: `approval` is a session's setting; move it under each session")
     for item in (item for item in as_list(data.get("sessions")) if item is not None):
         if isinstance(item, str) and re.search("^-|[ ,:]", item):
             raise ObkError("config", f"{where}: {item!r} is no session's name; give each a line `- name: NAME`")
-        session = parse_session(bot, item if isinstance(item, dict) else {"name": item})
+        session = parse_session(bot, named_item(item))
         if session.name in names:
             raise ObkError("config", f"{where}: two sessions are named {session.name!r}; rename one")
         names.add(session.name)
@@ -1341,6 +1470,7 @@ def parse_session(bot: Bot, written: Data) -> Session:
         session = bare._replace(
             harness=text_setting(written, "harness", bare.where).lower() or bot.harness,
             extra_args=_extra_args(written, bare.where),
+            network=flag_setting(written, "network", bare.where),
             paused=flag_setting(written, "paused", bare.where) or bot.paused,
             **settings,
         )
@@ -1366,10 +1496,69 @@ def _extra_args(written: Data, where: str) -> list[str]:
         ) from None
 
 
+def parse_roles(bot: Bot) -> dict[str, Role]:
+    roles = bot.written.get("temp_roles") or {}
+    if not isinstance(roles, dict):
+        raise ObkError("config", f"{bot.where}: `temp_roles` must map each role's name to its keys; correct it")
+    return {str(name): _parse_role(str(name), role, f"{bot.where}, role {name}") for name, role in roles.items()}
+
+
+def _parse_role(name: str, written: Any, where: str) -> Role:
+    check_name(name, f"{where}: a role")
+    written, options = role_keys(written), {}
+    for option in map(named_item, as_list(written.get("options"))):
+        check_name(label := text_setting(option, "name", where), f"{where}: an option")
+        if label in options:
+            raise ObkError("config", f"{where}: two options are named {label!r}; rename one")
+        options[label] = without_unset({key: text_setting(option, key, where) for key in OPTION_KEYS})
+    if (cap := text_setting(written, "cap", where)) and not re.fullmatch("[1-9][0-9]{0,8}", cap):
+        raise ObkError("config", f"{where}: `cap` is {cap!r}; write a whole number, 1 or more")
+    prompts = (text_setting(written, key, where) for key in ("prompt", "prompt_file"))
+    return Role(name, options, int(cap) if cap else None, *prompts)
+
+
+def role_keys(written: Any) -> Data:
+    """A role may be written as just its options."""
+    return written if isinstance(written, dict) else {"options": as_list(written)}
+
+
+def named_item(item: Any) -> Data:
+    """A session or an option may be written as just its name."""
+    return item if isinstance(item, dict) else {"name": item}
+
+
+def item_index(items: list[Any], name: str) -> int | None:
+    return next((at for at, item in enumerate(items) if str(named_item(item).get("name")).strip() == name), None)
+
+
+def set_keys(written: Data, changes: Data) -> Data:
+    """A mapping with changes made. An empty value takes its key out."""
+    emptied = changes.keys() - without_unset(changes).keys()
+    return {key: value for key, value in (written | changes).items() if key not in emptied}
+
+
+def update_keys(data: Data, changes: Data) -> None:
+    """`set_keys`, in place."""
+    changed = set_keys(data, changes)
+    data.clear()
+    data.update(changed)
+
+
+def change_session(data: Data, name: str, changes: Data) -> Data:
+    """Change a session in bot.yaml's data, and return its keys."""
+    items = as_list(data.get("sessions"))
+    at = item_index(items, name)
+    assert at is not None
+    before = named_item(items[at])
+    if (after := set_keys(before, changes)) != before:
+        data["sessions"] = [*items[:at], after, *items[at + 1 :]]
+    return after
+
+
 @contextmanager
 def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
     home = fleet.home(name)
-    with locked(fleet.lock(f"{name}.bot")), editing_yaml(home / "bot.yaml", home, template) as data:
+    with locked(fleet.lock(f"{name}.bot"), wait=60), editing_yaml(home / "bot.yaml", home, template) as data:
         yield data
 
 
@@ -1390,8 +1579,16 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
     conversation TEXT, booked TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
-    activity TEXT, heard INTEGER NOT NULL, prompt_way TEXT, by_host INTEGER NOT NULL,
-    PRIMARY KEY (bot, session)
+    activity TEXT, heard INTEGER NOT NULL, prompt_way TEXT, told TEXT, settings TEXT, by_host INTEGER NOT NULL,
+    who TEXT, PRIMARY KEY (bot, session)
+);
+CREATE TABLE grants (
+    bot TEXT NOT NULL, session TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL,
+    PRIMARY KEY (bot, session, kind, value)
+);
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at TEXT NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,
+    bot TEXT NOT NULL, session TEXT NOT NULL, detail TEXT NOT NULL, hash TEXT NOT NULL
 );
 PRAGMA user_version = {STATE_VERSION};
 """
@@ -1416,7 +1613,7 @@ class Book:
     @contextmanager
     def editing(fleet: Fleet, bot: str) -> Iterator[Book]:
         path = fleet.home(bot) / "sessions.yaml"
-        with locked(fleet.lock(f"{bot}.book")), editing_yaml(path, path.parent, BOOK_HEADER) as data:
+        with locked(fleet.lock(f"{bot}.book"), wait=20), editing_yaml(path, path.parent, BOOK_HEADER) as data:
             yield Book(path, data)
 
     def names(self) -> list[str]:
@@ -1461,6 +1658,18 @@ class Book:
         history = self._history_without(session, conversation) if conversation else self.history(session)
         self.note(session, session=conversation, seal=_seal(conversation), history=history or None)
 
+    def was_retired(self, session: str) -> bool:
+        return any(str(dig(entry, "name")) == session for entry in as_list(self.data.get("retired")))
+
+    def retire(self, session: str, **details: str) -> None:
+        """Move a session's whole entry under `retired`."""
+        if session in self._keys or not self.was_retired(session):
+            entry = self.entry(session)
+            if session in self._keys:
+                del self.data["sessions"][self._keys.pop(session)]
+            retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
+            self.data["retired"] = [*as_list(self.data.get("retired")), retired]
+
     def held(self) -> set[str]:
         """Every conversation that a session has or had."""
         entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
@@ -1502,18 +1711,51 @@ class Run(NamedTuple):
     activity: str | None = None  # working or idle, by the latest hook
     heard: bool = False  # a hook has come from it
     prompt_way: str | None = None  # how its start prompt travels
+    told: str | None = None  # checksum of the start prompt that its conversation has; empty for none, None if unknown
+    settings: str | None = None  # those it was started with, as JSON
     by_host: bool = False  # started without obk's flags
+    who: str | None = None  # asked for it
+
+
+class Grant(NamedTuple):
+    """One thing that a session may have, or with no session a whole bot."""
+
+    bot: str
+    session: str
+    kind: str
+    value: str
+
+
+class Event(NamedTuple):
+    id: int
+    at: str
+    who: str
+    action: str
+    bot: str
+    session: str
+    detail: str
+    hash: str = ""
+
+    def chained_to(self, before: str) -> Event:
+        import hashlib
+
+        return self._replace(hash=hashlib.sha256(json.dumps([before, *self[:-1]]).encode()).hexdigest())
 
 
 def new_token(bot: str) -> str:
     return f"{bot}.{os.urandom(6).hex()}"
 
 
+def restart_mark(bot: str, session: str) -> str:
+    """The setting that is there from a restart's close to its start, so that an interrupted one can be finished."""
+    return f"restarting {bot}/{session}"
+
+
 class State:
     """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
 
     def __init__(self, fleet: Fleet, write: bool = False) -> None:
-        path = fleet.local / "state.db"
+        self.fleet, path = fleet, fleet.local / "state.db"
         if write and not path.exists():
             # Made aside, because switching to WAL does not wait for other connections.
             with locked(fleet.lock("state")):
@@ -1537,12 +1779,23 @@ class State:
     def __exit__(self, *error: object) -> None:
         self.db.close()
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self.db.in_transaction:
+            yield
+            return
+        with self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            yield
+
     def setting(self, name: str) -> str | None:
         row = self.db.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
 
-    def remember(self, name: str, value: str) -> None:
-        if self.setting(name) != value:
+    def remember(self, name: str, value: str | None) -> None:
+        if value is None:
+            self.db.execute("DELETE FROM settings WHERE name = ?", [name])
+        elif self.setting(name) != value:
             self.db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
     def runs(self, **matching: object) -> list[Run]:
@@ -1564,8 +1817,13 @@ class State:
         """Stop waiting for a run's start script. False if it has claimed the run after all."""
         return self.update(run, {"pid": None}, sent=0)
 
-    def forget(self, run: Run) -> None:
-        self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
+    def forget(self, bot: str, session: str | None = None) -> None:
+        """Drop the runs and grants of a session or a whole bot, so that a later one of that name inherits nothing."""
+        with self.transaction():
+            self.regrant(taken=[grant for grant in self.grants(bot) if session in (None, grant.session)])
+            for run in (run for run in self.runs(bot=bot) if session in (None, run.session)):
+                self.remember(restart_mark(bot, run.session), None)
+                self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
 
     def update(self, run: Run, only_if: Data | None = None, **fields: Any) -> bool:
         """Change a run, if it is still the session's latest and its fields are as `only_if` says."""
@@ -1573,6 +1831,36 @@ class State:
         changes, where = ", ".join(f"{key} = ?" for key in fields), " AND ".join(f"{key} IS ?" for key in expected)
         changed = self.db.execute(f"UPDATE runs SET {changes} WHERE {where}", [*fields.values(), *expected.values()])
         return changed.rowcount == 1
+
+    def grants(self, bot: str) -> set[Grant]:
+        return {Grant(*row) for row in self.db.execute("SELECT * FROM grants WHERE bot = ?", [bot])}
+
+    def regrant(self, given: Iterable[Grant] = (), taken: Iterable[Grant] = ()) -> None:
+        """Record grants and take others back, each together with its event."""
+        remove = "DELETE FROM grants WHERE (bot, session, kind, value) = (?, ?, ?, ?)"
+        changes = [("revoked", remove, grant) for grant in sorted(taken)]
+        changes += [("granted", "INSERT OR IGNORE INTO grants VALUES (?, ?, ?, ?)", grant) for grant in sorted(given)]
+        if changes:
+            with self.transaction():
+                for action, statement, grant in changes:
+                    if self.db.execute(statement, grant).rowcount:
+                        self.log(action, grant.bot, grant.session, f"{grant.kind} {grant.value}".strip())
+
+    def log(self, action: str, bot: str = "", session: str | None = "", detail: str = "", who: str = "") -> None:
+        texts = [who or self.fleet.caller.label, action, bot, session or "", detail]
+        texts = [printable(text).encode(errors="replace").decode() for text in texts]
+        with self.transaction():
+            last = self.db.execute("SELECT hash FROM events ORDER BY id DESC LIMIT 1").fetchone()
+            event = Event(self.events_written() + 1, timestamp(), *texts).chained_to(last[0] if last else "")
+            self.db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", event)
+
+    def events(self) -> Iterator[Event]:
+        return (Event(*row) for row in self.db.execute("SELECT * FROM events ORDER BY id"))
+
+    def events_written(self) -> int:
+        """SQLite's own count, which deleting events does not lower."""
+        row = self.db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
+        return int(row[0]) if row else 0
 
 
 # ==== kit =============================================================================================================
@@ -1629,11 +1917,23 @@ def _unzip_pack(archive: Path) -> Path:
     return _lasting_copy(files)
 
 
+def user_folder(variable: str, usual: str) -> Path:
+    chosen = os.environ.get(variable, "")
+    return (Path(chosen) if os.path.isabs(chosen) else Path.home() / usual) / "obk"
+
+
+def kit_copies() -> Path:
+    return user_folder("XDG_DATA_HOME", ".local/share") / "kits"
+
+
+def copy_mark(copy: Path, fleet: Fleet) -> Path:
+    """Fleets share copies of the kit. Each marks those it uses, so that `uninstall` spares the others' copies."""
+    return copy / "fleets" / checksum(bytes(fleet.root))
+
+
 def _lasting_copy(files: dict[str, bytes]) -> Path:
     """Put files under the user's data folder, in a folder named after their content."""
-    data = os.environ.get("XDG_DATA_HOME", "")
-    kits = (Path(data) if os.path.isabs(data) else Path.home() / ".local/share") / "obk" / "kits"
-    folder = kits / checksum(repr(sorted(files.items())).encode())
+    folder = kit_copies() / checksum(repr(sorted(files.items())).encode())
     for name, content in files.items():
         write_file(folder / name, content)
     return folder
@@ -1663,15 +1963,15 @@ def template(pack: Path, name: str, /, **values: str) -> str:
 
 def write_local_files(fleet: Fleet, pack: Path) -> None:
     """The launcher, and what keeps this computer's files out of git."""
-    import shlex
-
     fleet.local.mkdir(mode=0o700, exist_ok=True)
     if stat.S_IMODE(fleet.local.stat().st_mode) != 0o700:
         fleet.local.chmod(0o700)
     # obk needs no virtual environment, and the interpreter behind one outlives it.
     python = real_path(getattr(sys, "_base_executable", sys.executable)) if sys.prefix != sys.base_prefix else None
-    values = {"python": str(python or sys.executable), "kit": str(lasting_module().parent)}
-    launcher = template(pack, "launcher.sh", **{name: shlex.quote(value) for name, value in values.items()})
+    kit = lasting_module().parent
+    for copy in (folder for folder in (kit, pack) if real_path(folder.parent) == real_path(kit_copies())):
+        write_file(copy_mark(copy, fleet), bytes(fleet.root))
+    launcher = template(pack, "launcher.sh", python=shell_word(python or sys.executable), kit=shell_word(kit))
     write_file(fleet.launcher, launcher.encode(), 0o700)
     # Conversations are kept in here, so it does not rely on a file that the user edits.
     write_file(fleet.local / ".gitignore", b"*\n")
@@ -1684,9 +1984,98 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
         save_text(path, "\n".join([present.rstrip("\n"), *missing, ""]) if present.strip() else wanted, fleet.root)
 
 
-# ==== harnesses =======================================================================================================
+# ==== allow rules =====================================================================================================
 #
-# Everything that differs between Claude Code, Codex and Pi. The quirks are those of the versions that tests/run pins.
+# A rule is written as Claude Code writes them: `Tool`, or `Tool(what)`. For a command it names the first words, and
+# `:*` or ` *` lets anything follow.
+
+RULE_SHAPE = r"([A-Za-z][\w-]*)(?:\((.*)\))?"
+PLAIN_COMMAND = r"""(?:[A-Za-z0-9_./:=@%+,^* -]|(?<![^ ])~|'[^']*'|"[^"$`\\]*")*"""
+FILE_TOOLS = ("Read", "Edit", "Write", "MultiEdit", "NotebookEdit")
+# Programs that run whatever follows them: a script, or another program.
+INTERPRETERS = SHELLS | {"python", "node", "deno", "bun", "ruby", "perl", "php", "osascript"}
+PACKAGE_RUNNERS = {"npx", "pnpx", "bunx", "uvx"}
+WRAPPERS = {"env", "xargs", "sudo", "eval", "exec", "nohup", "timeout", "nice", "command", "time", "watch"}
+GIT_RULES = ("Bash(git add:*)", "Bash(git commit:*)")
+# The npm kit stored its default rules in bot.yaml. obk's own take their place.
+NPM_KIT_RULE = (
+    r"Bash\(.*/(obk|cli\.js)'? [a-z -]+ --bots .+:\*\)|Read\(//.*\.messages/\*\*\)"
+    r"|Bash\(orca orchestration check --run:\*\)"
+)
+
+
+class Rule(NamedTuple):
+    tool: str
+    what: str
+    words: list[str]  # of a command, where a closing wildcard is a last `*`; none if it holds shell syntax
+
+    @staticmethod
+    def parse(text: str) -> Rule:
+        import shlex
+
+        shape = re.fullmatch(RULE_SHAPE, text) if text.isprintable() else None
+        tool, what = (shape[1], (shape[2] or "").strip()) if shape else ("", "")
+        plain = tool == "Bash" and re.fullmatch(PLAIN_COMMAND, what)
+        return Rule(tool, what, shlex.split(re.sub(r":\*$", " *", what)) if plain else [])
+
+    @property
+    def prefix(self) -> list[str]:
+        """The words that a command must begin with, if the rule says no more than that."""
+        first = self.words[:-1]
+        literal = first and "=" not in first[0] and not any("*" in word or word[:1] == "~" for word in first)
+        return first if literal and self.words[-1] == "*" else []
+
+
+def same_rule(one: str, other: str) -> bool:
+    return one == other or Rule.parse(one).words == Rule.parse(other).words != []
+
+
+def rule_fault(text: str) -> str:
+    """What is wrong with a rule, above all that it allows more than anyone could say yes to. Empty if nothing."""
+    rule, why = Rule.parse(text), ""
+    if not rule.tool:
+        return f"{text!r} is no allow rule; write it like 'Bash(gh pr view:*)'"
+    if rule.tool in FILE_TOOLS and re.fullmatch(r"((//|~)[*/.]*)?", rule.what):
+        why = "it covers every file; name a folder, as in Read(//srv/notes/**)"
+    elif rule.tool == "Bash" and not rule.words:
+        why = "it holds shell syntax, or no command; name a plain command, as in Bash(gh pr view:*)"
+    elif rule.tool == "Bash":
+        why = _broad_command(rule.words)
+    return why and f"the rule {text} is too broad: {why}"
+
+
+def _broad_command(words: list[str]) -> str:
+    while words and re.match(r"\w+=", words[0]):
+        words = words[1:]
+    wildcard = next((at for at, word in enumerate(words) if "*" in word), None)
+    program = re.sub(r"[-\d.]+$", "", os.path.basename(words[0])) if words else ""
+    if program == "obk" and "permission" in words:
+        return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
+    if wildcard is None:
+        return ""
+    if wildcard < 2:
+        return "anything may follow its first word; name a subcommand too, as in Bash(gh pr view:*)"
+    if program in INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS and not os.path.isabs(words[1]):
+        return f"{words[0]} runs whatever follows it; name a script by its full path, or the exact command"
+    return _broad_command(words[1:]) if program in WRAPPERS else ""
+
+
+class Allowed(NamedTuple):
+    """What a bot may run unasked."""
+
+    launcher: Path
+    commands: Sequence[str]  # obk's own
+    granted: Sequence[str] = ()
+    withdrawn: Sequence[str] = ()  # granted once, so they may still stand in a file
+
+    def own_rules(self) -> list[str]:
+        programs = ("obk", shell_word(self.launcher))
+        return [f"Bash({program} {words}:*)" for words in self.commands for program in programs]
+
+
+# ==== harness interface ===============================================================================================
+#
+# What obk asks of a harness, and what the three have in common.
 
 # How a start prompt travels.
 AS_ARGUMENT = "argument"  # on the command line, and from the start hook after a clear
@@ -1697,6 +2086,7 @@ MAX_ARGUMENT_BYTES = 100_000
 OPENING_WORDS = "Your start prompt is above. Begin with it."
 HOOK_SECONDS = 30
 RULE_LINE = "──"
+TRUST, HOOKS, OFFER = "trust", "hooks", "offer"
 
 
 class Launch(NamedTuple):
@@ -1719,6 +2109,14 @@ class Activity(NamedTuple):
     waiting_for: str | None = None
 
 
+class Menu(NamedTuple):
+    """A question that obk may answer."""
+
+    kind: str
+    shape: str  # matches to the screen's end, so that nothing merely quoted above another question can pass for it
+    choice: str  # the line to pick; with none, Escape declines
+
+
 class Harness:
     name = ""
     title = ""
@@ -1738,6 +2136,24 @@ class Harness:
     questions: Mapping[str, str] = {}  # words on the screen, and what they ask
     prompt_mark = ""
     command_mark = ""  # a prompt on the command line that starts with this is not taken for text
+    placeholder = ""  # matches what an empty composer shows
+    without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
+    menus: Sequence[Menu] = ()
+    clear_lines: Sequence[str] = ("/clear",)
+    compaction_mark = b""  # matches the row that a compaction adds to a record
+    nothing_to_compact = ""  # what it says instead
+    default_rules: Sequence[str] = ()  # besides obk's own commands
+    rules_file = ""
+    live_rules = True  # a running session takes up changes to that file
+    sandboxed = False  # its commands can write only in the bot's folder, and have no network
+
+    @property
+    def asks(self) -> bool:
+        """Whether it has limits of its own, for obk to keep intact."""
+        return AUTO in self.approvals
+
+    def approval(self, session: Session) -> str:
+        return session.approval or next(iter(self.approvals))
 
     def folder(self) -> Path:
         return Path(os.path.abspath(os.path.expanduser(os.environ.get(self.folder_variable) or self.usual_folder)))
@@ -1759,15 +2175,24 @@ class Harness:
     def check_ready(self, session: Session, asked: Data) -> None:
         """Refuse a session that would start but could not work. `asked` remembers answers during one `up`."""
 
-    def check_work_dir(self, session: Session) -> None:
-        """Refuse a work dir outside the bot's folder, where that would widen a sandbox."""
-
     def check_caller(self, fleet: Fleet) -> None:
         """Refuse to go on as one of this harness's commands, if that would give wrong answers."""
 
-    def settings_files(self, home: Path) -> dict[Path, Data]:
-        """The JSON files in a bot's folder, as they should be."""
+    def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
+        """The files in a bot's folder, as they should be: data for JSON, else text."""
         return {}
+
+    def takes_rule(self, rule: str, home: Path) -> bool:
+        """Whether it has a form for an allow rule."""
+        return False
+
+    def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
+        """What it would obey in a bot's folder that obk did not put there, each in words that change when it does."""
+        return []
+
+    def foreign_hooks(self, home: Path, waiting: int) -> bool:
+        """Whether any of the hooks that wait for review could be someone else's."""
+        return True
 
     def hook_handler(self, launcher: str) -> Data:
         line = f"{launcher} hook {self.name} 2>/dev/null || true"
@@ -1785,7 +2210,7 @@ class Harness:
         raise NotImplementedError
 
     def approval_arguments(self, session: Session) -> Sequence[str]:
-        return self.approvals[session.approval or next(iter(self.approvals))]
+        return self.approvals[self.approval(session)]
 
     def nested(self) -> bool:
         """Whether this hook comes from a harness that another one started."""
@@ -1824,10 +2249,22 @@ class Harness:
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         last = lines[-40:]
         # A question takes the composer's place, so with one in sight these words are only being talked about.
-        for rule in reversed(range(len(last) - 1)):
-            if last[rule].startswith(RULE_LINE) and last[rule + 1].startswith(self.prompt_mark):
-                return Activity("working" if "esc to interrupt" in " ".join(last[max(rule - 2, 0) :]) else "idle")
+        if (top := self._composer_top(last)) is not None:
+            return Activity("working" if "esc to interrupt" in " ".join(last[max(top - 2, 0) :]) else "idle")
         return self.question_in(" ".join(" ".join(last).split()))
+
+    def _composer_top(self, lines: Sequence[str]) -> int | None:
+        rules = (at for at in reversed(range(len(lines) - 1)) if lines[at].startswith(RULE_LINE))
+        return next((at for at in rules if lines[at + 1].startswith(self.prompt_mark)), None)
+
+    def draft(self, lines: Sequence[str]) -> str | None:
+        """What stands in the composer, or None where the screen shows none."""
+        rules = [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
+        text = "\n".join(lines[rules[0] + 1 : rules[1]]) if len(rules) == 2 else None
+        if text is None or not text.startswith(self.prompt_mark):
+            return None
+        text = text[len(self.prompt_mark) + bool(self.prompt_mark) :]
+        return "" if re.fullmatch(self.placeholder, text) else text
 
     def question_in(self, text: str) -> Activity | None:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
@@ -1856,6 +2293,30 @@ def _option(flag: str, value: str | None, form: str = "{}") -> list[str]:
     return [flag, form.format(value)] if value else []
 
 
+def _is_our_hook(handler: Any) -> bool:
+    return bool(re.search(r'\.\./\.\./\.obk/bin/obk"? hook ', str(dig(handler, "command"))))
+
+
+def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
+    """Each handler in a settings file, after its event, its position and its group's matcher."""
+    events = settings.get("hooks")
+    for event, groups in events.items() if isinstance(events, dict) else ():
+        for at, group in enumerate(as_list(groups)):
+            for index, handler in enumerate(as_list(dig(group, "hooks"))):
+                yield event, f"{at}:{index}", dig(group, "matcher"), handler
+
+
+def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:
+    """The files at or under these paths, less those whose path from `home` matches `known`."""
+    for name in (top for top in tops if not re.fullmatch(known, top)):
+        if (path := home / name).is_symlink():
+            yield f"{name} -> {os.readlink(path)}"
+        if path.is_file():
+            yield f"{name} ({checksum(path.read_bytes())})"
+        elif path.is_dir() and (not path.is_symlink() or "/" not in name):
+            yield from _foreign_files(home, (f"{name}/{child}" for child in sorted(os.listdir(path))), known)
+
+
 def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
     """A settings file's data with exactly our handler for each event, and everyone else's as they were."""
     settings = read_json(path)
@@ -1868,7 +2329,7 @@ def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
         for group in events.get(event, []):
             handlers = []
             for handler in (present := as_list(dig(group, "hooks"))):
-                if not re.search(r'\.\./\.\./\.obk/bin/obk"? hook ', str(dig(handler, "command"))):
+                if not _is_our_hook(handler):
                     handlers.append(handler)
                 elif unplaced and not group.get("matcher"):
                     handlers.append(unplaced.pop())
@@ -1879,6 +2340,11 @@ def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
         elif events[event]:
             del events[event]
     return settings
+
+
+# ==== harnesses =======================================================================================================
+#
+# Everything that differs between Claude Code, Codex and Pi. The quirks are those of the versions that tests/run pins.
 
 
 class Claude(Harness):
@@ -1913,29 +2379,92 @@ class Claude(Harness):
         "Select login method": "how to sign in",
         "Choose the text style": "its first-run questions",
         "Do you want to proceed?": "whether to run a tool",
+        "Teach auto mode about your environment?": "whether to set up auto mode",
         "esc to cancel": "a question",
     }
-    prompt_mark = "❯"
+    menus = (
+        Menu(
+            TRUST,
+            r"Trust this \w+\? (?P<folder>.+?) Files here .* No, exit Yes, I trust this \w+"
+            r" enter to confirm · esc to cancel",
+            "Yes, I trust",
+        ),
+        Menu(OFFER, r"Teach auto mode about your environment\?(?!.*Do you want to).* [Ee]sc to cancel", ""),
+    )
+    compaction_mark = rb'"subtype": ?"compact_boundary"'
+    nothing_to_compact = "Not enough messages to compact"
+    default_rules, rules_file = GIT_RULES, ".claude/settings.local.json"
+    prompt_mark, placeholder = "❯", 'Try ".*"'
+    without_hints = {"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"}
     command_mark = "/"  # it runs a slash command
     # It cuts a hook's context at 10,000 UTF-16 units, and obk's own lines need room.
     MAX_CONTEXT_UNITS = 8_500
-    MEMORY = "claude-memory"
+    MEMORY, MEMORY_KEY = "claude-memory", "autoMemoryDirectory"
+    SHARED_FILE = ".claude/settings.json"
+    LAUNCHER = '"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"'
 
     def check(self, session: Session) -> None:
         if session.context and not session.model:
             raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
 
-    def settings_files(self, home: Path) -> dict[Path, Data]:
-        handler = self.hook_handler('"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"')
-        shared_path, local_path = home / ".claude/settings.json", home / ".claude/settings.local.json"
+    def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
+        handler, shared_path, local_path = (
+            self.hook_handler(self.LAUNCHER),
+            home / self.SHARED_FILE,
+            home / self.rules_file,
+        )
         shared, local = with_hooks(shared_path, {"SessionStart": handler, "Stop": handler}), read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
-        key = "autoMemoryDirectory"
+        key = self.MEMORY_KEY
         if key not in local or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(local[key])):
             local[key] = str(home / self.MEMORY)
             if key in shared:
                 del local[key]
+            else:
+                inside(home / self.MEMORY, home)  # it writes there unasked
+        self._change_rules(shared, shared_path, allowed, [])
+        self._change_rules(local, local_path, allowed, self._rules(allowed))
         return {shared_path: shared, local_path: local}
+
+    def _rules(self, allowed: Allowed) -> list[str]:
+        return [*allowed.own_rules(), *self.default_rules, *allowed.granted]
+
+    def _change_rules(self, settings: Data, path: Path, allowed: Allowed, wanted: Sequence[str]) -> None:
+        """Add ours, and take out those withdrawn or naming another folder's launcher. The user's own rules stay."""
+        permissions = settings.get("permissions", {})
+        if not isinstance(permissions, dict) or not isinstance(present := permissions.get("allow", []), list):
+            raise ObkError("config", f"{path}: `permissions` must be an object with a list `allow`; correct it")
+
+        def outdated(rule: str) -> bool:
+            moved = "/.obk/bin/obk" in rule and Rule.parse(rule).words[:1] != [str(allowed.launcher)]
+            return rule not in self._rules(allowed) and (moved or rule in allowed.withdrawn)
+
+        rules = [rule for rule in present if rule in wanted or not outdated(str(rule))]
+        rules += [rule for rule in dict.fromkeys(wanted) if rule not in rules]
+        if rules != present:
+            settings["permissions"] = permissions | {"allow": rules}
+
+    def takes_rule(self, rule: str, home: Path) -> bool:
+        return True
+
+    def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
+        own = r"\.claude/(settings(\.local)?\.json|scheduled_tasks\.\w+|worktrees|agent-memory.*)"
+        # It runs git as it starts, and a repository's configuration can name programs.
+        found = [*_foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
+        found += [".git"] if os.path.lexists(home / ".git") else []
+        ours = [*self._rules(allowed), *allowed.withdrawn]
+        for name in (self.SHARED_FILE, self.rules_file):
+            settings = read_json(home / name)
+            hooks = [(event, handler) for event, _, _, handler in hooks_in(settings)]
+            entries = [(f"hooks.{event}", each) for event, each in hooks if each != self.hook_handler(self.LAUNCHER)]
+            permissions = settings["permissions"] if isinstance(settings.get("permissions"), dict) else {}
+            entries += [("permissions.allow", rule) for rule in as_list(permissions.get("allow")) if rule not in ours]
+            widening = permissions.keys() - {"allow", "ask", "deny"}
+            entries += [(f"permissions.{key}", permissions[key]) for key in sorted(widening)]
+            entries += [each for each in settings.items() if each[0] not in ("$schema", "hooks", "permissions")]
+            memory = (self.MEMORY_KEY, str(home / self.MEMORY))
+            found += [f"{name} {key} {json.dumps(value)}" for key, value in entries if (key, value) != memory]
+        return found
 
     def address(self, session: Session, kept: object) -> str:
         # The token keeps it apart from another fleet's session of the same name.
@@ -1954,6 +2483,8 @@ class Claude(Harness):
             launch = launch._replace(first_words=f" {launch.first_words}")
         return [
             *self.approval_arguments(session),
+            # Or "don't ask again" would be saved at the git root, where every bot reads it.
+            *("--project-config-root", str(session.home)),
             *_option("--name", launch.address),
             *_option("--model", f"{session.model}[{session.context}]" if session.context else session.model),
             *_option("--effort", session.effort),
@@ -2052,29 +2583,106 @@ class Codex(Harness):
         "Where should the new conversation run?": "where to run the new conversation",
         "Would you like to ": "whether to run a tool",
     }
-    prompt_mark = "›"
+    menus = (
+        Menu(
+            TRUST,
+            r"(?:repository root:|Folder access(?!.*repository root:)) (?P<folder>.+?) Trust this folder\? .*"
+            r" 1\. Trust and continue 2\. [\w ]+ enter continue · esc \w+( · \^c quit)?",
+            "1. Trust and continue",
+        ),
+        Menu(
+            HOOKS,
+            r"Hooks need review (?P<count>\d+) hooks? \w+ new or changed\. .* 2\. Trust all and continue"
+            r" 3\. Continue without trusting \(hooks won't run\) enter confirm · esc skip",
+            "2. Trust all",
+        ),
+        Menu(OFFER, r"Update available .* 2\. Skip 3\. Skip until next version enter continue · esc skip", "2. Skip"),
+        Menu(OFFER, r"1\. Try new model 2\. Use existing model enter/esc confirm · \^c quit", "2. Use existing"),
+    )
+    # It starts no record and fires no hook until a conversation's first prompt.
+    clear_lines = ("/clear", "New conversation. Just say ready.")
+    compaction_mark = rb'"type": ?"compacted"'
+    rules_file, live_rules, sandboxed = ".codex/rules/obk.rules", False, True
+    prompt_mark, placeholder = "›", "Ask Codex to do anything"
     command_mark = "!"  # it runs a shell command
 
     def check(self, session: Session) -> None:
         if session.context and not session.context.isdecimal():
             raise ObkError("config", f"{session.where}: on Codex a context is a number of tokens; write it like 200000")
-
-    def check_work_dir(self, session: Session) -> None:
-        raise ObkError("config", f"a Codex session can write only in {session.home}; give it a work dir there")
+        if session.works_outside:
+            raise ObkError("config", f"a Codex session can write only in {session.home}; give it a work dir there")
 
     def check_caller(self, fleet: Fleet) -> None:
         if fleet.local.exists() and not os.access(fleet.local, os.W_OK):
             raise ObkError(
                 "sandbox",
                 "obk is inside Codex's sandbox, where it cannot see the fleet; run it as a plain command,"
-                " with no pipe or redirect, and ask for it to run outside the sandbox",
+                " with no pipe or redirect. One that no rule allows needs a yes to run outside the sandbox",
             )
 
-    def settings_files(self, home: Path) -> dict[Path, Data]:
+    def _hooks(self) -> dict[str, Data]:
         handler = self.hook_handler("../../.obk/bin/obk")
-        path = home / ".codex/hooks.json"
         # Without a limit of 0, it cuts a hook's context to about 10 KB.
-        return {path: with_hooks(path, {"SessionStart": handler | {"additionalContextLimit": 0}, "Stop": handler})}
+        return {"SessionStart": handler | {"additionalContextLimit": 0}, "Stop": handler}
+
+    def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
+        def literal(value: object) -> str:
+            return json.dumps(value, ensure_ascii=False)
+
+        prefixes = [["obk", *words.split()] for words in allowed.commands]
+        prefixes += [Rule.parse(rule).prefix for rule in allowed.granted if self.takes_rule(rule, home)]
+        # Unpinned, a bare name would also let out any program of that name that the bot wrote itself.
+        pins = {name: find_program(name) for name, *_ in prefixes if os.sep not in name} | {
+            "obk": str(allowed.launcher)
+        }
+        lines = ["# Written by obk; edits are lost. Add a rule with `obk permission allow`."]
+        lines += [f"host_executable(name={literal(name)}, paths={literal([path])})" for name, path in pins.items()]
+        lines += dict.fromkeys(f'prefix_rule(pattern={literal(prefix)}, decision="allow")' for prefix in prefixes)
+        hooks = home / ".codex/hooks.json"
+        return {hooks: with_hooks(hooks, self._hooks()), home / self.rules_file: "\n".join(lines) + "\n"}
+
+    def takes_rule(self, rule: str, home: Path) -> bool:
+        name = next(iter(Rule.parse(rule).prefix), "")
+        program = name if os.sep in name else find_program(name)
+        # What the bot can rewrite must not run outside the sandbox.
+        return name == "obk" or bool(program and os.path.isabs(program) and not real_path(program).is_relative_to(home))
+
+    def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
+        seeded = self._config(home / ".codex") in ({}, {"features": {"daemon_auto_start": False}})
+        # It has its own review for hooks.
+        return [
+            *_foreign_files(
+                home, [".codex"], r"\.codex/(hooks\.json|rules/obk\.rules" + r"|config\.toml" * seeded + ")"
+            )
+        ]
+
+    def _config(self, folder: Path) -> Data:
+        import tomllib
+
+        try:
+            return tomllib.loads(read_optional(path := folder / "config.toml"))
+        except tomllib.TOMLDecodeError as error:
+            raise ObkError("config", f"{path}: not valid TOML ({error}); correct it") from None
+
+    def foreign_hooks(self, home: Path, waiting: int) -> bool:
+        trusted, ours, unreviewed = dig(self._config(self.folder()), "hooks", "state"), self._hooks(), []
+        for folder in dict.fromkeys([self.folder(), *(above / ".codex" for above in (home, *home.parents[:2]))]):
+            for event, position, matcher, handler in hooks_in(read_json(path := folder / "hooks.json")):
+                name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
+                if dig(trusted, f"{path}:{name}:{position}", "trusted_hash") != self._hook_hash(name, matcher, handler):
+                    unreviewed.append(folder.parent == home and handler == ours.get(event))
+        # The count catches hooks from elsewhere. It is out of date once the bot's other tab has been answered.
+        return not all(unreviewed) or waiting != (len(unreviewed) or len(ours))
+
+    @staticmethod
+    def _hook_hash(event: str, matcher: Any, handler: Any) -> str:
+        import hashlib
+
+        unset = {"async": False, "timeout": 1 if event in ("session_end", "interrupt") else 600}
+        hooks = [unset | handler] if isinstance(handler, dict) else []
+        identity = without_unset({"event_name": event, "hooks": hooks, "matcher": matcher})
+        text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
 
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
@@ -2083,7 +2691,7 @@ class Codex(Harness):
             # The shared daemon would run every tab's hooks in the first tab's environment.
             "--no-daemon",
             *self.approval_arguments(session),
-            *("-c", "sandbox_workspace_write.network_access=false"),
+            *("-c", f"sandbox_workspace_write.network_access={json.dumps(session.network)}"),
             *("-c", "allow_login_shell=false"),  # which can replace PATH, and the launcher with it
             *("-c", "check_for_update_on_startup=false"),  # a question that would hold every tab after a reboot
             *_option("-m", session.model),
@@ -2143,6 +2751,8 @@ class Pi(Harness):
         "Session cwd does not exist": "which folder to resume in",
     }
     command_mark = "@"  # it reads a file, even after `--`
+    clear_lines = ("/new",)
+    compaction_mark, nothing_to_compact = rb'"type": ?"compaction"', "Compaction failed"
 
     def check(self, session: Session) -> None:
         if session.context:
@@ -2211,7 +2821,7 @@ class Pi(Harness):
         editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
         if question := self.question_in(editor):
             return question
-        return Activity("working" if "Working" in lines[rules[0]] else "idle") if editor else None
+        return Activity("working" if re.search("Working|Compacting", lines[rules[0]]) else "idle") if editor else None
 
 
 HARNESSES: dict[str, Harness] = {harness.name: harness for harness in (Claude(), Codex(), Pi())}
@@ -2250,8 +2860,11 @@ def check_session(session: Session) -> Harness:
     return harness
 
 
-def check_extra_arguments(session: Session) -> None:
-    """By an allow-list, because Claude Code and Codex have flags that widen their reach and are not in their help."""
+def unlisted_argument(session: Session) -> str:
+    """The first extra argument that may widen a session's reach.
+
+    Judged by an allow-list, because Claude Code and Codex have widening flags that are not in their help.
+    """
     harness, words = harness_of(session), iter(session.extra_args)
     for word in words:
         flag, glued, value = (
@@ -2260,11 +2873,25 @@ def check_extra_arguments(session: Session) -> None:
         pattern = harness.safe_arguments.get(flag)
         value = next(words, "") if pattern and not glued else value
         if flag not in harness.safe_arguments or not re.fullmatch(pattern or "", value):
-            raise ObkError(
-                "refused",
-                f"obk cannot tell that `{f'{flag} {value}'.strip()}` leaves the session's reach as it is;"
-                f" leave it out, or have the owner write it under extra_args in {session.home / 'bot.yaml'}",
-            )
+            return f"{word} {value}" if pattern and not glued else word or "''"
+    return ""
+
+
+def check_extra_arguments(session: Session) -> None:
+    if word := unlisted_argument(session):
+        raise ObkError(
+            "refused",
+            f"obk cannot tell that `{word}` leaves the session's reach as it is; leave it out, and with the owner's"
+            f" yes add it afterwards: `obk permission allow {session.flags} --extra-arg=ARG`",
+        )
+
+
+def launch_settings(session: Session) -> Data:
+    """What a session takes in only as it starts."""
+    harness = harness_of(session)
+    settings = {key: getattr(session, key) for key in ("harness", "model", "effort", "context", "network")}
+    rules = "" if harness.live_rules else checksum(read_optional(session.home / harness.rules_file).encode())
+    return settings | {"approval": harness.approval(session), "extra_args": [*session.extra_args], "allow": rules}
 
 
 def calling_harnesses() -> list[Harness]:
@@ -2286,6 +2913,11 @@ SAMPLE_BYTES = 1 << 16
 
 def kept_folder(fleet: Fleet, bot: str, conversation: str) -> Path:
     return fleet.local / "kept" / bot / conversation
+
+
+def adoption_mark(fleet: Fleet, bot: str, conversation: str) -> Path:
+    """There once a conversation from another folder has been given to a bot. Its book alone could not prove that."""
+    return kept_folder(fleet, bot, conversation) / "adopted"
 
 
 def _extends(record: Path, earlier: Path) -> bool:
@@ -2326,6 +2958,7 @@ def release_record(fleet: Fleet, bot: str, conversation: str, record: Path) -> N
     kept = kept_folder(fleet, bot, conversation) / record.name
     if kept.is_file() and record.is_file() and _extends(record, kept):
         kept.unlink()
+        adoption_mark(fleet, bot, conversation).unlink(missing_ok=True)
         with suppress(OSError):
             kept.parent.rmdir()
 
@@ -2344,7 +2977,7 @@ def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | N
     found = written or harness.find(conversation)
     homes = {record: _last_home(record) or harness.origin(record) or session.home for record in found}
     away = {record: home for record, home in homes.items() if real_path(home) != session.home}
-    if ran_here or kept:
+    if ran_here or kept or adoption_mark(fleet, session.bot, conversation).exists():
         # A copy of the fleet has the same claim as this folder, so each leaves the other's record alone.
         theirs = [record for record, home in away.items() if _is_in_book(home, conversation)]
         if any(harness.place(session.home, record.name) == record for record in theirs):
@@ -2399,6 +3032,13 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
                 shutil.copyfileobj(later, target)
 
 
+def compactions(harness: Harness, record: Path | None) -> int:
+    with suppress(OSError):
+        # In a message's text the quotes are escaped, so only the row itself matches.
+        return len(re.findall(harness.compaction_mark, record.read_bytes())) if record else 0
+    return 0
+
+
 def conversations_since(session: Session, launched: str) -> list[str]:
     """The conversations held in a bot's folder since a launch. Nothing in them says whose they are."""
     from datetime import datetime
@@ -2410,7 +3050,7 @@ def conversations_since(session: Session, launched: str) -> list[str]:
     return sorted(harness_of(session).held_in(session.home, since))
 
 
-# ==== hosts ===========================================================================================================
+# ==== host interface ==================================================================================================
 #
 # A host only opens, lists, reads, types into and closes tabs. A listing that fails raises: it never means "no tabs".
 
@@ -2437,6 +3077,15 @@ class Opening(NamedTuple):
     name: str
     token: str
     reuse: Tab | None = None
+    beside: Tab | None = None
+
+
+class View(NamedTuple):
+    """A screen as someone about to type needs it."""
+
+    lines: list[str]  # less what is dim, where the host can tell: hints in an empty composer are
+    draft: str = ""  # where the host keeps it apart from the lines
+    scrolled: bool = False
 
 
 def tab_title(bot: str, name: str) -> str:
@@ -2450,6 +3099,7 @@ def start_script(fleet: Fleet, token: str) -> Path:
 class Host:
     kind = ""
     resumes_harnesses = False  # by itself after a reboot, without obk's flags
+    sees_dim = True  # and so tells a hint from a draft
 
     def __init__(self, fleet: Fleet, state: State) -> None:
         self.fleet, self.state = fleet, state
@@ -2480,12 +3130,30 @@ class Host:
         """Make the place for a bot's tabs, where the host needs one. Returns its ids, for the book."""
         return None
 
+    def projects(self) -> list[str]:
+        """The bots that have such a place, whether or not their folders still exist."""
+        return []
+
+    def remove_project(self, bot: str) -> None:
+        raise NotImplementedError
+
+    def leftovers(self) -> list[Path]:
+        """Its own files, which nothing needs once the fleet has no tab."""
+        return []
+
     def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
         """Run each start script in a tab. After an error with the code `timeout`, the tab may exist all the same."""
         raise NotImplementedError
 
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
         """The lines that are not blank. A tab that cannot be read is left out."""
+        raise NotImplementedError
+
+    def view(self, tab: Tab) -> View | None:
+        raise NotImplementedError
+
+    def press(self, tab: Tab, keys: str) -> None:
+        """Send keys just as they are. Only the section on typing may decide to."""
         raise NotImplementedError
 
     def shell_pid(self, tab: Tab) -> int | None:
@@ -2524,6 +3192,9 @@ class Host:
 
     def way_to(self, session: Session) -> str:
         raise NotImplementedError
+
+
+# ==== hosts ===========================================================================================================
 
 
 class Tmux(Host):
@@ -2651,6 +3322,8 @@ class Tmux(Host):
             name = re.sub(r"[^\w-]", "_", opening.name)
             if opening.reuse:
                 how = ["respawn-pane", "-t", opening.reuse.pane]
+            elif opening.beside:
+                how = ["split-window", "-d", "-h", "-t", opening.beside.pane]
             elif opening.bot in self._sessions:
                 how = ["new-window", "-d", "-t", f"={opening.bot}:", "-n", name]
             else:
@@ -2663,7 +3336,11 @@ class Tmux(Host):
             known = {"pid": server.pid, "born": server.born, "fleet": str(self.fleet.root)}
             self.state.remember("tmux_server", json.dumps(known))
         failure = ObkError("host", f"tmux opened no window ({ran.complaint}); mend that and run `obk up` again")
-        return ((opening, tabs.get(opening.token, failure)) for opening in openings)
+        for opening in openings:
+            if opening.beside and opening.token not in tabs:  # its pane is too narrow to split
+                yield opening, next(self.open([opening._replace(beside=None)]))[1]
+            else:
+                yield opening, tabs.get(opening.token, failure)
 
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
         mark, commands = os.urandom(8).hex(), []
@@ -2675,6 +3352,26 @@ class Tmux(Host):
             ]
         texts = self._batch(commands).out.split(mark)[1:] if tabs else []
         return {tab: screen_lines(text.split("\n")) for tab, text in zip(tabs, texts, strict=False)}
+
+    def view(self, tab: Tab) -> View | None:
+        ran = self._batch(
+            [["display", "-p", "-t", tab.pane, "#{pane_in_mode}"], ["capture-pane", "-pe", "-t", tab.pane]]
+        )
+        mode, _, text = ran.out.partition("\n")
+        return None if ran.status else View(screen_lines(_undimmed(text).split("\n")), scrolled=mode != "0")
+
+    def press(self, tab: Tab, keys: str) -> None:
+        if (ran := self._batch([["send-keys", "-t", tab.pane, "-l", "--", keys]])).status:
+            raise ObkError("host", f"tmux could not type into {tab.pane} ({ran.complaint}); see `obk status`")
+
+    def leftovers(self) -> list[Path]:
+        # Windows that the user opened keep the server running.
+        link = [] if self.socket().parent == self.fleet.local else [self.socket().parent]
+        return [] if self._known_server() and not self._only_ours() else [*link, self.fleet.local / "tmux.sock"]
+
+    def _only_ours(self) -> bool:
+        self._pids = {}
+        return len(self.tabs()) == len(self._pids)
 
     def shell_pid(self, tab: Tab) -> int | None:
         return self._pids.get(tab.pane)
@@ -2701,16 +3398,30 @@ class Tmux(Host):
         return {"attached": terminal, "command": shlex.join(argv)}
 
     def way_to(self, session: Session) -> str:
-        import shlex
+        return f"run {shell_word(self.fleet.launcher)} attach (Ctrl-b d leaves it running)"
 
-        return f"run {shlex.quote(str(self.fleet.launcher))} attach (Ctrl-b d leaves it running)"
+
+def _undimmed(screen: str) -> str:
+    """A capture's text, less what is dim. Rules stay, since they frame the composer."""
+    kept, dim, reverse, cursor = [], False, False, False
+    for codes, text in re.findall(r"(?s)\x1b\[([\d;:]*)m|(.)", screen):
+        # A colour's own numbers are no codes.
+        for code in re.sub(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)", "", codes).split(";"):
+            dim = code == "2" or (dim and code not in ("0", "22"))
+            reverse = code == "7" or (reverse and code not in ("0", "27"))
+        if text and (not dim or text in "\n─"):
+            kept.append(text)
+        elif text and cursor:  # Claude Code draws its cursor, undimmed, on a hint's first letter
+            kept.pop()
+        cursor = reverse and not dim if text else cursor
+    return "".join(kept)
 
 
 class Orca(Host):
     """A project per bot, a tab per session. A tab is ours if its project's path is one of this fleet's bots."""
 
     kind = "orca"
-    resumes_harnesses = True
+    resumes_harnesses, sees_dim = True, False
     OLDEST = (1, 4, 251)
 
     def __init__(self, fleet: Fleet, state: State) -> None:
@@ -2847,13 +3558,27 @@ class Orca(Host):
     def own_tab(token: str) -> tuple[str | None, str | None]:
         return os.environ.get("ORCA_TAB_ID"), os.environ.get("ORCA_PANE_KEY", "").partition(":")[2] or None
 
-    def _setup(self, home: Path) -> Data | None:
+    def _all_setups(self) -> list[Data]:
         if self._setups is None:
             setups = self._orca("project setups").get("setups")
             if not isinstance(setups, list):
                 raise self._unreadable("project setups")
             self._setups = [setup for setup in setups if dig(setup, "hostId") == "local"]
-        return next((setup for setup in self._setups if setup.get("path") == str(home)), None)
+        return self._setups
+
+    def _setup(self, home: Path) -> Data | None:
+        return next((setup for setup in self._all_setups() if setup.get("path") == str(home)), None)
+
+    def projects(self) -> list[str]:
+        homes = (Path(str(setup.get("path"))) for setup in self._all_setups())
+        return sorted(home.name for home in homes if home.parent == self.fleet.root / "bots")
+
+    def remove_project(self, bot: str) -> None:
+        if setup := self._setup(self.fleet.home(bot)):
+            self._setups = None
+            self._orca("project setup-delete", setup=str(setup.get("id")), force=True)
+            if self._setup(self.fleet.home(bot)):
+                raise ObkError("host", f"Orca still lists the project of {bot}; run this command again to finish")
 
     def project(self, bot: Bot) -> Data | None:
         if not (setup := self._setup(bot.home)):
@@ -2887,19 +3612,45 @@ class Orca(Host):
             self._at("terminal send", opening.reuse, interrupt=True)
             self._at("terminal send", opening.reuse, text=line, enter=True)
             return opening.reuse
+        if opening.beside:
+            return self._split(opening.beside, line)
         title = tab_title(opening.bot, opening.name)
         made = self._orca("terminal create", worktree=f"path:{self.fleet.home(opening.bot)}", title=title, command=line)
         tab, pane, key = (str(dig(made, "terminal", field) or "") for field in ("tabId", "handle", "paneKey"))
         return Tab(opening.bot, tab, pane, leaf=key.partition(":")[2] or None)
 
+    def _split(self, tab: Tab, line: str) -> Tab:
+        before, handle = {each.leaf for each in self.tabs() if each.id == tab.id}, None
+        try:
+            handle = dig(self._at("terminal split", tab, direction="vertical", command=line), "split", "handle")
+        except ObkError as error:
+            # It may have worked all the same, and a second split would make a second pane.
+            if error.code != "timeout" and "Timed out" not in str(error):
+                raise
+
+        def new_panes() -> list[Tab]:
+            panes = (each for each in self.tabs() if each.id == tab.id and each.leaf not in before)
+            return [each for each in panes if handle in (None, each.pane)]
+
+        wait_until(new_panes, 5)
+        if len(panes := new_panes()) != 1:
+            raise ObkError("timeout", "Orca did not show the new pane; see `obk status`, then run `obk up`")
+        return panes[0]
+
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
-        screens = {}
-        for tab in tabs:
-            with suppress(ObkError):
-                read = self._at("terminal read", tab, screen=True).get("terminal")
-                if dig(read, "source") == "screen":
-                    screens[tab] = screen_lines(map(str, as_list(dig(read, "tail"))))
-        return screens
+        return {tab: view.lines for tab in tabs if (view := self.view(tab))}
+
+    def view(self, tab: Tab) -> View | None:
+        with suppress(ObkError):
+            read = self._at("terminal read", tab, screen=True).get("terminal")
+            if dig(read, "source") == "screen":
+                lines = screen_lines(map(str, as_list(dig(read, "tail"))))
+                return View(lines, printable(str(dig(read, "draft") or "")))
+        return None
+
+    def press(self, tab: Tab, keys: str) -> None:
+        if not dig(self._at("terminal send", tab, text=keys), "send", "accepted"):
+            raise ObkError("host", "Orca did not take the keys, since someone else holds that tab; try again later")
 
     def shell_pid(self, tab: Tab) -> int | None:
         if self._pids is None:
@@ -2997,6 +3748,17 @@ def kit_units(pack: Path) -> dict[str, Unit]:
     return {unit.name: unit for unit in units}
 
 
+def find_unit(fleet: Fleet, kit: dict[str, Unit], name: str, where: str | Path) -> Unit:
+    own = fleet.root / "rules" / f"{name}.md"
+    if name in kit:
+        return kit[name]
+    if not re.search("[/:\0]", name) and os.path.lexists(own):
+        return read_unit(own, name)
+    mend = "leave out the .md" if name.endswith(".md") else f"write {own}"
+    mend = f"the kit has {one_of(kit)}" if ":" in name or f"kit:{name}" in kit else mend
+    raise ObkError("config", f"{where}: there is no rule unit {name!r}; {mend}, or take it off the list")
+
+
 def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
     units = {name: unit for name, unit in kit.items() if unit.always}
     defaults = fleet.root / "defaults.yaml"
@@ -3005,15 +3767,7 @@ def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
         (bot.home / "bot.yaml", bot.rules),
     ):
         for name in names:
-            own = fleet.root / "rules" / f"{name}.md"
-            if name in kit:
-                units[name] = kit[name]
-            elif not re.search("[/:\0]", name) and os.path.lexists(own):
-                units[name] = read_unit(own, name)
-            else:
-                mend = "leave out the .md" if name.endswith(".md") else f"write {own}"
-                mend = f"the kit has {one_of(kit)}" if ":" in name or f"kit:{name}" in kit else mend
-                raise ObkError("config", f"{where}: there is no rule unit {name!r}; {mend}, or take it off the list")
+            units[name] = find_unit(fleet, kit, name, where)
     return list(units.values())
 
 
@@ -3073,21 +3827,274 @@ def show_rule_warnings(answer: Data) -> list[str]:
     return [f"Warning: {warning}" for report in answer.get("rules", ()) for warning in report.get("warnings", ())]
 
 
-def show_rules(answer: Data) -> Iterator[str]:
-    for report in answer["rules"]:
-        size = f" ({len(report['units'])} units, {report['bytes']} bytes)" if "units" in report else ""
-        yield f"{report['bot']}: AGENTS.md {report['state']}{size}"
-    yield from show_rule_warnings(answer)
+# ==== permissions =====================================================================================================
+#
+# A bot can edit its own folder, so its files only ask. What goes beyond the baseline applies while two things hold:
+# the files ask for it, and state.db has a grant for exactly that. A grant that is no longer asked for lapses.
+
+HARNESS, APPROVAL, TEMP_APPROVAL, RULE, SETTING = "harness", "approval", "temp-approval", "rule", "setting"
+ARGUMENTS, NETWORK, WORK_DIR, MAKER, ROLE = "arguments", "network", "work-dir", "maker", "role"
+GRANT_WORDS = {
+    HARNESS: "the harness {}",
+    APPROVAL: "approval {}",
+    TEMP_APPROVAL: "approval {} for temporary sessions",
+    RULE: "the rule {}",
+    SETTING: "the setting {}",
+    ARGUMENTS: "the arguments {}",
+    NETWORK: "the network",
+    WORK_DIR: "the work dir {}",
+}
+NETWORK_WARNING = (
+    "the network switch also opens this computer's sockets, tmux's and Orca's among them,"
+    " and through those the session can run anything outside its sandbox"
+)
 
 
-@command("rules build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_rules)
-def rules_build(args: Args) -> Data:
-    """Build each bot's AGENTS.md from its charter and rule units. Sessions read it when they start or are cleared."""
-    fleet = Fleet.find(args.bots)
-    bots, found = fleet.select(args.bot)
+def grant_words(grant: Grant) -> str:
+    return GRANT_WORDS[grant.kind].format(grant.value)
+
+
+def default_commands(bot: str) -> list[str]:
+    unasked = (EVERY_BOT, BOT_FATHER) if bot == FATHER else (EVERY_BOT,)
+    return sorted(words for words, each in COMMANDS.items() if each.callers in unasked)
+
+
+class Reach:
+    """What a bot's files ask for, beside what it has been granted."""
+
+    def __init__(self, state: State, bot: Bot) -> None:
+        self.state, self.bot, self.held = state, bot, state.grants(bot.name)
+        # The harness that a bot has when this computer first sees it is its own. Later, bot.yaml proves nothing.
+        if not self.values(HARNESS) and bot.harness in HARNESSES and HARNESSES[bot.harness].asks:
+            self.held |= {self.grant(HARNESS, bot.harness), *self._booked_makers()}
+
+    def grant(self, kind: str, value: str = "", session: str = "") -> Grant:
+        return Grant(self.bot.name, session, kind, os.fsencode(value).decode(errors="backslashreplace"))
+
+    def values(self, kind: str, session: str = "") -> list[str]:
+        return sorted(grant.value for grant in self.held if (grant.kind, grant.session) == (kind, session))
+
+    def _booked_makers(self) -> Iterator[Grant]:
+        with suppress(*TROUBLES):
+            book = Book.read(self.state.fleet, self.bot.name)
+            for name in filter(self.bot.has, book.names()):
+                made = ((kind, dig(book.entry(name), "temporary", kind)) for kind in (MAKER, ROLE))
+                yield from (self.grant(kind, str(value), name) for kind, value in made if value)
+
+    def harnesses(self) -> list[Harness]:
+        return [HARNESSES[name] for name in self.values(HARNESS) if name in HARNESSES]
+
+    def maker(self, session: str) -> str:
+        return next(iter(self.values(MAKER, session)), "")
+
+    def made_by(self, maker: str) -> list[str]:
+        made = sorted(grant.session for grant in self.held if (grant.kind, grant.value) == (MAKER, maker))
+        return [name for name in made if self.bot.has(name) or self.state.run(bot=self.bot.name, session=name)]
+
+    def rules(self) -> list[str]:
+        """Those in bot.yaml that go beyond the defaults."""
+        default = [
+            rule for rule in GIT_RULES if all(rule in each.default_rules for each in self.harnesses() if each.asks)
+        ]
+        rules = (rule for rule in self.bot.allow if not re.fullmatch(NPM_KIT_RULE, rule))
+        return [rule for rule in dict.fromkeys(rules) if rule not in default]
+
+    def allowed(self) -> Allowed:
+        held, asked = self.values(RULE), self.rules()
+        granted, withdrawn = [rule for rule in asked if rule in held], [rule for rule in held if rule not in asked]
+        return Allowed(self.state.fleet.launcher, default_commands(self.bot.name), granted, withdrawn)
+
+    def needs(self, session: Session) -> list[Grant]:
+        """What a session asks for beyond the baseline, its folder's settings aside."""
+        import shlex
+
+        harness, name = harness_of(session), session.name
+        # One that asks nothing is granted session by session, unless the whole bot was made for it.
+        whole = harness.asks or (self.bot.harness == harness.name and harness.name not in self.values(HARNESS, name))
+        needs = [self.grant(HARNESS, harness.name, "" if whole or harness.name in self.values(HARNESS) else name)]
+        approval = harness.approval(session)
+        if harness.asks and (approval == SKIP or (approval == AUTO and self.values(APPROVAL, name) in ([ASK], [AUTO]))):
+            needs.append(self.grant(APPROVAL, approval, name))
+        if unlisted_argument(session):
+            needs.append(self.grant(ARGUMENTS, shlex.join([harness.name, *session.extra_args]), name))
+        if session.network and harness.sandboxed:
+            needs.append(self.grant(NETWORK, "", name))
+        if session.works_outside and not harness.sandboxed:
+            needs.append(self.grant(WORK_DIR, str(real_path(session.work_path)), name))
+        return needs
+
+    def settings(self, harness: Harness) -> list[Grant]:
+        """A harness guards its settings from its own sessions, but not from another harness's in the same folder."""
+        if not any(other.asks and other is not harness for other in self.harnesses()):
+            return []
+        return [self.grant(SETTING, entry) for entry in harness.foreign_settings(self.bot.home, self.allowed())]
+
+    def asked(self) -> list[Grant]:
+        """All that the files ask for. What cannot be read or could never be granted is left out."""
+        asked = [self.grant(RULE, rule) for rule in self.rules() if not rule_fault(rule)]
+        if (level := self.bot.written.get("temp_approval")) in (AUTO, SKIP):
+            asked.append(self.grant(TEMP_APPROVAL, level))
+        sessions = [each for each in self.bot.sessions if not each.unreadable and each.harness in HARNESSES]
+        for session in sessions:
+            asked += self.needs(session)
+        for harness in dict.fromkeys([*self.harnesses(), *map(harness_of, sessions)]):
+            with suppress(*TROUBLES):
+                asked += self.settings(harness)
+        return list(dict.fromkeys(asked))
+
+    def missing(self, grants: Iterable[Grant]) -> list[Grant]:
+        return [grant for grant in grants if grant not in self.held]
+
+    def refusal(self, session: Session) -> str:
+        """Why a session may not start. Empty if it may."""
+        missing = self.missing([*self.needs(session), *self.settings(harness_of(session))])
+        mend = f"with the owner's yes, `obk permission accept --bot {self.bot.name}` grants what its files ask for"
+        return f"nobody has granted it {'; '.join(map(grant_words, missing))}; {mend}" if missing else ""
+
+    def give(self, grants: Iterable[Grant], taken: Iterable[Grant] = ()) -> None:
+        """Record the owner's yes. The caller holds bot.yaml's lock."""
+        given, taken, before = set(grants), set(taken), self.harnesses()
+        # A session has one approval.
+        levels = {grant.session for grant in given if grant.kind == APPROVAL}
+        taken |= {grant for grant in self.held - given if grant.kind == APPROVAL and grant.session in levels}
+        self.held = (self.held | given) - taken
+        # Until a second harness came, the first one's settings were safe.
+        if len(before) == 1 < len(self.harnesses()):
+            self.held |= {*self.settings(before[0])}
+        self.state.regrant(self.held - self.state.grants(self.bot.name), taken)
+
+    def lapsed(self) -> set[Grant]:
+        asked, unread = self.asked(), {each.name for each in self.bot.sessions if each.unreadable}
+
+        def lasts(grant: Grant) -> bool:
+            # These say who is who, or narrow something.
+            narrows = (grant.kind, grant.value) == (APPROVAL, ASK)
+            return narrows or grant.kind in (MAKER, ROLE) or (grant.kind == HARNESS and not grant.session)
+
+        return {grant for grant in self.held if not (grant in asked or grant.session in unread or lasts(grant))}
+
+
+def write_settings(reach: Reach, harness: Harness, pack: Path) -> bool:
+    """Put obk's hooks and rules in a harness's files, and tell if any changed. One that has them stays untouched."""
+    home = reach.bot.home
+    changed = bool(seed_files(home, {name: template(pack, source) for name, source in harness.seeds.items()}))
+    for path, wanted in harness.settings_files(home, reach.allowed()).items():
+        inside(path, home)  # through a link, it would run on another bot's settings
+        if isinstance(wanted, str):
+            changed |= save_text(path, wanted, home)
+        elif wanted != read_json(path):
+            text = json.dumps(wanted, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
+            changed |= save_text(path, text + "\n", home)
+    return changed
+
+
+def build_permissions(reach: Reach, pack: Path) -> list[Data]:
+    """Write the settings of each harness that a bot has, then drop lapsed grants. The caller holds bot.yaml's lock."""
+    bot, allowed, reports = reach.bot, reach.allowed(), []
+    for harness in (each for each in reach.harnesses() if each.rules_file):
+        held = [rule for rule in allowed.granted if harness.takes_rule(rule, bot.home)]
+        report: Data = {"bot": bot.name, "harness": harness.name, "file": str(bot.home / harness.rules_file)}
+        report |= {"defaults": [*(f"Bash(obk {words}:*)" for words in allowed.commands), *harness.default_rules]}
+        report |= {"held": held, "unwritten": [rule for rule in reach.rules() if rule not in held]}
+        try:
+            reports.append(report | {"written": write_settings(reach, harness, pack)})
+        except TROUBLES as error:
+            reports.append(report | {"written": False, "trouble": str(explain(error))})
+    # A withdrawn rule's grant is all that says that obk wrote it, so that stays until the rule is out of the files.
+    reach.give([], taken=() if troubles({"reports": reports}) else reach.lapsed())
+    return reports
+
+
+def rule_warnings(reach: Reach) -> Iterator[Data]:
+    bot, granted = reach.bot, reach.values(RULE)
+    for fault in filter(None, map(rule_fault, reach.rules())):
+        yield finding("permission", f"{bot.where}: {fault}", bot.name)
+    if waiting := [rule for rule in reach.rules() if rule not in granted and not rule_fault(rule)]:
+        mend = f"with the owner's yes, run `obk permission accept --bot {bot.name}`"
+        yield finding("permission", f"{bot.name} asks for {', '.join(waiting)}, not granted yet; {mend}", bot.name)
+
+
+class Built(NamedTuple):
+    reach: Reach
+    rules: Data
+    permissions: list[Data]
+
+
+def build_bot(state: State, pack: Path, kit: dict[str, Unit], name: str) -> Built:
+    """Write all that is derived from a bot's bot.yaml, as that is now."""
+    fleet = state.fleet
+    with locked(fleet.lock(f"{name}.bot"), wait=60):
+        reach = Reach(state, fleet.bot(name))
+        return Built(reach, build_rules(fleet, reach.bot, kit), build_permissions(reach, pack))
+
+
+def build_bots(state: State, pack: Path, names: Iterable[str]) -> Data:
+    """The part of an answer that tells of a build."""
+    kit = kit_units(pack)
+    answer: Data = {"rules": [], "permissions": [], "found": []}
+    for name in names:
+        with finding_troubles(answer["found"], "config", name):
+            built = build_bot(state, pack, kit, name)
+            answer["rules"].append(built.rules)
+            answer["permissions"] += built.permissions
+            answer["found"] += rule_warnings(built.reach)
+    return answer
+
+
+# ==== callers =========================================================================================================
+#
+# Who runs a command, and whether they may. These checks keep a harness's own limits intact; they cannot stop a bot
+# that has an unrestricted shell.
+
+
+def identify(fleet: Fleet) -> Caller:
+    """Find out who is calling, and tell the fleet."""
     with State(fleet) as state:
-        kit = kit_units(find_pack(state))
-    return {"bots": str(fleet.root), "rules": [build_rules(fleet, bot, kit) for bot in bots], "found": found}
+        fleet.caller = _by_ancestry(state) or _by_environment(fleet, state)
+    return fleet.caller
+
+
+def _by_ancestry(state: State) -> Caller | None:
+    """First, because a command cannot change it as it can its variables."""
+    runs = {(run.pid, run.born): run for run in state.runs() if run.pid}
+    ancestors = Processes().lineage(os.getpid()) if runs else ()
+    run = next((runs[each.pid, each.born] for each in ancestors if (each.pid, each.born) in runs), None)
+    return Caller(run.bot, run.session) if run else None
+
+
+def _by_environment(fleet: Fleet, state: State) -> Caller:
+    bot, _, session = os.environ.get("OBK_SESSION", "").partition("/")
+    if bot and real_path(os.environ.get("OBK_BOTS") or fleet.root) == fleet.root:
+        return Caller(bot, session)
+    tab, leaf = Orca.own_tab("")
+    if tab and (caller := session_in_tab(fleet, state, tab, leaf)).bot:
+        return caller
+    # A harness that someone opened in a bot's folder has that bot's rules, so it gets no more than that bot.
+    homes = (folder for folder in [Path.cwd(), *Path.cwd().parents] if folder.parent == fleet.root / "bots")
+    return Caller(next(homes, Path()).name) if calling_harnesses() else Caller()
+
+
+def session_in_tab(fleet: Fleet, state: State, tab: str, leaf: str | None) -> Caller:
+    """The session that has a pane, by state.db or else by the book of the folder we are in."""
+    if runs := state.runs(tab=tab):
+        return next((Caller(run.bot, run.session) for run in runs if not leaf or run.leaf in (None, leaf)), Caller())
+    home = Path.cwd()
+    book = Book.read(fleet, home.name) if home.parent == fleet.root / "bots" else Book(home, {})
+    return next((Caller(home.name, name) for name in book.names() if book.entry(name).get("tab") == tab), Caller())
+
+
+def check_may_run(chosen: Command, args: Args) -> None:
+    fleet, caller = args.fleet, identify(args.fleet)
+    if caller.bot in ("", FATHER) or (chosen.callers == ASKED_BOT and args.bot == caller.bot):
+        return
+    with State(fleet) as state:
+        rules = [Rule.parse(grant.value) for grant in state.grants(caller.bot) if grant.kind == RULE]
+    for rule in (rule for rule in rules if rule.words[:1] in (["obk"], [str(fleet.launcher)])):
+        if rule.words[1:] == args.argv or (rule.prefix and args.argv[: len(rule.prefix) - 1] == rule.prefix[1:]):
+            return
+    only = f" only with --bot {caller.bot}" if chosen.callers == ASKED_BOT else ""
+    may = "may" if only else "may not"
+    raise ObkError("refused", f"{caller.label} {may} run `obk {chosen.words}`{only}; ask Bot Father or the owner")
 
 
 # ==== observing =======================================================================================================
@@ -3140,10 +4147,13 @@ def observe(host: Host, sessions: Sequence[Session], books: dict[str, Book], tab
     for each in tabs or ():
         by_bot.setdefault(each.bot, []).append(each)
     processes, sights = Processes(), []
+    # Two sessions can share a tab.
+    panes: dict[object, Run] = {(run.tab, run.leaf): run for run in runs.values() if run.leaf}
     for session in sessions:
         run, entry = runs.get((session.bot, session.name)), books[session.bot].entry(session.name)
         booked = str(entry.get("session") or "") or None
-        tab = find_tab(by_bot.get(session.bot, []), run, entry.get("tab"))
+        free = [tab for tab in by_bot.get(session.bot, []) if panes.get((tab.id, tab.leaf), run) is run]
+        tab = find_tab(free, run, entry.get("tab"))
         sight = Sight(session, run, session.harness, booked, tab)
         sights.append(_by_signals(host, sight, processes, listed=tabs is not None or not (run or entry)))
     unclear = [sight.tab for sight in sights if sight.pid and sight.tab and sight.state in ("starting", "unknown")]
@@ -3200,7 +4210,186 @@ def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | 
     return [sight for sight in sights if sight.session.written or sight.pid or sight.tab], found
 
 
-# ==== lifecycle =======================================================================================================
+def look(host: Host, session: Session) -> Sight:
+    return observe(host, [session], read_books(host.fleet, [session.bot])[0], host.tabs())[0]
+
+
+def stale_reasons(sight: Sight, book: Book) -> list[str]:
+    """What a running session would take up if it were restarted."""
+    session, run, rules = sight.session, sight.run, book.entry(sight.session.name).get("rules")
+    if not sight.pid or sight.by_host:
+        return ["Orca resumed it with its own flags"] if sight.pid else []
+    had, now = json_object(run and run.settings or ""), launch_settings(session)
+    reasons = {f"its {key} changed": had.get(key, value) != value for key, value in now.items()}
+    reasons["its AGENTS.md changed"] = rules is not None and str(rules) != rules_sum(session.home)
+    if run:
+        reasons["its prompt changed"] = run.told not in (None, prompt_sum(session.start_prompt()))
+        reasons["it was given another conversation"] = (
+            is_adopting(session, book) and book.conversation(session.name) != run.booked
+        )
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def is_adopting(session: Session, book: Book) -> bool:
+    return bool(book.edited(session.name) and book.conversation(session.name))
+
+
+def rules_sum(home: Path) -> str:
+    return checksum(read_optional(home / "AGENTS.md").encode())
+
+
+def prompt_sum(prompt: str) -> str:
+    return prompt and checksum(os.fsencode(prompt))
+
+
+# ==== typing ==========================================================================================================
+#
+# The only place that types into a harness. A line goes only into an idle, empty composer, and is read back before
+# Enter. A question is answered only if it is one of the harness's `menus`, by picking a line and reading that back.
+
+ENTER, ERASE, ESCAPE, DOWN = "\r", "\x7f", "\x1b", "\x1b[B"
+# Claude Code and Codex take an Enter that comes sooner for part of a paste.
+PASTE_SECONDS = 0.5
+ECHO_SECONDS = 10
+ANSWER_SECONDS = 20
+SCREEN_LINES = 12
+
+
+class Hindrance(NamedTuple):
+    why: str
+    mend: str
+    passes: bool = False  # by itself
+
+
+class Keyboard:
+    """A running session's composer."""
+
+    def __init__(self, host: Host, sight: Sight) -> None:
+        if not (sight.pid and sight.tab):
+            where = f"is {sight.state}" if not sight.pid else "is in no tab of this fleet"
+            raise ObkError("not-running", f"{sight.session.label} {where}, so nothing was typed; see `obk up`")
+        self.host, self.session, self.tab, self.harness = host, sight.session, sight.tab, HARNESSES[sight.harness]
+
+    @staticmethod
+    @contextmanager
+    def taken(host: Host, session: Session, wait: float) -> Iterator[Keyboard]:
+        with locked(host.fleet.lock(f"{checksum(session.label.encode())}.typing"), wait=wait):
+            yield Keyboard(host, look(host, session))
+
+    def lines(self) -> list[str]:
+        return self.host.screens([self.tab]).get(self.tab, [])
+
+    def draft(self) -> str | None:
+        view = self.host.view(self.tab)
+        if view and view.scrolled:
+            raise ObkError("in-use", f"someone has scrolled the tab of {self.session.label} back; press q in it")
+        return view and (view.draft or self.harness.draft(view.lines))
+
+    def refusal(self, why: str, mend: str, code: str = "in-use") -> ObkError:
+        return ObkError(code, f"nothing was entered in {self.session.label}: {why}; {mend}, then try again")
+
+    def hindrance(self, sight: Sight, ours: Sequence[str] = ()) -> Hindrance | None:
+        """Why it must be left alone now. A draft that is one of `ours` was left by an interrupted obk."""
+        # Its own signals can say idle under a menu, or while it compacts.
+        seen, draft = self.harness.read_screen(self.lines()) or Activity("unknown"), self.draft()
+        screen = f"see `obk session screen {self.session.flags}`"
+        if asks := sight.waiting_for or seen.waiting_for:
+            return Hindrance(f"it asks {asks}", screen)
+        if draft and draft not in ours:
+            return Hindrance(f"its composer holds a draft, {draft[:40]!r}", "have that sent or erased")
+        if "working" in (sight.state, seen.state):
+            return Hindrance("it is working", "wait", passes=True)
+        ready = sight.state == seen.state == "idle" and draft is not None
+        return None if ready else Hindrance("it shows no empty composer", screen, passes=True)
+
+    def wait_ready(self, limit: float, ours: Sequence[str]) -> str:
+        """Wait until it is idle. Returns its draft, which is empty or one of `ours`."""
+        deadline = time.monotonic() + limit
+        while True:
+            sight = look(self.host, self.session)
+            self.tab = Keyboard(self.host, sight).tab
+            if not (hindrance := self.hindrance(sight, ours)) and (draft := self.draft()) in ("", *ours):
+                return draft or ""
+            if hindrance and (not hindrance.passes or time.monotonic() > deadline):
+                raise self.refusal(*hindrance[:2], "timeout" if hindrance.passes else "in-use")
+            time.sleep(0.2)
+
+    def enter(self, text: str, limit: float) -> None:
+        if not self.wait_ready(limit, [text]):
+            self.host.press(self.tab, text)
+        wait_until(lambda: self.draft() == text, ECHO_SECONDS)
+        for _ in range(3):  # an Enter can get lost
+            time.sleep(PASTE_SECONDS)
+            if (draft := self.draft()) != text:
+                if draft and draft.endswith(text):
+                    self.host.press(self.tab, ERASE * len(text))
+                raise self.refusal(f"`{text}` did not read back as typed", "look at its composer")
+            self.host.press(self.tab, ENTER)
+            if wait_until(lambda: self.draft() != text, ECHO_SECONDS / 3):
+                return
+        self.host.press(self.tab, ERASE * len(text))
+        raise self.refusal(f"it does not take `{text}`", f"check the version of {self.harness.title}", "refused")
+
+    def known_menu(self, lines: Sequence[str], kinds: Sequence[str]) -> Menu:
+        """The question on the screen, if obk may answer it."""
+        marks = re.compile(f"^ *[│{self.harness.prompt_mark}]|│$")
+        text = " ".join(" ".join(marks.sub("", line) for line in lines).split())
+        shapes = ((menu, re.search(menu.shape + "$", text)) for menu in self.harness.menus if menu.kind in kinds)
+        menu, found = next(((menu, found) for menu, found in shapes if found), (None, None))
+        if not (menu and found):
+            asks = (self.harness.question_in(text) or Activity("", "something that obk does not know")).waiting_for
+            raise ObkError("refused", f"it asks {asks}, which this command does not answer")
+        # The screen wraps a path anywhere, so spaces cannot be compared.
+        if menu.kind == TRUST and found["folder"].replace(" ", "") != "".join(str(self.host.fleet.root).split()):
+            raise ObkError("refused", f"it asks to trust {found['folder']}, which is not the bots folder")
+        if menu.kind == HOOKS and self.harness.foreign_hooks(self.session.home, int(found["count"])):
+            raise ObkError("refused", "it asks to trust hooks, and not all of them are obk's")
+        return menu
+
+    def press_once(self, key: str, before: Sequence[str]) -> None:
+        """A slow screen must not draw a second key, which would land in whatever comes next."""
+        self.host.press(self.tab, key)
+        wait_until(lambda: self.lines() != before, 1 if key == DOWN else ECHO_SECONDS / 2)
+
+    def answer(self, kinds: Sequence[str]) -> Menu:
+        """Answer the question on the screen. A menu that has only just been drawn drops keys, so each is checked."""
+        self.draft()  # refuses a scrolled tab
+        menu, deadline = self.known_menu(self.lines(), kinds), time.monotonic() + ANSWER_SECONDS
+        while time.monotonic() < deadline:
+            lines = self.lines()
+            try:
+                if lines and self.known_menu(lines, kinds) != menu:
+                    return menu
+            except ObkError:
+                return menu
+            picked = [line for line in map(str.lstrip, lines) if line.startswith(self.harness.prompt_mark)][-1:]
+            chosen = bool(picked) and picked[0][1:].strip().startswith(menu.choice)
+            if lines:
+                self.press_once(ESCAPE if not menu.choice else ENTER if chosen else DOWN, lines)
+            time.sleep(PASTE_SECONDS / 2)
+        raise ObkError("timeout", "its question does not take obk's keys")
+
+
+def answer_questions(host: Host, session: Session, kinds: Sequence[str]) -> Data:
+    """Answer one tab's questions as they come, up to the first that is not obk's to answer."""
+    report: Data = {"bot": session.bot, "session": session.name, "sent": []}
+
+    def state() -> str:
+        return (keys.harness.read_screen(keys.lines()) or Activity("")).state
+
+    with Keyboard.taken(host, session, 3 * ANSWER_SECONDS) as keys:
+        try:
+            while not wait_until(state, ECHO_SECONDS) or state() == "waiting":
+                menu = keys.answer(kinds)
+                report["sent"].append(menu.choice or "Escape")
+                host.state.log("answered", session.bot, session.name, f"{menu.kind}: {report['sent'][-1]}")
+        except ObkError as error:
+            mend = f"the owner can answer in its tab: `obk attach {shell_word(session.label)}`"
+            report |= {"screen": keys.lines()[-2 * SCREEN_LINES :], "trouble": f"{session.label}: {error}; {mend}"}
+    return report
+
+
+# ==== starting ========================================================================================================
 #
 # Starting a session exactly once:
 #   1. Under the fleet's lock, `up` records a run with a new token and writes a start script named after the token.
@@ -3214,8 +4403,6 @@ SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a
 WATCH_SECONDS = 30
 STEADY_SECONDS = 1.5
 SWALLOWED_SECONDS = 3
-CLOSE_SECONDS = 15
-SCREEN_LINES = 12
 
 
 class Choice(NamedTuple):
@@ -3285,15 +4472,17 @@ def note_unclaimed(host: Host, session: Session, book: Book, last: Run | None) -
     return [conversation for conversation in book.note_unclaimed(session.name, found) if conversation not in before]
 
 
-def check_not_open(host: Host, session: Session, conversation: str, processes: Processes) -> None:
+def check_not_open(
+    host: Host, session: Session, conversation: str, processes: Processes, own: Container[int] = ()
+) -> None:
     """A conversation that is alive anywhere is never started again: two writers would garble its record."""
     for other in host.state.runs(conversation=conversation):
         claimed = processes.alive(other.pid, other.born) if other.pid else time.time() - other.sent < START_SECONDS
         if claimed and (other.bot, other.session) != (session.bot, session.name):
             mend = f"give each its own in {session.home / 'sessions.yaml'}"
             raise ObkError("in-use", f"its conversation {conversation} is open in {other.bot}/{other.session}; {mend}")
-    for holder in harness_of(session).holders(conversation, processes):
-        mend = "quit that, then run `obk up`"
+    for holder in (each for each in harness_of(session).holders(conversation, processes) if each.pid not in own):
+        mend = "quit that, then try again"
         raise ObkError("in-use", f"its conversation {conversation} is open in process {holder.pid}; {mend}")
 
 
@@ -3333,6 +4522,9 @@ def claim_run(fleet: Fleet, token: str, pid: int) -> None:
         tab, leaf = fleet_host(fleet, state).own_tab(token)
         if not (run and process and state.update(run, {"pid": None}, pid=pid, born=process.born, tab=tab, leaf=leaf)):
             raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
+        with state.transaction():
+            state.remember(restart_mark(run.bot, run.session), None)
+            state.log("started", run.bot, run.session, run.harness, who=run.who or "")
     start_script(fleet, token).unlink(missing_ok=True)
 
 
@@ -3355,10 +4547,13 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
     token, record = new_token(session.bot), str(choice.resumes) if choice.resumes else None
     run = Run(session.bot, session.name, harness.name, token, time.time(), record=record, prompt_way=way)
-    run = run._replace(conversation=choice.conversation, booked=choice.conversation)
+    run = run._replace(conversation=choice.conversation, booked=choice.conversation, who=fleet.caller.label)
+    run = run._replace(told=told_before(fleet, run, last) if choice.resumes else prompt_sum(prompt))
+    run = run._replace(settings=json.dumps(launch_settings(session)))
     steps = [
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
         f"export OBK_SESSION={shlex.quote(session.label)}",
+        *(f"export {name}={value}" for name, value in harness.without_hints.items() if not host.sees_dim),
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
     ]
     write_start_script(fleet, run.token, session.home, steps)
@@ -3372,18 +4567,26 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
 
 
-def rules_sum(home: Path) -> str:
-    return checksum(read_optional(home / "AGENTS.md").encode())
+def told_before(fleet: Fleet, run: Run, last: Run | None) -> str | None:
+    """Which start prompt a resumed conversation has had."""
+    if last and last.conversation == run.conversation:
+        return last.told
+    return "" if adoption_mark(fleet, run.bot, str(run.conversation)).exists() else None
 
 
-def write_settings(session: Session, pack: Path) -> None:
-    """obk's hooks and settings for a session's harness. A file that already has them is not even reformatted."""
-    harness = harness_of(session)
-    seed_files(session.home, {name: template(pack, source) for name, source in harness.seeds.items()})
-    for path, settings in harness.settings_files(session.home).items():
-        if settings != read_json(path):
-            text = json.dumps(settings, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
-            save_text(path, text + "\n", session.home)
+def settled_tabs(host: Host) -> list[Tab]:
+    """The tabs, once runs that have none have had a moment to get one or to end."""
+    tabs = host.tabs()
+    loose = [run for run in host.state.runs() if not find_tab(tabs, run, None)]
+
+    def in_flight(run: Run) -> bool:
+        if run.pid:
+            return bool(Processes().alive(run.pid, run.born))
+        return time.time() - run.sent < SETTLE_SECONDS and bool(host.state.runs(token=run.token, pid=None))
+
+    wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
+    claimed = [run for run in loose if not run.pid and run.sent and not host.state.give_up(run)]
+    return host.tabs() if claimed else tabs
 
 
 class Start:
@@ -3428,25 +4631,20 @@ class Start:
 class Starter:
     """One `up`: makes the bots' files, opens what is missing, and watches it start."""
 
-    def __init__(self, host: Host, pack: Path) -> None:
-        self.host, self.fleet, self.state, self.pack = host, host.fleet, host.state, pack
-        self.answer: Data = {"rules": [], "tabs": [], "paused": [], "projects": [], "found": []}
+    def __init__(self, host: Host, pack: Path, beside: Tab | None = None) -> None:
+        self.host, self.fleet, self.state, self.pack, self.beside = host, host.fleet, host.state, pack, beside
+        self.answer: Data = {key: [] for key in ("rules", "permissions", "tabs", "paused", "projects", "found")}
         self.starts: dict[tuple[str, str | None], Start] = {}
         self.books: dict[str, Book] = {}
+        self.built: dict[str, Built] = {}
         self.asked: Data = {}
+        self.kit = kit_units(pack)
 
     def bring_up(self, bots: Sequence[Bot], ops: bool) -> Data:
-        for bot in bots:
-            paused = [None] if bot.paused else [session.name for session in bot.sessions if session.paused]
-            self.answer["paused"] += [{"bot": bot.name, "session": name} for name in paused]
-        bots = [
-            bot._replace(sessions=[each for each in bot.sessions if not each.paused]) for bot in bots if not bot.paused
-        ]
-        kit = kit_units(self.pack)
         with locked(self.fleet.lock("fleet"), wait=600):
-            bots = [bot for bot in bots if self.prepare(bot, kit)]
+            bots = [bot for bot in map(self.prepare, bots) if bot]
             sessions = [session for bot in bots for session in bot.sessions]
-            tabs = self.settled_tabs()
+            tabs = settled_tabs(self.host)
             sights, processes = observe(self.host, sessions, self.books, tabs), Processes()
             for bot in bots:
                 self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
@@ -3459,32 +4657,50 @@ class Starter:
                 self.book_tabs(bot)
         return self.answer | {"tabs": [start.report for start in self.starts.values() if "outcome" in start.report]}
 
-    def prepare(self, bot: Bot, kit: dict[str, Unit]) -> bool:
-        """Rules come first, because a session reads them as it starts. Returns whether the bot can start."""
-        self.answer["rules"].append(rules := build_rules(self.fleet, bot, kit))
-        with finding_troubles(self.answer["found"], "config", bot.name):
+    def prepare(self, chosen: Bot) -> Bot | None:
+        """Build a bot's files, which a session reads as it starts. Returns it with the sessions to start, if it can.
+
+        It is read anew, since a session may have been paused or retired while we waited for the lock.
+        """
+        with finding_troubles(self.answer["found"], "config", chosen.name):
+            bot = chosen if chosen.paused else self.build(chosen.name)
+            sessions = [session for session in bot.sessions if chosen.has(session.name)]
+            paused = [None] if bot.paused else [session.name for session in sessions if session.paused]
+            self.answer["paused"] += [{"bot": bot.name, "session": name} for name in paused]
+            if bot.paused:
+                return None
             self.books[bot.name] = Book.read(self.fleet, bot.name)
             if project := self.host.project(bot):
                 self.answer["projects"].append({"bot": bot.name, **project})
                 with Book.editing(self.fleet, bot.name) as book:
                     book.data[self.host.kind] = project
             # Old rules are better than a conversation that does not come back; none at all are not.
-            return "trouble" not in rules or os.path.isfile(bot.home / "AGENTS.md")
-        return False
+            if "trouble" not in self.built[bot.name].rules or os.path.isfile(bot.home / "AGENTS.md"):
+                return bot._replace(sessions=[session for session in sessions if not session.paused])
+        return None
 
-    def settled_tabs(self) -> list[Tab]:
-        """The tabs, once runs that have none have had a moment to get one or to end."""
-        tabs = self.host.tabs()
-        loose = [run for run in self.state.runs() if not find_tab(tabs, run, None)]
+    def build(self, name: str) -> Bot:
+        built = self.built[name] = build_bot(self.state, self.pack, self.kit, name)
+        self.answer["rules"].append(built.rules)
+        # A harness's trouble is told by the sessions that it stops.
+        self.answer["permissions"] += [set_keys(report, {"trouble": None}) for report in built.permissions]
+        self.answer["found"] += rule_warnings(built.reach)
+        return built.reach.bot
 
-        def in_flight(run: Run) -> bool:
-            if run.pid:
-                return bool(Processes().alive(run.pid, run.born))
-            return time.time() - run.sent < SETTLE_SECONDS and bool(self.state.runs(token=run.token, pid=None))
+    def check_files(self, session: Session) -> None:
+        check_session(session)
+        for report in self.built[session.bot].permissions:
+            if report["harness"] == session.harness and "trouble" in report:
+                raise ObkError("config", report["trouble"])
 
-        wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
-        claimed = [run for run in loose if not run.pid and run.sent and not self.state.give_up(run)]
-        return self.host.tabs() if claimed else tabs
+    def check_start(self, session: Session) -> None:
+        """Refuse a session that may not or could not start."""
+        self.check_files(session)
+        if refusal := self.built[session.bot].reach.refusal(session):
+            raise ObkError("not-granted", refusal)
+        session.start_prompt()
+        harness_of(session).program()
+        harness_of(session).check_ready(session, self.asked)
 
     def plan_bot(self, bot: Bot, sights: Sequence[Sight], processes: Processes) -> None:
         missing, planned = [], []
@@ -3501,7 +4717,7 @@ class Starter:
                     with start.attempt():
                         run, notes = plan_start(self.host, self.pack, sight, book, processes)
                         start.report |= notes
-                        start.opening = Opening(bot.name, run.session, run.token, reuse)
+                        start.opening = Opening(bot.name, run.session, run.token, reuse, self.beside)
                         planned.append(run)
         except TROUBLES as error:
             # A run that the book does not name must not start.
@@ -3518,14 +4734,11 @@ class Starter:
             start.settle(sight)
             if self.host.resumes_harnesses:
                 start.report |= without_unset({"alsoOpenIn": second_holders(sight, processes)})
-        harness = check_session(sight.session)
-        write_settings(sight.session, self.pack)
-        if sight.pid:
+            self.check_files(sight.session)
             return False
         if sight.state == "unknown" and sight.tab:
             raise ObkError("host", "its tab is open, but the host cannot say what runs in it; close it, or try again")
-        harness.program()
-        harness.check_ready(sight.session, self.asked)
+        self.check_start(sight.session)
         return True
 
     def plan_ops(self, tabs: Sequence[Tab]) -> None:
@@ -3612,8 +4825,11 @@ class Starter:
         reports = [self.starts[bot.name, session.name].report for session in bot.sessions]
         if tabs := {report["name"]: report["tabId"] for report in reports if report.get("tabId")}:
             with Book.editing(self.fleet, bot.name) as book:
+                # Not one retired meanwhile. And the book cannot tell panes apart, so a shared tab stays its opener's.
                 for name, tab in tabs.items():
-                    book.note(name, tab=tab)
+                    shared = any(book.entry(other).get("tab") == tab for other in book.names() if other != name)
+                    if name in book.names() or not book.was_retired(name):
+                        book.note(name, tab=None if shared and "temporary" in book.entry(name) else tab)
 
 
 def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
@@ -3621,24 +4837,111 @@ def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
     return {*ours, *(str(book.entry(session).get("tab")) for session in book.names())}
 
 
-def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab]) -> list[Data]:
-    """Close these sessions' tabs and some other tabs. Returns a report on each."""
+# ==== closing =========================================================================================================
+#
+# Every refusal comes before the first close. Each later step can be repeated, and state.db is changed last, so a
+# command that was killed is finished by running it again.
+
+CLOSE_SECONDS = 15
+TURN_END_SECONDS = 120
+
+
+def why_left_open(host: Host, sight: Sight) -> str:
+    """Why obk may not close what a session has. Empty if it may."""
+    tab = sight.tab
+    if tab and not (sight.pid or sight.state == "starting" or tab.dead or host.reusable(tab)):
+        return "its tab is running something else; end it yourself"
+    return f"process {sight.pid} is in no tab of this fleet; end it yourself" if sight.pid and not tab else ""
+
+
+def check_closable(host: Host, sights: Iterable[Sight]) -> None:
+    for sight in sights:
+        if why := why_left_open(host, sight):
+            raise ObkError("in-use", f"nothing was closed: {sight.session.label} cannot be, since {why}")
+
+
+def check_would_return(host: Host, sight: Sight, book: Book, pausing: bool) -> None:
+    """Refuse to close a session whose conversation could not be named afterwards."""
+    session, run = sight.session, sight.run
+    if not sight.tab or not (sight.pid or pausing) or sight.harness != session.harness or is_adopting(session, book):
+        return
+    named, held, launched = (
+        candidates(host.fleet, session, book, run),
+        book.held(),
+        book.entry(session.name).get("launched"),
+    )
+    unheard = not (run and run.heard) or (sight.by_host and harness_of(session).needs_flags)
+    loose = [each for each in conversations_since(session, str(launched)) if each not in held] if unheard else []
+    loose += [run.conversation] if run and run.conversation and not named else []
+    if loose:
+        mend = f"if it is {one_of(loose)}, say so with `obk session adopt {session.flags} --conversation ID`"
+    elif not named and not (sight.pid and run and run.pid == sight.pid):
+        mend = "start it with `obk up`" if not sight.pid else "quit its harness, then run `obk restart`"
+    else:
+        return
+    raise ObkError(
+        "unnamed", f"nothing was closed: {book.path} cannot name the conversation of {session.label}; {mend}"
+    )
+
+
+def is_inside(sights: Iterable[Sight]) -> bool:
+    """Whether this command runs in one of these sessions."""
+    return bool({sight.pid for sight in sights} & {each.pid for each in Processes().lineage(os.getpid())})
+
+
+def defer(fleet: Fleet, argv: Sequence[str]) -> Data:
+    """Have a command run when the caller's turn is over, by a process that outlives the caller's tab."""
+    log = fleet.local / "logs" / "deferred.log"
+    log.parent.mkdir(exist_ok=True)
+    # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
+    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), "later", *argv]
+    run_program(line, cwd=fleet.root, env=tab_environment() | {"OBK_SESSION": fleet.caller.label})
+    return {"deferred": True, "log": str(log)}
+
+
+def await_turn_end(fleet: Fleet) -> None:
+    """A deferred command's first step."""
+    caller = identify(fleet)
+    with State(fleet) as state:
+        host, deadline = fleet_host(fleet, state), time.monotonic() + TURN_END_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.5)
+            if all(each.state != "working" for each in survey(host, caller.bot, caller.session, host.tabs())[0]):
+                return
+
+
+def show_deferred(show: Callable[[Data], Iterable[str]]) -> Callable[[Data], Iterable[str]]:
+    def either(answer: Data) -> Iterable[str]:
+        later = "This acts on your own session, so it happens once your turn is over. End your turn now."
+        return [later, f"Its outcome goes to {answer['log']}."] if answer.get("deferred") else show(answer)
+
+    return either
+
+
+def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab] = ()) -> list[Data]:
+    """Close these sessions' tabs and some other tabs, under the fleet's lock. Returns a report on each."""
     names: dict[Tab, str | None] = dict.fromkeys(others)
     left = []
     for sight in sights:
-        session, tab = sight.session, sight.tab
-        if tab and (sight.pid or sight.state == "starting" or tab.dead or host.reusable(tab)):
-            names[tab] = session.name
-        elif tab or sight.pid:
-            why = "its tab is running something else" if tab else f"process {sight.pid} is in no tab of this fleet"
-            trouble = f"{session.label} was left alone: {why}; end it yourself"
-            left.append({"bot": session.bot, "name": session.name, "trouble": trouble})
+        if why := why_left_open(host, sight):
+            trouble = f"{sight.session.label} was left alone: {why}"
+            left.append({"bot": sight.session.bot, "name": sight.session.name, "trouble": trouble})
+        elif sight.tab:
+            names[sight.tab] = sight.session.name
     reports = {
         tab: {"bot": tab.bot, "name": name, "tabId": tab.id, "terminal": tab.pane} for tab, name in names.items()
     }
-    for tab in close_tabs(host, list(names), {sight.tab: sight.pid for sight in sights}) if names else ():
-        why = "its tab or its harness is still there; close it yourself, or try again"
-        reports[tab]["trouble"] = f"{tab.bot}/{names[tab] or OPS}: {why}"
+    staying = close_tabs(host, list(names), {sight.tab: sight.pid for sight in sights}) if names else []
+    for tab, name in names.items():
+        if tab in staying:
+            why = "its tab or its harness is still there; close it yourself, or try again"
+            reports[tab]["trouble"] = f"{tab.bot}/{name or OPS}: {why}"
+        elif name:
+            host.state.log("stopped", tab.bot, name)
+    for run in (sight.run for sight in sights if sight.run):
+        host.state.give_up(run)
+        if run.conversation and run.record:
+            keep_record(host.fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     return [*reports.values(), *left]
 
 
@@ -3654,6 +4957,145 @@ def close_tabs(host: Host, tabs: Sequence[Tab], pids: Mapping[Tab | None, int | 
 
     host.close(tabs)
     return [] if wait_until(lambda: not lingering(), CLOSE_SECONDS) else lingering()
+
+
+def settled_sights(host: Host, bot: str | None, session: str | None) -> tuple[list[Sight], list[Tab], list[Data]]:
+    """For a command that closes, under the fleet's lock: the sessions, all the tabs, and findings."""
+    host.check()
+    tabs = settled_tabs(host)
+    sights, found = survey(host, bot, session, tabs)
+    return sights, tabs, found
+
+
+def left_running(fleet: Fleet, sight: Sight, descendants: Iterable[Process]) -> tuple[list[Process], list[Process]]:
+    """The processes in a session's work dir: those that it provably started, with theirs, and the others."""
+    session, processes = sight.session, Processes()
+    folder, spared = real_path(session.work_path), {each.pid for each in processes.lineage(os.getpid())}
+    there = [pid for pid, cwd in processes.folders().items() if cwd.is_relative_to(folder) and pid not in spared]
+    marks = [{"OBK_SESSION": session.label, "OBK_BOTS": str(fleet.root)}]
+    marks += [{"ORCA_PANE_KEY": f"{sight.tab.id}:{sight.tab.leaf}"}] if sight.by_host and sight.tab else []
+    started = {each.pid for each in descendants if processes.alive(each.pid, each.born)}
+    ours = [pid for pid in there if pid in started or any(processes.started_with(pid, mark) for mark in marks)]
+    doomed = [each for each in processes.family(ours) if each.pid not in spared]
+    # Without a work dir it shares the bot's folder with the other sessions, whose processes are no news.
+    return doomed, [each for pid in there if session.work_dir and (each := processes.all()[pid]) not in doomed]
+
+
+def end_sessions(host: Host, sights: Sequence[Sight]) -> Data:
+    """Close sessions for good, and stop what they left running."""
+    before = Processes()
+    descendants = [before.family([sight.pid] if sight.pid else []) for sight in sights]
+    answer: Data = {"closed": close_sessions(host, sights), "processes": []}
+    for sight, family in zip(sights, descendants, strict=True) if not troubles(answer) else ():
+        doomed, others = left_running(host.fleet, sight, family)
+        survivors = stop_processes(doomed)
+        for each in [*doomed, *others]:
+            why = (
+                "it would not stop" if each in survivors else "nothing shows it to be the session's" * (each in others)
+            )
+            about = {"session": sight.session.name, "pid": each.pid, "command": " ".join(each.argv)[:200]}
+            answer["processes"].append(about | {"stopped": not why} | without_unset({"why": why}))
+    return answer
+
+
+def with_temporaries(reach: Reach, name: str) -> list[str]:
+    """A session, after those that it made and theirs."""
+    names = [name]
+    for maker in names:
+        names += [each for each in reach.made_by(maker) if each not in names]
+    return names[::-1]
+
+
+def retire_session(host: Host, bot_name: str, name: str, argv: Sequence[str]) -> Data:
+    fleet, state = host.fleet, host.state
+    reach, book = Reach(state, fleet.bot(bot_name)), Book.read(fleet, bot_name)
+    if not (book.was_retired(name) or state.run(bot=bot_name, session=name)):
+        reach.bot.session(name)
+    names, seen = with_temporaries(reach, name), settled_sights(host, bot_name, None)[0]
+    sights = [sight for each in names for sight in seen if sight.session.name == each]
+    check_closable(host, sights)
+    if is_inside(sights):
+        return defer(fleet, argv)
+    answer = {"bot": bot_name, "session": name, "retiredWith": names[:-1], **end_sessions(host, sights)}
+    for each in names if not troubles(answer) else ():
+        take_off_bot(host, bot_name, each)
+    return answer
+
+
+def take_off_bot(host: Host, bot_name: str, name: str) -> None:
+    fleet, state = host.fleet, host.state
+    run, bot = state.run(bot=bot_name, session=name), fleet.bot(bot_name)
+    with Book.editing(fleet, bot_name) as book:
+        if run and run.conversation and run.conversation not in book.held():
+            book.end(name, run.conversation, "retired")
+        if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
+            note_unclaimed(host, bot.session(name), book, run)
+        book.retire(name, work_dir=bot.session(name).work_dir if bot.has(name) else "")
+    with editing_bot(fleet, bot_name) as data:
+        items = as_list(data.get("sessions"))
+        if (at := item_index(items, name)) is not None:
+            data["sessions"] = [*items[:at], *items[at + 1 :]]
+    with state.transaction():
+        if bot.has(name) or run or any(grant.session == name for grant in state.grants(bot_name)):
+            state.forget(bot_name, name)
+            state.log("retired", bot_name, name)
+    if run:
+        start_script(fleet, run.token).unlink(missing_ok=True)
+
+
+def strange_tabs(bot: str, tabs: Iterable[Tab], sights: Iterable[Sight]) -> list[Tab]:
+    ours = {sight.tab for sight in sights}
+    return [tab for tab in tabs if tab.bot == bot and tab not in ours]
+
+
+def retire_bot(host: Host, name: str, argv: Sequence[str]) -> Data:
+    fleet, state = host.fleet, host.state
+    home, places = fleet.home(name), [fleet.root / "retired" / name]
+    while os.path.lexists(places[-1]):
+        places.append(fleet.root / "retired" / f"{name}-{len(places) + 1}")
+    answer: Data = {"bot": name, "closed": [], "processes": []}
+    if meant_as_bot(home) or len(places) == 1:
+        sights, tabs, _ = settled_sights(host, name, None)
+        check_closable(host, sights)
+        project, place = name in host.projects(), inside(places[-1], fleet.root)
+        if project and (strange := strange_tabs(name, tabs, sights)):
+            why = f"its Orca project holds {len(strange)} tab(s) that obk did not open, and would take them with it"
+            raise ObkError("in-use", f"{name} was left as it is: {why}; close them, then try again")
+        if is_inside(sights):
+            return defer(fleet, argv)
+        if troubles(answer := answer | end_sessions(host, sights)):
+            return answer
+        if project:
+            host.remove_project(name)
+        place.parent.mkdir(exist_ok=True)
+        with locked(fleet.lock(f"{name}.book")), locked(fleet.lock(f"{name}.bot")):
+            home.rename(place)
+        answer |= {"project": "removed" if project else None, "moved": str(place)}
+    with state.transaction():
+        if "moved" in answer or state.grants(name):
+            state.forget(name)
+            state.log("retired", name)
+    return answer if "moved" in answer else answer | {"project": None, "moved": str(places[-2])}
+
+
+def tab_label(tab: Data) -> str:
+    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})"
+
+
+def show_closed(answer: Data) -> list[str]:
+    return table([(tab_label(tab), "closed") for tab in answer["closed"] if "trouble" not in tab])
+
+
+def show_retired(answer: Data) -> Iterator[str]:
+    yield from show_closed(answer)
+    for each in answer["processes"]:
+        fate = "Stopped" if each["stopped"] else "Left running"
+        yield f"{fate}: process {each['pid']}, {each['command']}" + (f" ({each['why']})" if "why" in each else "")
+    if "moved" in answer:
+        yield f"Retired {answer['bot']}; its folder is now {answer['moved']}."
+    elif not troubles(answer):
+        names = ", ".join(label_of(answer["bot"], name) for name in [*answer["retiredWith"], answer["session"]])
+        yield f"Retired {names}. The book keeps the conversations under `retired`, and the work dir stays."
 
 
 # ==== hooks ===========================================================================================================
@@ -3725,7 +5167,7 @@ def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str
         return None
     cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
     owed = run.prompt_way == BY_HOOK and not run.record and not run.heard
-    return start_context(fleet, run, with_prompt=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
+    return start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
 
 
 def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
@@ -3740,7 +5182,7 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     tab, leaf = fleet_host(fleet, state).own_tab("")
     # Only a harness that the host started comes without our variable.
     if not bot and tab:
-        bot, session = session_in_tab(fleet, state, tab)
+        bot, session = session_in_tab(fleet, state, tab, leaf)
     if not bot:
         return None
     run = state.run(bot=bot, session=session)
@@ -3757,17 +5199,12 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     adopted = (run or run_from_book(fleet, bot, session, harness))._replace(
         token=new_token(bot), tab=tab, leaf=leaf, pid=speaker.pid, born=speaker.born, by_host=by_host
     )
-    adopted = adopted._replace(activity=None, heard=False, prompt_way=None)
-    return adopted if state.begin(adopted, replaces=run) else None
-
-
-def session_in_tab(fleet: Fleet, state: State, tab: str) -> tuple[str, str]:
-    """The bot and session that have a tab, by state.db or else by the book of the folder we are in. Empty if none."""
-    if run := state.run(tab=tab):
-        return run.bot, run.session
-    home = Path.cwd()
-    book = Book.read(fleet, home.name) if home.parent == fleet.root / "bots" else Book(home, {})
-    return next(((home.name, name) for name in book.names() if book.entry(name).get("tab") == tab), ("", ""))
+    adopted = adopted._replace(activity=None, heard=False, prompt_way=None, settings=None)
+    if not state.begin(adopted, replaces=run):
+        return None
+    if by_host:
+        state.log("started", bot, session, f"{harness.name}, with Orca's own flags", who="@orca")
+    return adopted
 
 
 def run_from_book(fleet: Fleet, bot: str, session: str, harness: Harness) -> Run:
@@ -3788,9 +5225,11 @@ def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) ->
             book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
 
 
-def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
+def start_context(state: State, run: Run, due: bool) -> str:
+    """Who the session is, and its start prompt if that is due or has changed since its conversation was told."""
+    fleet = state.fleet
     identity = f"You are the session {run.bot}/{run.session}. If `obk` is not on your PATH, it is {fleet.launcher}."
-    if not with_prompt:
+    if not due and (run.heard or run.told is None or not run.record):
         return identity
     try:
         [session] = fleet.bot(run.bot).chosen_sessions(run.session)
@@ -3799,7 +5238,11 @@ def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
         prompt = session.start_prompt()
     except TROUBLES as error:
         log_hook_error(fleet, error)
-        return f"{identity}\n\nYour start prompt could not be read; tell your owner so: {explain(error)}"
+        return identity + f"\n\nYour start prompt could not be read; tell your owner so: {explain(error)}" * due
+    if run.told != prompt_sum(prompt):
+        state.update(run, told=prompt_sum(prompt))
+    elif not due:
+        return identity
     # Too long for a hook only if it has grown since the launch, or the host started the harness without our flags.
     cut = HARNESSES[run.harness].prompt_way(prompt) == AS_INSTRUCTIONS
     lead = "Your start prompt, from your owner" + " (if it is cut short, read all of the saved file first)" * cut
@@ -3809,16 +5252,6 @@ def start_context(fleet: Fleet, run: Run, with_prompt: bool) -> str:
 # ==== fleet commands ==================================================================================================
 
 HOST_FLAG = Flag("--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)")
-SETTING_FLAGS = (
-    Flag("--harness", "NAME", "claude, codex or pi (default: the bot's)"),
-    Flag("--model", "MODEL", "default: the harness's own"),
-    Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
-    Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
-    Flag("--prompt", "TEXT", "the session's duty, given at its start and after each clear"),
-    Flag("--prompt-file", "PATH", "the same, from a file in the bot's folder"),
-    Flag("--work-dir", "PATH", "where it keeps its files, from the bot's folder"),
-    Flag("--extra-arg", "ARG", "one more argument for the harness; write --extra-arg=--flag", many=True),
-)
 
 
 def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
@@ -3826,10 +5259,6 @@ def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
     if before not in (None, host.kind) and any(processes.alive(run.pid, run.born) for run in state.runs()):
         raise ObkError("in-use", f"sessions are still running on {before}; run `obk down` before moving to {host.kind}")
     return host
-
-
-def tab_label(tab: Data) -> str:
-    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})"
 
 
 def start_notes(tab: Data) -> Iterator[str]:
@@ -3844,11 +5273,11 @@ def start_notes(tab: Data) -> Iterator[str]:
         yield f"its conversation is also open in process {pid}, likely an old tab that Orca resumed; close that one"
     if "unclaimed" in tab:
         yield (
-            f"found {', '.join(tab['unclaimed'])}, but not whose; to bring one back, run `obk down`,"
-            f" write it as `session:` under {tab['name']} in bots/{tab['bot']}/sessions.yaml, and run `obk up`"
+            f"found {', '.join(tab['unclaimed'])}, but not whose; to bring one back:"
+            f" obk session adopt --bot {tab['bot']} --session {shell_word(tab['name'])} --conversation ID"
         )
     if "resumedByHost" in tab:
-        yield "Orca resumed it with its own flags, not those of bot.yaml; `obk down` and `obk up` put that right"
+        yield "Orca resumed it with its own flags, not those of bot.yaml; `obk restart --stale` puts that right"
     if tab.get("outcome") == "running" and "tabId" not in tab:
         yield "it is in no tab of this fleet; quit it where it runs, then run `obk up`"
     yield from (f"| {line}" for line in tab.get("screen", ()))
@@ -3865,13 +5294,14 @@ def show_up(answer: Data) -> Iterator[str]:
             outcome += " with its conversation" if tab["resumed"] else " with a new conversation"
         rows.append((tab_label(tab), outcome))
         rows += [("", note) for note in start_notes(tab)]
-    rows += [("/".join(filter(None, [each["bot"], each["session"]])), "paused") for each in answer["paused"]]
+    rows += [(label_of(each["bot"], each["session"]), "paused") for each in answer["paused"]]
     yield from table(rows)
     yield from show_rule_warnings(answer)
     yield from show_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None)
     if first and "next" not in answer:
-        yield f"To answer a question, go to its tab: obk attach {first['bot']}/{first['name']}"
+        yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
+        yield f"To answer another question, go to its tab: obk attach {first['bot']}/{first['name']}"
 
 
 def session_warnings(state: State, bot: Bot) -> Iterator[Data]:
@@ -3884,27 +5314,32 @@ def session_warnings(state: State, bot: Bot) -> Iterator[Data]:
             yield finding("session", f"{bot.name}/{run.session} runs, but is no longer in bot.yaml; {mend}", bot.name)
 
 
-def start_bots(host: Host, pack: Path, bots: Sequence[Bot], found: list[Data], whole: bool) -> Data:
+def ready_host(state: State, kind: str | None = None) -> tuple[Host, Path]:
+    """The host and the pack, with all that starting a session takes."""
+    host, pack = chosen_host(state.fleet, state, kind), find_pack(state)
+    write_local_files(state.fleet, pack)
+    host.check()
+    return host, pack
+
+
+def start_bots(starter: Starter, bots: Sequence[Bot], found: list[Data], whole: bool) -> Data:
     """`up`'s answer, on a host that has been checked. `whole` is false when one session was asked for."""
-    fleet = host.fleet
+    host, fleet = starter.host, starter.fleet
     host.state.remember("host", host.kind)
-    answer = Starter(host, pack).bring_up(bots, ops=whole)
+    answer = starter.bring_up(bots, ops=whole)
     found = found + [warning for bot in bots if whole for warning in session_warnings(host.state, bot)]
     with finding_troubles(found, "config"):
         flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
-    return {"bots": str(fleet.root), "created": [], "completed": [], **answer, "found": found + answer["found"]}
+    return {"created": [], "completed": [], **answer, "found": found + answer["found"]}
 
 
 @command("up", BOT_FLAG, SESSION_FLAG, HOST_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
 def up(args: Args) -> Data:
     """Start every session that is not running, each with its own conversation. Closes nothing."""
-    fleet = Fleet.find(args.bots)
+    fleet = args.fleet
     bots, found = fleet.select(args.bot, args.session)
     with State(fleet, write=True) as state:
-        host, pack = chosen_host(fleet, state, args.host), find_pack(state)
-        write_local_files(fleet, pack)
-        host.check()
-        return start_bots(host, pack, bots, found, whole=args.session is None)
+        return start_bots(Starter(*ready_host(state, args.host)), bots, found, whole=args.session is None)
 
 
 def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, sessions: list[Data]) -> list[str]:
@@ -3915,6 +5350,9 @@ def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, se
     with editing_bot(fleet, name, template(pack, "bot.yaml", title=display_name(name))) as data:
         if os.path.lexists(home / "bot.yaml"):
             return []
+        with State(fleet, write=True) as state:
+            # It inherits nothing from a bot of this name whose folder was deleted.
+            state.regrant([Grant(name, "", HARNESS, harness)], taken=state.grants(name))
         made = seed_files(home, {".gitignore": "work/\n"})
         data |= without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
         data |= {"rules": [], "skills": [], "sessions": sessions}
@@ -3954,7 +5392,7 @@ def check_place(fleet: Fleet, harness: Harness) -> None:
         raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
     present = fleet.bot(FATHER).harness if meant_as_bot(fleet.home(FATHER)) else ""
     if present not in ("", harness.name):
-        mend = f"give --harness {present}, or edit its bot.yaml"
+        mend = f"give --harness {present}, or move its session with `obk session change`"
         raise ObkError("refused", f"Bot Father already runs on {present}; {mend}")
 
 
@@ -3979,139 +5417,37 @@ def show_init(answer: Data) -> Iterator[str]:
     HOST_FLAG,
     Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered"),
     example="--bots ~/my-bots --harness claude",
-    callers=NO_BOT,
+    callers=ASKED_FATHER,
     show=show_init,
 )
 def init(args: Args) -> Data:
     """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
-    fleet, harness = Fleet.named(args.bots), harness_named(args.harness.lower(), "--harness")
+    fleet, harness = args.fleet, harness_named(args.harness.lower(), "--harness")
     check_place(fleet, harness)
     with State(fleet) as state:
         pack = find_pack(state, args.pack)
         chosen_host(fleet, state, args.host)
     fleet.root.mkdir(parents=True, exist_ok=True)
-    answer: Data = {"bots": str(fleet.root), "tabs": [], "paused": [], "projects": []}
+    answer: Data = {"tabs": [], "paused": [], "projects": []}
     seeded, father = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER)
     with State(fleet, write=True) as state:
         host = fleet_host(fleet, state, args.host)
         for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
             state.remember(name, value)
+        # In a clone, this command is the owner's yes to the harness that it names.
+        if not any(grant.kind == HARNESS for grant in state.grants(FATHER)):
+            Reach(state, father).give([Grant(FATHER, "", HARNESS, harness.name)])
         write_local_files(fleet, pack)
         if found := missing_parts(host, harness):
-            answer["rules"] = [build_rules(fleet, father, kit_units(pack))]
+            answer |= build_bots(state, pack, [FATHER])
         else:
-            answer = start_bots(host, pack, [father], [], whole=True)
+            answer = start_bots(Starter(host, pack), [father], [], whole=True)
             found = answer["found"] + [finding(host.kind, warning) for warning in host.warnings()]
     answer |= {**seeded, "found": found}
     if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
         return answer | {"next": f"To talk to Bot Father, {host.way_to(father.sessions[0])}."}
-    mend = "Mend what obk reports" if troubles(answer) else "Take `paused` out of its bot.yaml"
+    mend = "Mend what obk reports" if troubles(answer) else "Run `obk unpause --bot bot-father`"
     return answer | {"next": f"Bot Father is not running. {mend}, then run this command again."}
-
-
-def show_created(answer: Data) -> Iterator[str]:
-    yield f"Made {answer['bot']} in {answer['home']}."
-    yield from show_rule_warnings(answer)
-    yield f"Next, give it a session: obk session add --bot {answer['bot']} --name daily"
-
-
-@command(
-    "bot create",
-    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
-    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi", required=True),
-    Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first"),
-    example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
-    callers=NO_BOT,
-    show=show_created,
-)
-def bot_create(args: Args) -> Data:
-    """Write a new bot's folder. Starts nothing."""
-    fleet, harness = Fleet.find(args.bots), harness_named(args.harness.lower(), "--harness")
-    check_name(args.name, "a bot")
-    with State(fleet) as state:
-        pack = find_pack(state)
-    if not (created := seed_bot(fleet, pack, args.name, harness.name, unix_text(args.charter or ""), [])):
-        raise ObkError("exists", f"there is already a bot {args.name}; choose another name")
-    bot = fleet.bot(args.name)
-    rules = [build_rules(fleet, bot, kit_units(pack))]
-    return {"bots": str(fleet.root), "bot": bot.name, "home": str(bot.home), "created": created, "rules": rules}
-
-
-def written_settings(args: Args, fleet: Fleet, bot: Bot) -> Data:
-    """A session's flags as bot.yaml holds them. A path within the bots folder is made relative, for clones."""
-
-    def from_home(given: str | None) -> str | None:
-        path = real_path(os.path.expanduser(given)) if given and given[0] in "/~" else None
-        return os.path.relpath(path, bot.home) if path and path.is_relative_to(fleet.root) else given
-
-    harness = harness_named((args.harness or bot.harness).lower(), "--harness" if args.harness else bot.name)
-    settings = {
-        "harness": args.harness and harness.name,
-        "model": args.model,
-        "effort": args.effort,
-        "context": int(args.context) if re.fullmatch("[0-9]{1,12}", args.context or "") else args.context,
-        "approval": next(iter(harness.approvals)),
-        "prompt": (args.prompt or "").strip(),
-        "prompt_file": from_home(args.prompt_file),
-        "work_dir": from_home(args.work_dir),
-        "extra_args": args.extra_arg,
-    }
-    return without_unset(settings)
-
-
-def forget_namesake(fleet: Fleet, book: Book, session: Session) -> None:
-    """A session that was deleted by hand must not pass its conversation on to a new one of its name."""
-    with State(fleet, write=True) as state:
-        if (run := state.run(bot=session.bot, session=session.name)) and Processes().alive(run.pid, run.born):
-            mend = f"close it first with `obk down --bot {session.bot} --session {session.name}`"
-            raise ObkError("in-use", f"an earlier {session.label} is still running; {mend}")
-        if conversation := book.conversation(session.name):
-            book.end(session.name, conversation, "replaced")
-            book.begin(session.name, None)
-        if run:
-            state.forget(run)
-
-
-def show_added(answer: Data) -> Iterator[str]:
-    yield f"Added {answer['bot']}/{answer['session']['name']}."
-    yield from show_warnings(answer)
-    yield f"Next, start it: obk up --bot {answer['bot']}"
-
-
-@command(
-    "session add",
-    Flag("--bot", "NAME", "the bot that gets it", required=True),
-    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
-    *SETTING_FLAGS,
-    Flag("--approval", "LEVEL", "refused, with the reason", hidden=True),
-    example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Fix failing builds.'",
-    callers=BOT_FATHER,
-    show=show_added,
-)
-def session_add(args: Args) -> Data:
-    """Add a session to a bot's bot.yaml. Starts nothing."""
-    fleet, found = Fleet.find(args.bots), []
-    [name] = fleet.bot_names(args.bot)
-    home = fleet.bot(name).home
-    check_name(args.name, "a session")
-    if args.approval is not None:
-        raise ObkError(
-            "refused", f"only the owner sets approval; add the session, then have them edit {home / 'bot.yaml'}"
-        )
-    with Book.editing(fleet, name) as book, editing_bot(fleet, name) as data:
-        bot = parse_bot(home, data)
-        if any(session.name == args.name for session in bot.sessions):
-            raise ObkError("exists", f"{name} already has a session {args.name}; choose another name")
-        session = parse_session(bot, {"name": args.name, **written_settings(args, fleet, bot)})
-        harness = check_session(session)
-        check_extra_arguments(session)
-        session.start_prompt()
-        if not real_path(session.work_path).is_relative_to(home):
-            harness.check_work_dir(session)
-            found.append(finding("work-dir", f"its work dir, {session.work_path}, is outside the bot's folder", name))
-        data["sessions"] = [*as_list(data.get("sessions")), session.written]
-        forget_namesake(fleet, book, session)
-    return {"bots": str(fleet.root), "bot": name, "home": str(home), "session": session.written, "found": found}
 
 
 def show_roster(answer: Data) -> Iterator[str]:
@@ -4131,7 +5467,7 @@ def show_roster(answer: Data) -> Iterator[str]:
 @command("roster", BOT_FLAG, example="--json", callers=EVERY_BOT, show=show_roster)
 def roster(args: Args) -> Data:
     """Show how each bot and session is set up. Reads files only."""
-    fleet, listed = Fleet.find(args.bots), []
+    fleet, listed = args.fleet, []
     bots, found = fleet.select(args.bot)
     books, unread = read_books(fleet, (bot.name for bot in bots))
     for bot in bots:
@@ -4143,7 +5479,7 @@ def roster(args: Args) -> Data:
         about = {"bot": bot.name, "home": str(bot.home), "harness": bot.harness, "charter": bot.charter}
         lists = {"paused": bot.paused, "rules": bot.rules, "skills": bot.skills, "sessions": sessions}
         listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
-    return {"bots": str(fleet.root), "roster": listed, "found": found + unread + unreadable_sessions(bots)}
+    return {"roster": listed, "found": found + unread + unreadable_sessions(bots)}
 
 
 def show_status(answer: Data) -> Iterator[str]:
@@ -4162,7 +5498,7 @@ def show_status(answer: Data) -> Iterator[str]:
 @command("status", BOT_FLAG, SESSION_FLAG, example="--json", callers=EVERY_BOT, show=show_status)
 def status(args: Args) -> Data:
     """Show what each session is doing: starting, working, idle, waiting, stopped, down, paused or unknown."""
-    fleet = Fleet.find(args.bots)
+    fleet = args.fleet
     with State(fleet) as state:
         host, tabs, found = fleet_host(fleet, state), None, []
         try:
@@ -4178,42 +5514,42 @@ def status(args: Args) -> Data:
             "state": sight.state,
             "conversation": sight.conversation,
             "tab": sight.tab and host.target(sight.tab),
+            "pane": sight.tab and sight.tab.pane,
             "pid": sight.pid,
             "waiting_for": sight.waiting_for,
             "resumed_by_host": sight.by_host,
         }
         for sight in sights
     ]
-    return {"bots": str(fleet.root), "host": host.describe(), "sessions": sessions, "found": unread + found}
+    return {"host": host.describe(), "sessions": sessions, "found": unread + found}
 
 
 def show_down(answer: Data) -> Iterator[str]:
-    closed = [tab for tab in answer["closed"] if "trouble" not in tab]
-    yield from table([(tab_label(tab), "closed") for tab in closed])
+    yield from (closed := show_closed(answer))
     yield from show_warnings(answer)
     yield "`obk up` brings the sessions back with their conversations." if closed else "No tab was closed."
 
 
-@command("down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=NO_BOT, show=show_down)
+@contextmanager
+def changing_fleet(fleet: Fleet) -> Iterator[Host]:
+    """The host, under the fleet's lock."""
+    with State(fleet, write=True) as state, locked(fleet.lock("fleet"), wait=600):
+        yield fleet_host(fleet, state)
+
+
+@command("down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_down))
 def down(args: Args) -> Data:
     """Close sessions' tabs. Their conversations are kept, and nothing is marked paused."""
-    fleet = Fleet.find(args.bots)
-    with State(fleet, write=True) as state, locked(fleet.lock("fleet"), wait=600):
-        host = fleet_host(fleet, state)
-        host.check()
-        tabs = host.tabs()
-        sights, found = survey(host, args.bot, args.session, tabs)
+    with changing_fleet(args.fleet) as host:
+        sights, tabs, found = settled_sights(host, args.bot, args.session)
+        if is_inside(sights):
+            return defer(args.fleet, args.argv)
         closed = close_sessions(host, sights, idle_ops_tabs(host, tabs) if args.bot is None else [])
-        for run in (sight.run for sight in sights if sight.run):
-            state.give_up(run)
-            if run.conversation and run.record:
-                keep_record(fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
+        for sight in sights:
+            host.state.remember(restart_mark(sight.session.bot, sight.session.name), None)
     # A file that cannot be read is no failure here: its sessions were closed all the same.
-    return {
-        "bots": str(fleet.root),
-        "closed": closed,
-        "found": [finding(f["kind"], f["says"], f["bot"]) for f in found],
-    }
+    warnings = [set_keys(each, {"trouble": None}) for each in found]
+    return {"closed": closed, "found": warnings}
 
 
 def idle_ops_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
@@ -4234,12 +5570,12 @@ def show_attach(answer: Data) -> Iterator[str]:
     "attach",
     Flag("target", "BOT[/SESSION]", "default: Bot Father, and a bot's first open session"),
     example="api-bot/daily",
-    callers=NO_BOT,
+    callers=ASKED_FATHER,
     show=show_attach,
 )
 def attach(args: Args) -> Data:
     """Go to a session's tab."""
-    fleet = Fleet.find(args.bots)
+    fleet = args.fleet
     bot, _, session = (args.target or FATHER).partition("/")
     with State(fleet) as state:
         host = fleet_host(fleet, state)
@@ -4249,14 +5585,1652 @@ def attach(args: Args) -> Data:
         if not sight or not sight.tab:
             raise ObkError("not-found", f"{args.target or FATHER} has no open tab; start it with `obk up --bot {bot}`")
         terminal = not args.json and sys.stdin.isatty() and sys.stdout.isatty()
-        about = {"bots": str(fleet.root), "bot": bot, "session": sight.session.name, "tab": host.target(sight.tab)}
+        about = {"bot": bot, "session": sight.session.name, "tab": host.target(sight.tab)}
         return about | host.attach(sight.tab, terminal)
+
+
+def broken_link(state: State) -> str:
+    """What shows that the log was changed. Empty if nothing does."""
+    before = Event(0, "", "", "", "", "", "")
+    for event in state.events():
+        if event.id != before.id + 1:
+            return f"event {before.id + 1} is missing"
+        if event != event.chained_to(before.hash):
+            return f"event {event.id} was changed"
+        before = event
+    return f"event {before.id + 1} is missing" if before.id != state.events_written() else ""
+
+
+def show_log(answer: Data) -> Iterator[str]:
+    rows = (
+        (each["at"][:19] + "Z", each["who"], each["action"], label_of(each["bot"], each["session"]), each["detail"])
+        for each in answer["events"]
+    )
+    yield from table(list(rows)) or ["No events."]
+    if answer.get("verified"):
+        yield f"All {answer['count']} events are as written. The last one's hash is {answer['head'] or 'empty'}."
+
+
+@command(
+    "log",
+    BOT_FLAG,
+    Flag("--limit", "N", "the last N events; 0 for all (default: 100)"),
+    Flag("--verify", "", "check that no event was changed or taken out"),
+    example="--bot api-bot --limit 20",
+    callers=EVERY_BOT,
+    show=show_log,
+)
+def log(args: Args) -> Data:
+    """Show who granted, started, stopped and retired what on this computer."""
+    limit = whole_number(args.limit or "100", "--limit")
+    with State(args.fleet) as state:
+        state.db.execute("BEGIN")  # one moment's view
+        events, fault = list(state.events()), broken_link(state) if args.verify else ""
+    answer: Data = {"events": [each._asdict() for each in events if args.bot in (None, each.bot)][-limit:]}
+    answer |= {"count": len(events), "head": events[-1].hash if events else None}
+    mend = "something besides obk wrote to .obk/state.db; review the grants with `obk permission list`"
+    return (
+        answer
+        | ({"verified": not fault} if args.verify else {})
+        | without_unset({"trouble": fault and f"{fault}: {mend}"})
+    )
+
+
+def own_files(host: Host) -> tuple[list[Path], list[Path]]:
+    """What obk made for a fleet and can make again, then the copies of the kit that other fleets use too."""
+    fleet = host.fleet
+    marks = sorted(copy_mark(copy, fleet) for copy in kit_copies().glob("*"))
+    marks = [mark for mark in marks if mark.exists()]
+    shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
+    # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
+    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts", "logs"))]
+    paths += [user_folder("XDG_CACHE_HOME", ".cache"), fleet.launcher.parent]
+    paths += [mark if mark in shared else mark.parents[1] for mark in marks]
+    return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
+
+
+def what_stays(fleet: Fleet, shared: Iterable[Path]) -> list[Data]:
+    places = {fleet.root: "your bots folder", fleet.local / "state.db": "the grants and the log"}
+    places |= {fleet.local / "kept": "obk's copies of the conversations"}
+    places |= {each.folder(): f"{each.title}'s conversations, and what it trusts" for each in HARNESSES.values()}
+    places |= dict.fromkeys(shared, "a copy of the kit that another bots folder uses")
+    places |= {} if module_path().is_relative_to(kit_copies()) else {module_path(): "obk itself"}
+    return [{"path": str(path), "what": what} for path, what in places.items() if os.path.lexists(path)]
+
+
+def remove_path(path: Path) -> None:
+    import shutil
+
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # The mark that makes a copy of the kit ours goes last.
+    for child in sorted(path.iterdir(), key=lambda child: child.name == "fleets"):
+        (shutil.rmtree if child.is_dir() and not child.is_symlink() else os.unlink)(child)
+    path.rmdir()
+
+
+def show_uninstall(answer: Data) -> Iterator[str]:
+    close, remove = ("Would close", "Would remove") if answer["dry_run"] else ("Closed", "Removed")
+    yield from (f"{close} {tab_label(tab)}" for tab in answer["closed"] if "trouble" not in tab)
+    yield from (f"{remove} the Orca project of {bot}" for bot in answer["projects"])
+    yield from (f"{remove} {path}" for path in answer["removed"])
+    yield from show_warnings(answer)
+    yield "Left as it is:"
+    yield from table([(f"  {each['path']}", each["what"]) for each in answer["left"]])
+
+
+@command(
+    "uninstall",
+    Flag("--dry-run", "", "only say what would happen"),
+    example="--dry-run",
+    callers=ASKED_FATHER,
+    show=show_deferred(show_uninstall),
+)
+def uninstall(args: Args) -> Data:
+    """Close the fleet and remove what obk made outside your repository. Your files and conversations stay."""
+    if args.dry_run:
+        with State(args.fleet) as state:
+            return uninstall_fleet(fleet_host(args.fleet, state), args)
+    with changing_fleet(args.fleet) as host:
+        return uninstall_fleet(host, args)
+
+
+def uninstall_fleet(host: Host, args: Args) -> Data:
+    tabs = host.tabs() if args.dry_run else settled_sights(host, None, None)[1]
+    sights, ops = survey(host, None, None, tabs)[0], idle_ops_tabs(host, tabs)
+    check_closable(host, sights)
+    if is_inside(sights) and not args.dry_run:
+        return defer(host.fleet, args.argv)
+    busy = sorted({tab.bot for tab in tabs if tab not in ops and strange_tabs(tab.bot, [tab], sights)})
+    found = [
+        finding("tab", f"{bot} has a tab in use that is no session's; close it, and run this again", bot)
+        for bot in busy
+    ]
+    answer: Data = {"dry_run": args.dry_run, "projects": [], "removed": [], "found": found}
+    if args.dry_run:
+        answer["closed"] = [{"bot": each.session.bot, "name": each.session.name} for each in sights if each.tab]
+        answer["closed"] += [{"bot": tab.bot, "name": None} for tab in ops]
+    else:
+        answer["closed"] = close_sessions(host, sights, ops)
+    paths, shared = own_files(host)
+    if not troubles(answer):
+        answer["projects"] = [bot for bot in host.projects() if bot not in busy]
+        answer["removed"] = [str(path) for path in paths if not (busy and path in host.leftovers())]
+    if not (args.dry_run or troubles(answer)):
+        for bot in answer["projects"]:
+            host.remove_project(bot)
+        host.state.log("uninstalled")
+        for path in answer["removed"]:
+            remove_path(Path(path))
+    return answer | {"left": what_stays(host.fleet, shared)}
+
+
+# ==== lifecycle commands ==============================================================================================
+
+WHOLE_BOT_FLAG = Flag("--session", "NAME", "only this session (default: the whole bot)")
+IDLE_SECONDS = 300
+
+
+def rehearse(host: Host, pack: Path, sights: Sequence[Sight]) -> None:
+    """Raise whatever would keep one of a bot's sessions from coming back."""
+    starter, processes = Starter(host, pack), Processes()
+    bot = starter.prepare(host.fleet.bot(sights[0].session.bot))
+    if not bot:
+        raise ObkError("config", f"nothing was closed: {troubles(starter.answer)[0]}")
+    check_closable(host, sights)
+    for sight in sights:
+        session, book = sight.session, starter.books[bot.name]
+        try:
+            starter.check_start(session)
+            own = {each.pid for each in processes.family([sight.pid or 0])}
+            for conversation in candidates(host.fleet, session, book, sight.run)[:1]:
+                check_not_open(host, session, conversation, processes, own)
+        except TROUBLES as raised:
+            error = explain(raised)
+            raise ObkError(error.code, f"nothing was closed: {session.label} would not start again: {error}") from None
+        check_would_return(host, sight, book, pausing=False)
+
+
+def restart_sessions(host: Host, pack: Path, bot: Bot, argv: Sequence[str], may: Callable[[Sight], bool]) -> Data:
+    """Close and start the sessions of `bot` that `may` agrees to."""
+    with locked(host.fleet.lock("fleet"), wait=600):
+        seen = settled_sights(host, bot.name, None)[0]
+        sights = [sight for sight in seen if bot.has(sight.session.name) and not sight.session.paused]
+        if sights:
+            rehearse(host, pack, sights)
+        if is_inside(sights):
+            return defer(host.fleet, argv)
+        sights = list(filter(may, sights))
+        for sight in sights:
+            host.state.remember(restart_mark(bot.name, sight.session.name), timestamp())
+        closed = close_sessions(host, sights)
+    # Beside a harness that would not go, no second one may start.
+    stuck = {tab["name"] for tab in closed if "trouble" in tab}
+    sessions = [sight.session for sight in sights if sight.session.name not in stuck]
+    return start_bots(Starter(host, pack), [bot._replace(sessions=sessions)], [], whole=False) | {"closed": closed}
+
+
+def stale_sessions(host: Host, pack: Path, args: Args, answer: Data) -> list[Sight]:
+    """Find what `restart --stale` has to do, and note why in the answer."""
+    bots, answer["found"] = host.fleet.select(args.bot, args.session)
+    starter, stale = Starter(host, pack), []
+    for bot in (bot for bot in bots if not bot.paused):
+        with finding_troubles(answer["found"], "config", bot.name):
+            starter.build(bot.name)
+    sessions = [each for bot in bots for each in bot.sessions if not each.paused and bot.name in starter.built]
+    books = read_books(host.fleet, starter.built)[0]
+    for sight in observe(host, sessions, books, host.tabs()):
+        session = sight.session
+        with finding_troubles(answer["found"], "config", session.bot):
+            check_session(session)
+            reasons = stale_reasons(sight, books[session.bot])
+            if not sight.pid and host.state.setting(restart_mark(session.bot, session.name)):
+                reasons = ["its restart was interrupted"]
+            if reasons:
+                answer["stale"].append({"bot": session.bot, "session": session.name, "reasons": reasons})
+                stale.append(sight)
+    return stale
+
+
+def hindrance(host: Host, sight: Sight) -> Hindrance | None:
+    """What a restart would cut short or lose. The caller's own turn is waited for later."""
+    return Keyboard(host, sight).hindrance(sight) if sight.pid and not is_inside([sight]) else None
+
+
+def restart_if_idle(host: Host, pack: Path, session: Session, late: bool) -> Data | None:
+    """None if the session is worth waiting for. A turn ends by itself; a draft or a question needs a person."""
+    if not (busy := hindrance(host, look(host, session))):
+        bot = host.fleet.bot(session.bot)._replace(sessions=[session])
+        argv = ["restart", "--stale", "--bot", session.bot, f"--session={session.name}"]
+        # Asked again at the last moment, since the checks take a while.
+        done = restart_sessions(host, pack, bot, argv, may=lambda sight: not hindrance(host, sight))
+        if done.get("deferred") or done["closed"] or done["tabs"] or done["paused"]:
+            return done
+    if late or (busy and not busy.passes):
+        why, mend, _ = busy or Hindrance("it has become busy", "wait")
+        raise ObkError("in-use", f"{session.label} was not restarted: {why}; {mend}, then try again")
+    return None
+
+
+def restart_stale(host: Host, pack: Path, args: Args) -> Data:
+    lists = ("created", "completed", "rules", "permissions", "tabs", "paused", "projects", "closed", "stale")
+    answer: Data = {key: [] for key in lists}
+    deadline = time.monotonic() + whole_number(args.timeout or str(IDLE_SECONDS), "--timeout")
+    sights = stale_sessions(host, pack, args, answer)
+    # The caller's own session goes last.
+    for own in (False, True):
+        queue = [sight.session for sight in sights if is_inside([sight]) == own]
+        while queue:
+            session = queue.pop(0)
+            with finding_troubles(answer["found"], "session", session.bot):
+                if not (done := restart_if_idle(host, pack, session, late=time.monotonic() > deadline)):
+                    queue.append(session)
+                    time.sleep(0.3)
+                for key, value in (done or {}).items():
+                    earlier = answer.get(key)
+                    answer[key] = (
+                        value if earlier is None else earlier + [each for each in value if each not in earlier]
+                    )
+    return answer
+
+
+def show_restart(answer: Data) -> Iterator[str]:
+    for each in answer.get("stale", ()):
+        yield f"{each['bot']}/{each['session']} was stale: {'; '.join(each['reasons'])}."
+    if answer.get("stale") == []:
+        yield "No session is stale."
+    yield from show_up(answer) if "tabs" in answer else ()
+    yield from show_deferred(lambda _: ())(answer)
+
+
+@command(
+    "restart",
+    Flag("--bot", "NAME", "the bot; with --stale it may be left out"),
+    WHOLE_BOT_FLAG,
+    Flag("--stale", "", "only what Orca resumed or runs on outdated settings, each once it is idle"),
+    Flag("--timeout", "SECONDS", f"how long --stale waits for that (default: {IDLE_SECONDS})"),
+    example="--bot api-bot --session daily",
+    callers=ASKED_BOT,
+    show=show_restart,
+)
+def restart(args: Args) -> Data:
+    """Close sessions and start them again with their conversations. Closes nothing that could not come back."""
+    if not args.stale and (args.bot is None or args.timeout):
+        raise ObkError("usage", "give --bot, or --stale; --timeout goes with --stale. See `obk restart --help`")
+    with State(args.fleet, write=True) as state:
+        host, pack = ready_host(state)
+        if args.stale:
+            return restart_stale(host, pack, args)
+        bot = args.fleet.bot(args.bot)
+        bot = bot._replace(sessions=bot.chosen_sessions(args.session))
+        if bot.sessions and all(session.paused for session in bot.sessions):
+            flags = bot.sessions[0].flags if not bot.paused else f"--bot {bot.name}"
+            raise ObkError("paused", f"{label_of(bot.name, args.session)} is paused; use `obk unpause {flags}`")
+        return restart_sessions(host, pack, bot, args.argv, may=lambda sight: True)
+
+
+def check_not_father(args: Args, done: str) -> None:
+    if args.bot == FATHER and args.session in (None, FATHER_SESSION):
+        mend = "`obk down` closes it for now, and `obk uninstall` for good"
+        raise ObkError("refused", f"{label_of(FATHER, args.session)} manages the fleet and is never {done}; {mend}")
+
+
+def mark_paused(state: State, name: str, session: str | None, paused: bool) -> bool:
+    """Returns whether that changed bot.yaml."""
+    with editing_bot(state.fleet, name) as data:
+        before, change = repr(data), {"paused": paused or None}
+        if session is None:
+            update_keys(data, change)
+        else:
+            change_session(data, parse_bot(state.fleet.home(name), data).session(session).name, change)
+    if changed := repr(data) != before:
+        state.log("paused" if paused else "unpaused", name, session)
+    return changed
+
+
+def show_paused(answer: Data) -> Iterator[str]:
+    yield from show_closed(answer)
+    flags = f"--bot {answer['bot']}" + (f" --session {shell_word(answer['session'])}" if answer["session"] else "")
+    yield f"{label_of(answer['bot'], answer['session'])} is paused, and `obk up` leaves it closed. To bring it back:"
+    yield f"  obk unpause {flags}"
+
+
+@command("pause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_paused))
+def pause(args: Args) -> Data:
+    """Close a bot or a session until it is unpaused. Its conversations are kept."""
+    check_not_father(args, "paused")
+    with changing_fleet(args.fleet) as host:
+        bot = args.fleet.bot(args.bot)
+        bot.chosen_sessions(args.session)
+        sights = settled_sights(host, bot.name, args.session)[0]
+        if open_now := [sight for sight in sights if sight.tab or sight.pid]:
+            check_closable(host, open_now)
+            if returning := [sight for sight in open_now if sight.session.written and not sight.session.paused]:
+                rehearse(host, find_pack(host.state), returning)
+            for sight in returning:
+                check_would_return(host, sight, Book.read(args.fleet, bot.name), pausing=True)
+        if is_inside(sights):
+            return defer(args.fleet, args.argv)
+        changed = mark_paused(host.state, bot.name, args.session, True)
+        return {"bot": bot.name, "session": args.session, "changed": changed, "closed": close_sessions(host, sights)}
+
+
+@command("unpause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
+def unpause(args: Args) -> Data:
+    """Bring a paused bot or session back with its conversations."""
+    fleet = args.fleet
+    if fleet.bot(args.bot).paused and args.session is not None:
+        raise ObkError("paused", f"the whole of {args.bot} is paused; use `obk unpause --bot {args.bot}`")
+    with State(fleet, write=True) as state:
+        starter = Starter(*ready_host(state))
+        changed = mark_paused(state, args.bot, args.session, False)
+        bots, found = fleet.select(args.bot, args.session)
+        started = start_bots(starter, bots, found, whole=args.session is None)
+    return {"bot": args.bot, "session": args.session, "changed": changed, **started}
+
+
+@command(
+    "retire",
+    THE_BOT,
+    WHOLE_BOT_FLAG,
+    example="--bot api-bot --session old",
+    callers=ASKED_BOT,
+    show=show_deferred(show_retired),
+)
+def retire(args: Args) -> Data:
+    """End a session or a bot, and stop what it left running. The book keeps its conversations."""
+    check_not_father(args, "retired")
+    if not re.fullmatch(NAME_PATTERN, args.bot):
+        args.fleet.bot(args.bot)
+    with changing_fleet(args.fleet) as host:
+        if args.session is None:
+            return retire_bot(host, args.bot, args.argv)
+        return retire_session(host, args.bot, args.session, args.argv)
+
+
+# ==== bot commands ====================================================================================================
+
+CHARTER_FLAG = Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first")
+LATER_NOTE = "A running session takes this up at its next clear or restart."
+
+
+@contextmanager
+def changing_bot(state: State, name: str) -> Iterator[tuple[Data, Reach]]:
+    """bot.yaml's data, to change in place, and the bot as it was. Nothing is written that would not read back."""
+    home = state.fleet.bot(name).home
+    with editing_bot(state.fleet, name) as data:
+        if not data and not os.path.lexists(home / "bot.yaml"):
+            raise ObkError("not-found", f"{name} was retired just now; see `obk roster`")
+        yield data, Reach(state, parse_bot(home, dict(data)))
+        parse_bot(home, data)
+
+
+def reach_after(reach: Reach, data: Data) -> Reach:
+    """The same grants, beside bot.yaml as it is about to be."""
+    reach.bot = parse_bot(reach.bot.home, data)
+    return reach
+
+
+def about_bot(fleet: Fleet, name: str) -> Data:
+    return {"bot": name, "home": str(fleet.home(name))}
+
+
+def charter_text(given: str | None) -> str:
+    return (text := unix_text(given or "").strip()) and text + "\n"
+
+
+def show_built(answer: Data) -> Iterator[str]:
+    for report in answer["rules"]:
+        size = f" ({len(report['units'])} units, {report['bytes']} bytes)" if "units" in report else ""
+        yield f"{report['bot']}: AGENTS.md {report['state']}{size}"
+    yield from show_rule_warnings(answer)
+    yield from show_warnings(answer)
+
+
+def show_created(answer: Data) -> Iterator[str]:
+    yield f"Made {answer['bot']} in {answer['home']}."
+    yield from show_rule_warnings(answer)
+    yield f"Next, give it a session: obk session add --bot {answer['bot']} --name daily"
+
+
+@command(
+    "bot create",
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi", required=True),
+    CHARTER_FLAG,
+    example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
+    callers=ASKED_FATHER,
+    show=show_created,
+)
+def bot_create(args: Args) -> Data:
+    """Write a new bot's folder. Starts nothing."""
+    fleet, harness = args.fleet, harness_named(args.harness.lower(), "--harness")
+    check_name(args.name, "a bot")
+    with State(fleet, write=True) as state:
+        pack = find_pack(state)
+        if not (created := seed_bot(fleet, pack, args.name, harness.name, charter_text(args.charter), [])):
+            raise ObkError("exists", f"there is already a bot {args.name}; choose another name")
+        return {**about_bot(fleet, args.name), "created": created, **build_bots(state, pack, [args.name])}
+
+
+def change_role(data: Data, name: str, changes: Data) -> None:
+    roles = data.get("temp_roles") or {}
+    key = next((key for key in roles if str(key) == name), name)
+    data["temp_roles"] = roles | {key: set_keys(without_unset(role_keys(roles.get(key))), changes)}
+
+
+def named_role(bot: Bot, name: str) -> Role:
+    if name not in (roles := parse_roles(bot)):
+        raise ObkError(
+            "not-found", f"{bot.name} has no role {name!r} (it has: {', '.join(roles) or 'none'}); see `obk role add`"
+        )
+    return roles[name]
+
+
+def show_changed_bot(answer: Data) -> Iterator[str]:
+    yield from show_built(answer)
+    yield from (f"The cap of {role} is {cap or 'gone'}." for role, cap in answer["caps"].items())
+    if "charter" in answer:
+        yield LATER_NOTE
+    if "charter" in answer and answer["beyondDefaults"]:
+        yield f"Check that its own allow rules still fit: {', '.join(answer['beyondDefaults'])}"
+
+
+@command(
+    "bot change",
+    THE_BOT,
+    CHARTER_FLAG,
+    Flag("--role-cap", "ROLE=N", "at most N temporary sessions in a role at once; ROLE= lifts it", many=True),
+    *(Flag(name, "VALUE", "refused, with the reason", hidden=True) for name in ("--harness", "--allow", "--disallow")),
+    example="--bot api-bot --charter 'Looks after the orders and billing services.'",
+    callers=BOT_FATHER,
+    show=show_changed_bot,
+)
+def bot_change(args: Args) -> Data:
+    """Change a bot's charter, or the caps of its roles."""
+    if args.harness is not None:
+        raise ObkError("refused", "a harness is changed session by session; use `obk session change --harness NAME`")
+    if args.allow is not None or args.disallow is not None:
+        raise ObkError(
+            "refused", "a rule needs the owner's yes; use `obk permission allow` or `obk permission disallow`"
+        )
+    if args.charter is None and not args.role_cap:
+        raise ObkError("usage", "nothing to change; give --charter or --role-cap")
+    if any("=" not in given for given in args.role_cap or ()):
+        raise ObkError("usage", "--role-cap takes ROLE=N, or ROLE= to lift a cap")
+    pairs = (given.split("=", 1) for given in args.role_cap or ())
+    caps = {role: whole_number(cap, "--role-cap", 1) if cap else None for role, cap in pairs}
+    charter = {} if args.charter is None else {"charter": charter_text(args.charter)}
+    with State(args.fleet, write=True) as state:
+        pack = find_pack(state)
+        with changing_bot(state, args.bot) as (data, reach):
+            update_keys(data, charter)
+            for role, cap in caps.items():
+                change_role(data, named_role(reach.bot, role).name, {"cap": cap})
+        changes = {**charter, "caps": caps, "beyondDefaults": reach.rules()}
+        return about_bot(args.fleet, args.bot) | changes | build_bots(state, pack, [args.bot])
+
+
+@command("rules build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_built)
+def rules_build(args: Args) -> Data:
+    """Build each bot's AGENTS.md and its harnesses' settings. Sessions read AGENTS.md at a start or a clear."""
+    with State(args.fleet, write=True) as state:
+        return build_bots(state, find_pack(state), args.fleet.bot_names(args.bot))
+
+
+UNIT_FLAGS = (
+    Flag("--bot", "NAME", "for this bot"),
+    Flag("--defaults", "", "for every bot"),
+    Flag("--rule", "UNIT", "kit:NAME, or NAME for rules/NAME.md in the bots folder", required=True),
+)
+
+
+def change_units(args: Args, adding: bool, kit: dict[str, Unit]) -> str:
+    """Put a unit on a list or take it off. Returns what became of it."""
+    fleet, path = args.fleet, args.fleet.root / "defaults.yaml" if args.defaults else args.fleet.bot(args.bot).where
+    if not adding and args.rule in kit and kit[args.rule].always:
+        raise ObkError("refused", f"every bot has {args.rule}; to depart from it, say so in the bot's charter")
+    with (
+        locked(fleet.lock(f"{args.bot}.bot" if args.bot else "defaults"), wait=60),
+        editing_yaml(path, path.parent) as data,
+    ):
+        listed = list_setting(data, "rules", path)
+        if (args.rule in listed) == adding:
+            return "there" if adding else "absent"
+        data["rules"] = [*listed, args.rule] if adding else [name for name in listed if name != args.rule]
+    return "added" if adding else "removed"
+
+
+def write_unit(args: Args) -> None:
+    check_name(args.rule, "a rule unit of your own")
+    path, front = (
+        args.fleet.root / "rules" / f"{args.rule}.md",
+        yaml_dump({"title": args.title or display_name(args.rule)}),
+    )
+    text = f"---\n{front}---\n\n{charter_text(args.text)}"
+    if read_optional(path) not in ("", text):
+        raise ObkError("exists", f"{path} has other words, and obk does not overwrite them; choose another name")
+    save_text(path, text, args.fleet.root)
+
+
+def add_or_remove_unit(args: Args, adding: bool) -> Data:
+    if (args.bot is not None) == args.defaults:
+        raise ObkError("usage", "give either --bot NAME or --defaults")
+    fleet, names = args.fleet, args.fleet.bot_names(args.bot)
+    with State(fleet, write=True) as state:
+        kit = kit_units(pack := find_pack(state))
+        if adding and (args.text or "").strip():
+            write_unit(args)
+        if adding and args.rule not in kit and not os.path.lexists(fleet.root / "rules" / f"{args.rule}.md"):
+            raise ObkError(
+                "not-found", f"there is no rule unit {args.rule!r}; see `obk rules list`, or give its --text"
+            )
+        if adding:
+            find_unit(fleet, kit, args.rule, "--rule")
+        outcome = change_units(args, adding, kit)
+        answer = {"bot": args.bot, "rule": args.rule, "state": outcome, **build_bots(state, pack, names)}
+    if args.bot and not adding and any(args.rule in report.get("units", ()) for report in answer["rules"]):
+        answer["found"].append(
+            finding("config", f"it still has {args.rule} from the defaults; see --defaults", args.bot)
+        )
+    return answer
+
+
+def show_unit_change(answer: Data) -> Iterator[str]:
+    words = {"added": "is now on", "there": "was already on", "removed": "is now off", "absent": "was not on"}
+    yield f"{answer['rule']} {words[answer['state']]} the list of {answer['bot'] or 'the defaults'}."
+    yield from show_built(answer)
+    yield LATER_NOTE
+
+
+@command(
+    "rules add",
+    *UNIT_FLAGS,
+    Flag("--text", "TEXT", "write the unit first, with this text"),
+    Flag("--title", "TEXT", "and this heading (default: its name)"),
+    example="--bot api-bot --rule kit:review",
+    callers=BOT_FATHER,
+    show=show_unit_change,
+)
+def rules_add(args: Args) -> Data:
+    """Give a bot, or every bot, a rule unit."""
+    return add_or_remove_unit(args, adding=True)
+
+
+@command("rules remove", *UNIT_FLAGS, example="--defaults --rule kit:review", callers=BOT_FATHER, show=show_unit_change)
+def rules_remove(args: Args) -> Data:
+    """Take a rule unit off a bot's list, or off the defaults. Its file stays."""
+    return add_or_remove_unit(args, adding=False)
+
+
+def show_units(answer: Data) -> Iterator[str]:
+    rows = [("UNIT", "TITLE", "WHO HAS IT")]
+    for unit in answer["units"]:
+        everyone = "every bot, always" if unit["always"] else "every bot, by the defaults" if unit["default"] else ""
+        rows.append((unit["name"], unit["title"], everyone or ", ".join(unit["bots"]) or "-"))
+    yield from table(rows)
+
+
+@command(
+    "rules list",
+    BOT_FLAG,
+    Flag("--defaults", "", "only those of every bot"),
+    example="--bot api-bot",
+    callers=BOT_FATHER,
+    show=show_units,
+)
+def rules_list(args: Args) -> Data:
+    """List the rule units, the kit's and your own, and who has each."""
+    fleet, listed = args.fleet, []
+    bots, found = fleet.select(args.bot)
+    with State(fleet) as state:
+        kit = kit_units(find_pack(state))
+    defaults = list_setting(fleet.defaults(), "rules", fleet.root / "defaults.yaml")
+    own = sorted(path.stem for path in (fleet.root / "rules").glob("[!.]*.md"))
+    for name in dict.fromkeys([*kit, *own, *defaults, *(name for bot in bots for name in bot.rules)]):
+        holders = [bot.name for bot in bots if name in bot.rules]
+        everyone = name in defaults or (name in kit and kit[name].always)
+        if everyone or not (args.defaults or (args.bot and not holders)):
+            with finding_troubles(found, "config"):
+                unit = find_unit(
+                    fleet, kit, name, fleet.home(holders[0]) / "bot.yaml" if holders else fleet.root / "defaults.yaml"
+                )
+                always = unit.always and name in kit
+                listed.append(
+                    {"name": name, "title": unit.title, "always": always, "default": name in defaults, "bots": holders}
+                )
+    return {"units": listed, "found": found}
+
+
+def role_report(role: Role) -> Data:
+    options = [{"name": name, **settings} for name, settings in role.options.items()]
+    about = {"name": role.name, "cap": role.cap, "prompt": role.prompt, "prompt_file": role.prompt_file}
+    return without_unset(about) | {"options": options}
+
+
+def with_option(role: Data, name: str, changes: Data | None) -> list[Any]:
+    """A role's options with one changed or added, or with no changes taken out."""
+    items = as_list(role.get("options"))
+    at = item_index(items, name)
+    at, present = (len(items), {"name": name}) if at is None else (at, named_item(items[at]))
+    return [*items[:at], *([] if changes is None else [set_keys(present, changes)]), *items[at + 1 :]]
+
+
+def written_role(data: Data, name: str) -> Data:
+    return role_keys(next((role for key, role in (data.get("temp_roles") or {}).items() if str(key) == name), None))
+
+
+ROLE_FLAG = Flag("--name", "ROLE", "lower-case words joined by hyphens", required=True)
+MODEL_FLAGS = (
+    Flag("--harness", "NAME", "claude, codex or pi"),
+    Flag("--model", "MODEL", "default: the harness's own"),
+    Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
+    Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
+)
+PROMPT_FLAGS = (
+    Flag("--prompt", "TEXT", "the duty, given at a session's start and after each clear"),
+    Flag("--prompt-file", "PATH", "the same, from a file in the bot's folder"),
+)
+
+
+def given_settings(args: Args, home: Path) -> Data:
+    """The setting flags that were given, as bot.yaml holds them. A path in the bots folder is relative, for clones."""
+    flags = {key: vars(args).get(key) for key in SESSION_KEYS if key != "approval"}
+    settings: Data = {key: unix_text(value).strip() for key, value in flags.items() if value is not None}
+    if "harness" in settings:
+        settings["harness"] = settings["harness"] and harness_named(settings["harness"].lower(), "--harness").name
+    if re.fullmatch("[0-9]{1,12}", settings.get("context", "")):
+        settings["context"] = int(settings["context"])
+    for key in (key for key in ("prompt_file", "work_dir") if settings.get(key, " ")[:1] in ("/", "~")):
+        if (path := real_path(os.path.expanduser(settings[key]))).is_relative_to(args.fleet.root):
+            settings[key] = os.path.relpath(path, home)
+    for one, other in (("prompt", "prompt_file"), ("prompt_file", "prompt")):
+        if settings.get(one):
+            settings.setdefault(other, None)
+    extra = vars(args).get("extra_arg")
+    return settings | ({} if extra is None else {"extra_args": [] if extra == [""] else extra})
+
+
+def show_role(answer: Data) -> Iterator[str]:
+    role = answer["role"]
+    yield f"{answer['bot']} has the role {role['name']}; one of its sessions makes one like this:"
+    yield f"  obk temp make --role {role['name']} --name NAME --prompt TASK"
+
+
+@command(
+    "role add",
+    THE_BOT,
+    ROLE_FLAG,
+    Flag("--cap", "N", "at most this many at once"),
+    *PROMPT_FLAGS,
+    Flag("--option", "NAME", "a variant of the role, which the flags below set up; the first is the default"),
+    Flag("--for", "TEXT", "when to pick that option"),
+    *MODEL_FLAGS,
+    example="--bot api-bot --name reviewer --cap 2 --option deep --effort high --prompt 'Review; change nothing.'",
+    callers=BOT_FATHER,
+    show=show_role,
+)
+def role_add(args: Args) -> Data:
+    """Give a bot a role for its temporary sessions, or add to one. An empty value takes a setting out."""
+    check_name(args.name, "a role")
+    with State(args.fleet, write=True) as state, changing_bot(state, args.bot) as (data, reach):
+        bot, role = reach.bot, parse_roles(reach.bot).get(args.name)
+        changes = given_settings(args, bot.home)
+        changes |= {} if (purpose := getattr(args, "for")) is None else {"for": purpose.strip()}
+        option = {key: changes.pop(key) for key in OPTION_KEYS if key in changes}
+        changes |= {} if args.cap is None else {"cap": args.cap and whole_number(args.cap, "--cap", 1)}
+        name = args.option or next(iter(role.options if role else ()), "default")
+        if option or args.option or not role:
+            changes["options"] = with_option(written_role(data, args.name), name, option)
+        change_role(data, args.name, changes)
+        role = named_role(parse_bot(bot.home, data), args.name)
+        settings = {"name": role.name, "prompt": role.prompt, "prompt_file": role.prompt_file}
+        check_session(trial := parse_session(bot, settings | role.options.get(name, {})))
+        trial.start_prompt()
+    return about_bot(args.fleet, args.bot) | {"role": role_report(role)}
+
+
+def show_role_removed(answer: Data) -> Iterator[str]:
+    what = f"the option {answer['option']} of" if answer["option"] else "the role"
+    yield f"{answer['bot']} {'no longer has' if answer['changed'] else 'did not have'} {what} {answer['role']}."
+
+
+@command(
+    "role remove",
+    THE_BOT,
+    ROLE_FLAG,
+    Flag("--option", "NAME", "only this option of it"),
+    example="--bot api-bot --name reviewer",
+    callers=BOT_FATHER,
+    show=show_role_removed,
+)
+def role_remove(args: Args) -> Data:
+    """Take a role off a bot. Sessions that were made in it go on."""
+    with State(args.fleet, write=True) as state, changing_bot(state, args.bot) as (data, reach):
+        role = parse_roles(reach.bot).get(args.name)
+        changed = bool(role and args.option in (None, *role.options))
+        if changed and args.option:
+            change_role(data, args.name, {"options": with_option(written_role(data, args.name), args.option, None)})
+        elif changed:
+            data["temp_roles"] = {key: each for key, each in data["temp_roles"].items() if str(key) != args.name}
+            update_keys(data, {"temp_roles": data["temp_roles"] or None})
+    return about_bot(args.fleet, args.bot) | {"role": args.name, "option": args.option, "changed": changed}
+
+
+# ==== session commands ================================================================================================
+
+EXTRA_FLAG = Flag("--extra-arg", "ARG", "one more argument for the harness; write --extra-arg=--flag", many=True)
+SETTING_FLAGS = (
+    *MODEL_FLAGS,
+    *PROMPT_FLAGS,
+    Flag("--work-dir", "PATH", "where it keeps its files, from the bot's folder"),
+    EXTRA_FLAG,
+    Flag("--approval", "LEVEL", "refused, with the reason", hidden=True),
+)
+ITS_SESSION = Flag("--session", "NAME", "its session; may be left out if it has only one")
+TIMEOUT_FLAG = Flag("--timeout", "SECONDS", "how long to wait for it to be idle (default: 30)")
+CLEAR_SECONDS = 60
+COMPACT_SECONDS = 300
+
+
+def in_key_order(written: Data) -> Data:
+    return without_unset({key: written.get(key) for key in ("name", *SESSION_KEYS)})
+
+
+def settle_session(reach: Reach, session: Session, given: Data) -> list[Data]:
+    """Check a session as a command is about to write it, and grant what the owner's own flags ask for."""
+    check_session(session)
+    if "extra_args" in given:
+        check_extra_arguments(session)
+    session.start_prompt()
+    found, kinds = [], [kind for key, kind in (("harness", HARNESS), ("work_dir", WORK_DIR)) if key in given]
+    if not reach.state.fleet.caller.bot:
+        reach.give(grant for grant in reach.needs(session) if grant.kind in kinds)
+    if session.works_outside and "work_dir" in given:
+        found.append(
+            finding("work-dir", f"its work dir, {session.work_path}, is outside the bot's folder", session.bot)
+        )
+    if refusal := reach.refusal(session):
+        found.append(finding("permission", f"it cannot start yet: {refusal}", session.bot))
+    return found
+
+
+def check_no_approval(args: Args) -> None:
+    if args.approval is not None:
+        raise ObkError(
+            "refused", "approval needs the owner's yes; leave it out here, and use `obk permission approval`"
+        )
+
+
+def forget_namesake(state: State, book: Book, session: Session) -> None:
+    """A session that was deleted by hand must pass neither its conversation nor its grants on to one of its name."""
+    if (run := state.run(bot=session.bot, session=session.name)) and Processes().alive(run.pid, run.born):
+        mend = f"close it first with `obk down {session.flags}`"
+        raise ObkError("in-use", f"an earlier {session.label} is still running; {mend}")
+    if conversation := book.conversation(session.name):
+        book.end(session.name, conversation, "replaced")
+        book.begin(session.name, None)
+    if "temporary" in book.entry(session.name):
+        book.note(session.name, temporary=None)
+    state.forget(session.bot, session.name)
+
+
+def show_added(answer: Data) -> Iterator[str]:
+    yield f"Added {answer['bot']}/{answer['session']['name']}."
+    yield from show_warnings(answer)
+    yield f"Next, start it: obk up --bot {answer['bot']}"
+
+
+@command(
+    "session add",
+    Flag("--bot", "NAME", "the bot that gets it", required=True),
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    *SETTING_FLAGS,
+    example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Fix failing builds.'",
+    callers=BOT_FATHER,
+    show=show_added,
+)
+def session_add(args: Args) -> Data:
+    """Add a session to a bot's bot.yaml. Starts nothing."""
+    fleet, home = args.fleet, args.fleet.bot(args.bot).home
+    check_name(args.name, "a session")
+    check_no_approval(args)
+    given = given_settings(args, home)
+    with (
+        State(fleet, write=True) as state,
+        Book.editing(fleet, args.bot) as book,
+        changing_bot(state, args.bot) as (data, reach),
+        state.transaction(),
+    ):
+        if reach.bot.has(args.name):
+            raise ObkError("exists", f"{args.bot} already has a session {args.name}; choose another name")
+        approval = next(iter(harness_named(given.get("harness") or reach.bot.harness, args.bot).approvals))
+        session = parse_session(reach.bot, in_key_order({"name": args.name, "approval": approval, **given}))
+        forget_namesake(state, book, session)
+        data["sessions"] = [*as_list(data.get("sessions")), session.written]
+        found = settle_session(Reach(state, parse_bot(home, data)), session, given)
+    return about_bot(fleet, args.bot) | {"session": session.written, "found": found}
+
+
+def moved_settings(before: Session, to: Harness) -> Data:
+    """What a move to another harness changes. Little that one harness takes means anything to another."""
+    keeps = before.approval in to.approvals and HARNESSES.get(before.harness, to).asks
+    dropped = dict.fromkeys(("model", "effort", "context", "extra_args", "network"))
+    return dropped | {"approval": before.approval if keeps else next(iter(to.approvals))}
+
+
+def restart_needed(state: State, session: Session) -> bool:
+    run = state.run(bot=session.bot, session=session.name)
+    if not (run and Processes().alive(run.pid, run.born)):
+        return False
+    with suppress(*TROUBLES):
+        sight = Sight(session, run, run.harness, run.conversation, pid=run.pid, by_host=bool(run.by_host))
+        return bool(stale_reasons(sight, Book.read(state.fleet, session.bot)))
+    return True
+
+
+def show_restart_needed(answer: Data) -> Iterator[str]:
+    yield from show_warnings(answer)
+    if answer.get("restart"):
+        yield f"What is running takes this up at its next start: obk restart --stale --bot {answer['bot']}"
+
+
+def show_changed(answer: Data) -> Iterator[str]:
+    settings = [f"{key} {value}" for key, value in answer["session"].items() if key not in ("name", "prompt")]
+    yield f"Changed {answer['bot']}/{answer['session']['name']}: {', '.join(settings) or 'all defaults'}."
+    if "movedFrom" in answer:
+        yield f"It will start a new conversation; the one on {answer['movedFrom']} stays in the book's history."
+    yield from show_restart_needed(answer)
+
+
+@command(
+    "session change",
+    THE_BOT,
+    ITS_SESSION,
+    *SETTING_FLAGS,
+    example="--bot api-bot --session daily --effort low --model ''",
+    callers=BOT_FATHER,
+    show=show_changed,
+)
+def session_change(args: Args) -> Data:
+    """Change a session's settings. An empty value takes one out, and another harness drops those of the old one."""
+    fleet, home = args.fleet, args.fleet.bot(args.bot).home
+    check_no_approval(args)
+    if not (given := given_settings(args, home)):
+        raise ObkError("usage", "nothing to change; `obk session change --help` lists the settings")
+    with State(fleet, write=True) as state, Book.editing(fleet, args.bot) as book:
+        with changing_bot(state, args.bot) as (data, reach):
+            before = reach.bot.session(args.session)
+            to = harness_named(given.get("harness", before.harness) or reach.bot.harness, before.where)
+            moved = {"movedFrom": before.harness} if to.name != before.harness and not before.unreadable else {}
+            change_session(data, before.name, (moved_settings(before, to) if moved else {}) | given)
+            session = reach_after(reach, data).bot.session(before.name)
+            found = settle_session(reach, session, given)
+        # Where it has run, its next start does this, and until then the move can be undone.
+        if moved and not state.run(bot=args.bot, session=session.name) and (had := book.conversation(session.name)):
+            book.end(session.name, had, "harness changed", harness=before.harness)
+            book.begin(session.name, None)
+        changes = {"session": session.written, "restart": restart_needed(state, session), **moved}
+    return about_bot(fleet, args.bot) | changes | {"found": found}
+
+
+def check_adoptable(host: Host, session: Session, conversation: str) -> None:
+    fleet, harness = host.fleet, check_session(session)
+    if not re.fullmatch(CONVERSATION_ID, conversation):
+        raise ObkError("usage", f"{conversation!r} is no conversation id; give the id that {harness.title} shows")
+    if not any(map(harness.origin, [*harness.find(conversation), *kept_records(fleet, session.bot, conversation)])):
+        other = next((each for each in HARNESSES.values() if each is not harness and each.find(conversation)), None)
+        mend = f"it is one of {other.title}'s, so move the session there first" if other else "check the id"
+        raise ObkError("not-found", f"{harness.title} has no whole record of {conversation} on this computer; {mend}")
+    holders = [(run.bot, run.session) for run in host.state.runs(conversation=conversation)]
+    for bot, book in read_books(fleet, fleet.bot_names())[0].items():
+        holders += [(bot, name) for name in book.names() if str(book.entry(name).get("session")) == conversation]
+    for bot, name in (each for each in holders if each != (session.bot, session.name)):
+        raise ObkError(
+            "in-use", f"{conversation} is the conversation of {bot}/{name}; clear or retire that session first"
+        )
+    run, processes = host.state.run(bot=session.bot, session=session.name), Processes()
+    own = processes.family([run.pid] if run and run.pid and processes.alive(run.pid, run.born) else [])
+    if not holders:
+        check_not_open(host, session, conversation, processes, {each.pid for each in own})
+
+
+def show_adopted(answer: Data) -> Iterator[str]:
+    flags = f"--bot {answer['bot']} --session {shell_word(answer['session'])}"
+    yield f"{answer['bot']}/{answer['session']} has conversation {answer['conversation']} from its next start:"
+    yield f"  obk {'restart' if answer['restart'] else 'up'} {flags}"
+
+
+@command(
+    "session adopt",
+    THE_BOT,
+    ITS_SESSION,
+    Flag("--conversation", "ID", "an unclaimed one, one from its history, or one held elsewhere", required=True),
+    example="--bot api-bot --session daily --conversation 7d1c2f0a-5b8e-4c39-9a41-0e6f3b2d8c57",
+    callers=BOT_FATHER,
+    show=show_adopted,
+)
+def session_adopt(args: Args) -> Data:
+    """Give a session a conversation that is on this computer. The one it had goes to its history."""
+    fleet, conversation = args.fleet, args.conversation.strip()
+    session = fleet.bot(args.bot).session(args.session)
+    with changing_fleet(fleet) as host:
+        check_adoptable(host, session, conversation)
+        harness, run = harness_of(session), host.state.run(bot=session.bot, session=session.name)
+        write_file(adoption_mark(fleet, session.bot, conversation), b"")
+        for record in harness.find(conversation)[:1]:
+            keep_record(fleet, session.bot, harness, conversation, record)
+        with Book.editing(fleet, session.bot) as book:
+            if (had := book.conversation(session.name)) and had != conversation:
+                book.end(session.name, had, "replaced")
+            book.begin(session.name, conversation)
+            book.note(session.name, seal=None)  # so it counts as a person's choice
+            for name in book.names():
+                book.note_unclaimed(name)
+        host.state.log("adopted", session.bot, session.name, conversation)
+        running = bool(run and Processes().alive(run.pid, run.born))
+    return {"bot": session.bot, "session": session.name, "conversation": conversation, "was": had, "restart": running}
+
+
+@contextmanager
+def session_host(args: Args) -> Iterator[tuple[Host, Session]]:
+    with State(args.fleet, write=True) as state:
+        (host := fleet_host(args.fleet, state)).check()
+        yield host, args.fleet.bot(args.bot).session(args.session)
+
+
+def show_cleared(answer: Data) -> Iterator[str]:
+    done = answer["cleared"]
+    yield f"{done['bot']}/{done['session']} has a new conversation, {done['now']}, with its start prompt."
+
+
+@command(
+    "session clear",
+    THE_BOT,
+    ITS_SESSION,
+    TIMEOUT_FLAG,
+    example="--bot api-bot --session daily",
+    callers=BOT_FATHER,
+    show=show_deferred(show_cleared),
+)
+def session_clear(args: Args) -> Data:
+    """Give an idle session a new conversation. It gets its start prompt again, and reads its rules anew."""
+    limit = whole_number(args.timeout or "30", "--timeout")
+    with session_host(args) as (host, session):
+        if is_inside([look(host, session)]):
+            return defer(args.fleet, args.argv)
+        with Keyboard.taken(host, session, limit) as keys:
+            lines = keys.harness.clear_lines
+            left = keys.wait_ready(limit, lines)
+            was = look(host, session).conversation
+            for line in lines[lines.index(left) if left else 0 :]:
+                keys.enter(line, max(limit, ECHO_SECONDS))
+                time.sleep(PASTE_SECONDS)
+
+            def now() -> str | None:
+                run = host.state.run(bot=session.bot, session=session.name)
+                return run.booked if run and run.booked == run.conversation != was else None
+
+            if not wait_until(now, CLEAR_SECONDS):
+                why = f"{session.label} took `{lines[0]}`, but reported no new conversation"
+                raise ObkError("timeout", f"{why}; its hooks may be off, so try `obk restart {session.flags}`")
+        host.state.log("cleared", session.bot, session.name, str(now()))
+        return {"cleared": {"bot": session.bot, "session": session.name, "was": was, "now": now()}}
+
+
+def show_compacted(answer: Data) -> Iterator[str]:
+    if (done := answer["compacted"])["confirmed"]:
+        yield f"{done['bot']}/{done['session']} compacted its conversation."
+
+
+@command(
+    "session compact",
+    THE_BOT,
+    ITS_SESSION,
+    TIMEOUT_FLAG,
+    example="--bot api-bot --session daily",
+    callers=BOT_FATHER,
+    show=show_deferred(show_compacted),
+)
+def session_compact(args: Args) -> Data:
+    """Have an idle session shorten its conversation to a summary, and wait until its record shows that."""
+    limit = whole_number(args.timeout or "30", "--timeout")
+    with session_host(args) as (host, session):
+        if is_inside([look(host, session)]):
+            return defer(args.fleet, args.argv)
+        with Keyboard.taken(host, session, limit) as keys:
+            keys.wait_ready(limit, ["/compact"])
+            sight = look(host, session)
+            reported = (
+                [Path(sight.run.record)]
+                if sight.run and sight.run.record and sight.run.conversation == sight.conversation
+                else []
+            )
+            record = next(filter(os.path.isfile, reported or keys.harness.find(str(sight.conversation))), None)
+            if not record:
+                raise ObkError("refused", f"{session.label} has had no turn, so there is nothing to compact")
+            before = compactions(keys.harness, record)
+            keys.enter("/compact", limit)
+            why = await_compaction(keys, record, before)
+        if not why:
+            host.state.log("compacted", session.bot, session.name)
+    done = {"bot": session.bot, "session": session.name, "conversation": sight.conversation, "confirmed": not why}
+    return {"compacted": done, **without_unset({"trouble": why and f"{session.label} is not compacted: {why}"})}
+
+
+def await_compaction(keys: Keyboard, record: Path, before: int) -> str:
+    """Why there is none. Empty once the record has a new one."""
+    deadline, busy = time.monotonic() + COMPACT_SECONDS, time.monotonic()
+    while time.monotonic() < deadline:
+        time.sleep(0.3)
+        lines = keys.lines()
+        if compactions(keys.harness, record) > before:
+            return ""
+        if keys.harness.read_screen(lines) != Activity("idle") and look(keys.host, keys.session).pid:
+            busy = time.monotonic()
+        elif time.monotonic() - busy > ECHO_SECONDS / 2:
+            said = [line.strip(" ⎿") for line in lines if re.search(keys.harness.nothing_to_compact or "^$", line)]
+            return f"it says: {said[-1]}" if said else f"it stopped; see `obk session screen {keys.session.flags}`"
+    return f"its record shows no compaction after {COMPACT_SECONDS} s; it may still come"
+
+
+def show_screen(answer: Data) -> Iterator[str]:
+    yield from answer["screen"]
+    if answer["draft"] and answer["draft"] not in "\n".join(answer["screen"]):
+        yield f"In its composer: {answer['draft']}"
+
+
+@command(
+    "session screen",
+    THE_BOT,
+    ITS_SESSION,
+    example="--bot api-bot --session daily",
+    callers=EVERY_BOT,
+    show=show_screen,
+)
+def session_screen(args: Args) -> Data:
+    """Print what a session's tab shows. A bot may look only at the sessions that it made."""
+    fleet, caller = args.fleet, identify(args.fleet)
+    session = fleet.bot(args.bot).session(args.session)
+    with State(fleet) as state:
+        if caller.bot not in ("", FATHER) and caller != (session.bot, session.name):
+            check_maker(Reach(state, fleet.bot(args.bot)), caller, session.name)
+        sight = look(host := fleet_host(fleet, state), session)
+        if not sight.tab:
+            raise ObkError("not-running", f"{session.label} has no tab; start it with `obk up {session.flags}`")
+        if (lines := host.screens([sight.tab]).get(sight.tab)) is None:
+            raise ObkError("host", f"the host cannot show the screen of {session.label} now; try again")
+        view = host.view(sight.tab) if sight.pid else None
+    draft = view and (view.draft or HARNESSES[sight.harness].draft(view.lines))
+    return {"bot": session.bot, "session": session.name, "state": sight.state, "screen": lines, "draft": draft or None}
+
+
+def check_maker(reach: Reach, caller: Caller, name: str) -> None:
+    if caller.bot != reach.bot.name or not caller.session or reach.maker(name) != caller.session:
+        raise ObkError("refused", f"{caller.label} did not make {reach.bot.name}/{name}; ask Bot Father or the owner")
+
+
+def answer_tabs(fleet: Fleet, bot: str | None, name: str | None, kinds: Sequence[str]) -> Data:
+    with State(fleet, write=True) as state:
+        (host := fleet_host(fleet, state)).check()
+        sights, found = survey(host, bot, name, host.tabs())
+        if name is not None and sights:
+            Keyboard(host, sights[0])
+        # Its own signals can say idle under a menu.
+        unsure = [sight for sight in sights if sight.pid and sight.tab and sight.state != "working"]
+        reports = [answer_questions(host, sight.session, kinds) for sight in unsure]
+    reports = [report for report in reports if report["sent"] or "trouble" in report]
+    sent = [choice for report in reports for choice in report["sent"]]
+    return {"bot": bot, "session": name, "sent": sent, "tabs": reports, "found": found}
+
+
+def show_answers(answer: Data) -> Iterator[str]:
+    for tab in answer["tabs"]:
+        yield from (f"{tab['bot']}/{tab['session']}: answered {choice!r}" for choice in tab["sent"])
+        if "screen" in tab:
+            yield f"{tab['bot']}/{tab['session']} still waits:"
+            yield from (f"| {line}" for line in tab["screen"])
+    if not answer["tabs"]:
+        yield "No tab waits on a question."
+
+
+@command("session answer", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_answers)
+def session_answer(args: Args) -> Data:
+    """Answer start-up questions in every tab. It trusts this bots folder and obk's own hooks, and declines offers."""
+    return answer_tabs(args.fleet, args.bot, args.session, (TRUST, HOOKS, OFFER))
+
+
+@command("session trust-hooks", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_answers)
+def session_trust_hooks(args: Args) -> Data:
+    """Answer Codex's review of hooks in every tab where they are all obk's own."""
+    return answer_tabs(args.fleet, args.bot, args.session, (HOOKS,))
+
+
+# ==== permission commands =============================================================================================
+#
+# Running one of these is the owner's yes. Each grants just what its flags name, whatever else bot.yaml asks for.
+
+GRANT_FLAGS = (
+    THE_BOT,
+    Flag("--rule", "RULE", "an allow rule for the whole bot, such as 'Bash(gh pr view:*)'", many=True),
+    Flag("--harness", "NAME", "a further harness for the bot's sessions"),
+    Flag("--session", "NAME", "the session that the flags below are for; may be left out if it has only one"),
+    Flag("--network", "", "the network of a Codex session's sandbox"),
+    EXTRA_FLAG,
+)
+
+
+def without_run(words: Sequence[str], run: Sequence[str]) -> list[str] | None:
+    """`words` less a run of them, or None if that is not in it."""
+    at = next((at for at in range(len(words)) if [*words[at : at + len(run)]] == [*run]), None)
+    return None if at is None else [*words[:at], *words[at + len(run) :]]
+
+
+def change_session_grants(args: Args, data: Data, reach: Reach, allow: bool) -> Session:
+    """--network and --extra-arg, given or taken."""
+    before = reach.bot.session(args.session)
+    if args.network and not check_session(before).sandboxed:
+        raise ObkError(
+            "refused", f"{before.label} runs on {harness_of(before).title}, where obk does not close the network"
+        )
+    changes: Data = {"network": allow or None} if args.network else {}
+    rest, granted = before.extra_args, True
+    if args.extra_arg:
+        check_session(before)
+        lacking = without_run(before.extra_args, args.extra_arg)
+        rest = before.extra_args if lacking is None else lacking
+        changes["extra_args"] = (
+            rest if not allow else [*rest, *args.extra_arg] if lacking is None else [*before.extra_args]
+        )
+        # The whole list is granted, so a yes to one argument must not cover others that a bot slipped in.
+        held = not any(grant.kind == ARGUMENTS for grant in reach.missing(reach.needs(before)))
+        if not (granted := held or not unlisted_argument(before._replace(extra_args=rest))) and allow:
+            why = f"{before.label} has other arguments that nobody granted"
+            raise ObkError("not-granted", f"{why}; see `obk permission list --bot {before.bot}` first")
+    change_session(data, before.name, changes)
+    session = reach_after(reach, data).bot.session(before.name)
+    kinds = [NETWORK] * (args.network and allow) + [ARGUMENTS] * bool(args.extra_arg and granted)
+    reach.give(grant for grant in reach.needs(session) if grant.kind in kinds)
+    return session
+
+
+def check_new_rule(reach: Reach, rule: str) -> None:
+    if fault := rule_fault(rule):
+        raise ObkError("refused", fault)
+    harnesses = [harness for harness in reach.harnesses() if harness.asks]
+    if not harnesses:
+        raise ObkError("refused", f"{reach.bot.name} has no harness that asks before it acts, so it needs no rule")
+    if not any(harness.takes_rule(rule, reach.bot.home) for harness in harnesses):
+        why = "it takes only a program on PATH or by its full path outside the bot's folder, further words, then :*"
+        raise ObkError("refused", f"{harnesses[0].title} has no form for {rule}: {why}, as in Bash(gh pr view:*)")
+
+
+def allow_rules(args: Args, data: Data, reach: Reach) -> None:
+    for rule in map(str.strip, args.rule):
+        check_new_rule(reach, rule)
+        if not any(same_rule(rule, listed) for listed in reach.bot.allow):
+            data["allow"] = [*reach.bot.allow, rule]
+        reach_after(reach, data)
+    named = (listed for listed in reach.rules() if any(same_rule(listed, rule.strip()) for rule in args.rule))
+    reach.give(reach.grant(RULE, rule) for rule in named if not rule_fault(rule))
+
+
+def disallow_rules(args: Args, data: Data, reach: Reach) -> None:
+    name, known = reach.bot.name, [*reach.rules(), *reach.values(RULE)]
+    defaults = [*reach.allowed().own_rules(), *(rule for each in reach.harnesses() for rule in each.default_rules)]
+    for rule in (rule for rule in map(str.strip, args.rule) if not any(same_rule(rule, each) for each in known)):
+        if any(same_rule(rule, each) for each in defaults):
+            raise ObkError(
+                "refused", f"{rule} is a default rule, which obk writes for every bot; it cannot be taken back"
+            )
+        if rule not in reach.bot.allow:
+            raise ObkError("not-found", f"{name} has no rule {rule}; see `obk permission list --bot {name}`")
+    kept = [listed for listed in reach.bot.allow if not any(same_rule(listed, rule.strip()) for rule in args.rule)]
+    if kept != reach.bot.allow:
+        data["allow"] = kept
+
+
+def disallow_harness(reach: Reach, harness: Harness) -> None:
+    bot = reach.bot
+    if users := [session.name for session in bot.sessions if session.harness == harness.name]:
+        raise ObkError("in-use", f"{bot.name}/{users[0]} runs on {harness.title}; move or retire it first")
+    if reach.values(HARNESS) == [harness.name]:
+        raise ObkError("refused", f"{harness.title} is the only harness of {bot.name}; allow another first")
+    if any(reach.missing(reach.settings(other)) for other in reach.harnesses() if other is not harness):
+        raise ObkError(
+            "not-granted", f"its folder has settings that nobody granted; see `obk permission list --bot {bot.name}`"
+        )
+    reach.give([], taken=[reach.grant(HARNESS, harness.name)])
+
+
+def change_grants(args: Args, allow: bool) -> Data:
+    if not (args.rule or args.harness or args.network or args.extra_arg):
+        raise ObkError("usage", "name what this is about: --rule, --harness, --network or --extra-arg")
+    if args.session is not None and not (args.network or args.extra_arg):
+        raise ObkError("usage", "a rule or a harness is the whole bot's; leave out --session")
+    with State(args.fleet, write=True) as state:
+        pack = find_pack(state)
+        with changing_bot(state, args.bot) as (data, reach), state.transaction():
+            if args.harness and (harness := harness_named(args.harness.lower(), "--harness")) and allow:
+                reach.give([reach.grant(HARNESS, harness.name)])
+            elif args.harness:
+                disallow_harness(reach, harness)
+            if args.rule:
+                (allow_rules if allow else disallow_rules)(args, data, reach)
+            if args.network or args.extra_arg:
+                change_session_grants(args, data, reach_after(reach, data), allow)
+        answer = after_grants(state, pack, args.bot)
+    answer["found"] += [finding("permission", NETWORK_WARNING, args.bot)] if allow and args.network else []
+    return answer | ({} if allow else {"disallowed": args.rule or []})
+
+
+def after_grants(state: State, pack: Path, name: str) -> Data:
+    """Put a bot's grants into effect, and tell how they stand."""
+    built, bot = build_bots(state, pack, [name]), state.fleet.bot(name)
+    running = any(restart_needed(state, session) for session in bot.sessions)
+    return (
+        about_bot(state.fleet, name) | built | {"allow": bot.allow, "restart": running, **standing(Reach(state, bot))}
+    )
+
+
+def standing(reach: Reach) -> Data:
+    def listed(grants: Iterable[Grant]) -> list[Data]:
+        return [grant._asdict() | {"session": grant.session or None} for grant in grants if grant.kind in GRANT_WORDS]
+
+    return {"granted": listed(sorted(reach.held - reach.lapsed())), "asked": listed(reach.missing(reach.asked()))}
+
+
+def grant_lines(heading: str, grants: Sequence[Data]) -> Iterator[str]:
+    yield from [heading] if grants else ()
+    rows = ((f"  {label_of(each['bot'], each['session'])}", grant_words(Grant(**each))) for each in grants)
+    yield from table(list(rows))
+
+
+def show_grants(answer: Data) -> Iterator[str]:
+    yield from grant_lines("Granted:", answer["granted"])
+    yield from grant_lines("Asked for, and not granted:", answer["asked"])
+    for report in answer.get("permissions", ()):
+        for rule in (each["value"] for each in answer["granted"] if each["kind"] == RULE):
+            if rule in report["unwritten"]:
+                yield f"Warning: {HARNESSES[report['harness']].title} has no form for {rule}, and will still ask."
+    yield from show_restart_needed(answer)
+
+
+@command(
+    "permission allow",
+    *GRANT_FLAGS,
+    example="--bot api-bot --rule 'Bash(gh pr view:*)'",
+    callers=ASKED_FATHER,
+    show=show_grants,
+)
+def permission_allow(args: Args) -> Data:
+    """Let a bot do more without asking. Get the owner's yes to exactly this first; broad rules are refused."""
+    return change_grants(args, allow=True)
+
+
+@command(
+    "permission disallow",
+    *GRANT_FLAGS,
+    example="--bot api-bot --session daily --network",
+    callers=ASKED_FATHER,
+    show=show_grants,
+)
+def permission_disallow(args: Args) -> Data:
+    """Take back what was allowed."""
+    return change_grants(args, allow=False)
+
+
+def show_approval(answer: Data) -> Iterator[str]:
+    if "temp_approval" in answer:
+        yield f"Temporary sessions of {answer['bot']} may be made with approval {answer['temp_approval']}."
+    else:
+        yield f"{answer['bot']}/{answer['session']['name']} has approval {answer['session']['approval']}."
+    yield from show_restart_needed(answer)
+
+
+@command(
+    "permission approval",
+    THE_BOT,
+    Flag("--approval", "LEVEL", "ask, auto, or dangerously-skip, which asks nothing and has no sandbox", required=True),
+    ITS_SESSION,
+    Flag("--temps", "", "instead: the widest that its temporary sessions may have beyond their maker's"),
+    example="--bot api-bot --session daily --approval ask",
+    callers=ASKED_FATHER,
+    show=show_approval,
+)
+def permission_approval(args: Args) -> Data:
+    """Set how much a session asks before it acts."""
+    if (level := args.approval.lower()) not in APPROVALS:
+        raise ObkError("refused", f"there is no approval {args.approval!r}; use {one_of(APPROVALS)}")
+    if args.temps and args.session is not None:
+        raise ObkError("usage", "give either --session or --temps")
+    with State(args.fleet, write=True) as state:
+        with changing_bot(state, args.bot) as (data, reach):
+            if args.temps:
+                data["temp_approval"] = level
+                earlier = [reach.grant(TEMP_APPROVAL, each) for each in APPROVALS if each != level]
+                reach.give([reach.grant(TEMP_APPROVAL, level)] * (level != ASK), taken=earlier)
+                return about_bot(args.fleet, args.bot) | {"temp_approval": level}
+            name = reach.bot.session(args.session).name
+            session = parse_session(reach.bot, change_session(data, name, {"approval": level}))
+            if check_session(session).asks:
+                reach.give([reach.grant(APPROVAL, level, name)])
+        return about_bot(args.fleet, args.bot) | {"session": session.written, "restart": restart_needed(state, session)}
+
+
+def fleet_standing(state: State, only: str | None) -> Data:
+    bots, found = state.fleet.select(only)
+    answer: Data = {"granted": [], "asked": [], "found": found}
+    for reach in (Reach(state, bot) for bot in bots):
+        for key, grants in standing(reach).items():
+            answer[key] += grants
+        answer["found"] += [
+            finding("permission", f"{reach.bot.where}: {fault}", reach.bot.name)
+            for fault in map(rule_fault, reach.rules())
+            if fault
+        ]
+    if any(each["kind"] == NETWORK for each in answer["asked"]):
+        answer["found"].append(finding("permission", NETWORK_WARNING))
+    return answer | {"seen": checksum(json.dumps(answer["asked"]).encode())[:8]}
+
+
+def show_permissions(answer: Data) -> Iterator[str]:
+    yield from show_grants(answer)
+    for who, commands in answer["defaults"].items():
+        yield f"Unasked, {who} may run obk's {', '.join(commands)}."
+    if answer["asked"]:
+        only = f" --bot {answer['bot']}" if answer["bot"] else ""
+        yield f"With the owner's yes to all that is asked for: obk permission accept{only} --seen {answer['seen']}"
+
+
+@command("permission list", BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_permissions)
+def permission_list(args: Args) -> Data:
+    """Show what each bot has been granted, and what its files ask for besides."""
+    everyone = default_commands("")
+    defaults = {
+        EVERY_BOT: everyone,
+        "Bot Father also": [each for each in default_commands(FATHER) if each not in everyone],
+    }
+    with State(args.fleet) as state:
+        return {"bot": args.bot, **fleet_standing(state, args.bot), "defaults": defaults}
+
+
+def show_accepted(answer: Data) -> Iterator[str]:
+    yield from grant_lines("Now granted:", answer["accepted"])
+    yield from show_warnings(answer)
+    yield "`obk up` starts what was waiting for this." if answer["accepted"] else "The files ask for nothing new."
+
+
+@command(
+    "permission accept",
+    BOT_FLAG,
+    Flag("--seen", "DIGEST", "only if they still ask for just what `obk permission list` showed"),
+    example="--bot api-bot",
+    callers=ASKED_FATHER,
+    show=show_accepted,
+)
+def permission_accept(args: Args) -> Data:
+    """Grant what the bots' files ask for, after a hand edit or a clone. Look first: a bot can edit its own files."""
+    with State(args.fleet, write=True) as state:
+        pack, now = find_pack(state), fleet_standing(state, args.bot)
+        if args.seen is not None and args.seen != now["seen"] and now["asked"]:
+            raise ObkError("refused", "the files ask for something else by now; look again with `obk permission list`")
+        asked = [Grant(**each | {"session": each["session"] or ""}) for each in now["asked"]]
+        for name in dict.fromkeys(grant.bot for grant in asked):
+            with changing_bot(state, name) as (_, reach):
+                reach.give(grant for grant in asked if grant.bot == name)
+        built = build_bots(state, pack, args.fleet.bot_names(args.bot))
+    found = now["found"] + [each for each in built["found"] if each not in now["found"]]
+    return {"accepted": now["asked"], **built, "found": found}
+
+
+# ==== temporary sessions ==============================================================================================
+#
+# A temporary session is an ordinary one in bot.yaml that another session made. Who made it is a grant, because the
+# bot can edit its book. It gets nothing that its maker was not granted.
+
+TEMP_NAME = Flag("--name", "NAME", "the temporary session", required=True)
+INHERITED = ("model", "effort", "context", "extra_args", "network")
+
+
+def calling_session(fleet: Fleet) -> Caller:
+    if not (caller := identify(fleet)).session:
+        raise ObkError(
+            "refused", "only a session has temporary ones; from outside, use `obk session add` and `obk retire`"
+        )
+    return caller
+
+
+def approval_of(reach: Reach, maker: Session) -> str:
+    """The narrower of what a session was started with and what it asks for now."""
+    run = reach.state.run(bot=maker.bot, session=maker.name)
+    asks, started = check_session(maker).approval(maker), json_object(run and run.settings or "").get("approval")
+    ungranted = any(grant.kind in (APPROVAL, HARNESS) for grant in reach.missing(reach.needs(maker)))
+    return min(asks, started or (ASK if ungranted else asks), key=APPROVALS.index)
+
+
+def chosen_role(bot: Bot, given: str | None, name: str) -> tuple[Role | None, str | None, str]:
+    """The role, its option, and the session's name, which begins with the role's."""
+    role_name, _, option = (given or "").partition(":")
+    role = named_role(bot, role_name) if given else None
+    if role and option and option not in role.options:
+        raise ObkError("not-found", f"{role.name} has no option {option!r}; see `obk temp roles`")
+    begins = max((each for each in parse_roles(bot) if name.startswith(f"{each}-")), key=len, default=None)
+    if begins and begins != role_name:
+        raise ObkError("bad-name", f"{name} is named like the role {begins}; give --role {begins}, or another name")
+    name = f"{role.name}-{name}" if role and not begins else name
+    check_name(name, "a session")
+    return role, option or next(iter(role.options if role else ()), None), name
+
+
+def temp_settings(given: Data, option: Data, maker: Session, approval: str) -> dict[str, tuple[Any, str]]:
+    """Each setting and where it comes from: the flag, else the role's option, else the maker."""
+    harness = harness_named(str(given.get("harness") or option.get("harness") or maker.harness).lower(), "the role")
+    # What was meant for one harness means nothing to another.
+    sources = [("flag", given)]
+    sources += [("role", option)] if option.get("harness", harness.name).lower() == harness.name else []
+    inherited = {key: maker.written.get(key) for key in INHERITED} if harness.name == maker.harness else {}
+    sources += [
+        ("maker", without_unset(inherited | {"harness": maker.harness, "approval": harness.asks and approval or None}))
+    ]
+    sources += [("kit default", {"approval": SKIP}), ("harness default", dict.fromkeys(INHERITED))]
+    keys = ("harness", *INHERITED, "approval")
+    return {key: next((values[key], source) for source, values in sources if key in values) for key in keys}
+
+
+def temp_prompt(bot: Bot, role: Role | None, given: Data) -> Data:
+    """The role's duty, then the task."""
+    duty = without_unset({"prompt": role.prompt, "prompt_file": role.prompt_file}) if role else {}
+    task = without_unset({key: given.get(key) for key in ("prompt", "prompt_file")})
+    if not (duty or task):
+        raise ObkError("usage", "a temporary session needs its task; give --prompt or --prompt-file")
+    parts = [parse_session(bot, {"name": "new", **each}) for each in (duty, task) if each]
+    if any(part.unreadable for part in parts):
+        raise ObkError("usage", "give either --prompt or --prompt-file")
+    return {"prompt": "\n\n".join(part.start_prompt() for part in parts)} if duty and task else duty or task
+
+
+def check_room(reach: Reach, maker: str, role: Role | None, name: str) -> None:
+    """The depth limit, and the role's cap."""
+    if above := reach.maker(maker):
+        if reach.maker(above):
+            raise ObkError("refused", f"{maker} was made by a temporary session, so it may make none; do the work here")
+        if others := [each for each in reach.made_by(maker) if each != name]:
+            mend = f"first run `obk temp retire --name {others[0]}`"
+            raise ObkError("refused", f"a temporary session may have one of its own at a time; {mend}")
+    if role and role.cap and len(others := [each for each in in_role(reach, role) if each != name]) >= role.cap:
+        raise ObkError(
+            "cap", f"the role {role.name} is at its cap of {role.cap} ({', '.join(others)}); retire one first"
+        )
+
+
+def in_role(reach: Reach, role: Role) -> list[str]:
+    return [each.name for each in reach.bot.sessions if role.name in reach.values(ROLE, each.name)]
+
+
+def inherited_grants(reach: Reach, session: Session, maker: str, limit: str) -> list[Grant]:
+    """What a temporary session needs, if its maker has all of that."""
+    approval, needs = harness_of(session).approval(session), reach.needs(session)
+    if APPROVALS.index(approval) > APPROVALS.index(limit):
+        mend = "with the owner's yes, `obk permission approval --temps` allows more"
+        raise ObkError(
+            "not-granted", f"{session.name} would have approval {approval}, and its maker may give {limit}; {mend}"
+        )
+    passed = [each for each in needs if each.kind == APPROVAL or each._replace(session=maker) in reach.held]
+    if beyond := reach.missing([*(each for each in needs if each not in passed), *reach.settings(harness_of(session))]):
+        mend = "only the owner can grant that, with `obk permission allow` or `obk permission accept`"
+        raise ObkError("not-granted", f"{session.name} would need {'; '.join(map(grant_words, beyond))}; {mend}")
+    return passed + [reach.grant(APPROVAL, ASK, session.name)] * (approval == ASK)
+
+
+def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[Grant], Data]:
+    """A temporary session, its grants, and what to report. Changes nothing."""
+    bot, given = reach.bot, given_settings(args, reach.bot.home)
+    role, option, name = chosen_role(bot, args.role, args.name)
+    check_room(reach, maker.name, role, name)
+    approval = approval_of(reach, maker)
+    given |= without_unset({"approval": (args.approval or "").lower()})
+    chosen = temp_settings(
+        set_keys(given, {"harness": given.get("harness")}),
+        role.options[option] if role and option else {},
+        maker,
+        approval,
+    )
+    written = {key: value for key, (value, _) in chosen.items()} | temp_prompt(bot, role, given)
+    session = parse_session(bot, in_key_order(written | {"name": name, "work_dir": f"work/{name}"}))
+    harness = check_session(session)
+    if "extra_args" in given:
+        check_extra_arguments(session)
+    session.start_prompt()
+    harness.program()
+    wider = [level for level in reach.values(TEMP_APPROVAL) if level == bot.written.get("temp_approval")]
+    grants = inherited_grants(reach, session, maker.name, max(approval, *wider, ASK, key=APPROVALS.index))
+    grants += [reach.grant(MAKER, maker.name, name), *([reach.grant(ROLE, role.name, name)] if role else [])]
+    report = {"maker": maker.name, "role": role and role.name, "option": option, "settings": session.written}
+    return (
+        session,
+        grants,
+        report | {"chosen": {key: {"value": value, "from": source} for key, (value, source) in chosen.items()}},
+    )
+
+
+def write_temp(args: Args, state: State, caller: Caller) -> tuple[Session, Data]:
+    with Book.editing(state.fleet, caller.bot) as book, changing_bot(state, caller.bot) as (data, reach):
+        session, grants, report = plan_temp(args, reach, reach.bot.session(caller.session))
+        # The same request again finishes one that was interrupted.
+        if not reach.bot.has(session.name):
+            with state.transaction():
+                forget_namesake(state, book, session)
+                Reach(state, reach.bot).give(grants)
+            data["sessions"] = [*as_list(data.get("sessions")), session.written]
+        elif reach.maker(session.name) != caller.session or not _same_value(
+            reach.bot.session(session.name).written, session.written
+        ):
+            raise ObkError("exists", f"{caller.bot} already has a session {session.name}; choose another name")
+        if "temporary" not in book.entry(session.name):
+            made = {"maker": caller.session, "made": timestamp(), "role": report["role"], "option": report["option"]}
+            book.note(session.name, temporary=without_unset(made))
+    return session, report
+
+
+def show_made(answer: Data) -> Iterator[str]:
+    chosen = (f"{key} {each['value']} ({each['from']})" for key, each in answer["chosen"].items() if each["value"])
+    yield f"Made {answer['bot']}/{answer['session']}: {', '.join(chosen)}."
+    yield from show_up(answer | {"next": None})
+    if any(tab["outcome"] == "waiting" for tab in answer["tabs"]):
+        yield f"To answer its start-up questions: obk temp answer --name {answer['session']}"
+    yield f"When its work is done: obk temp retire --name {answer['session']}"
+
+
+@command(
+    "temp make",
+    TEMP_NAME,
+    Flag("--prompt", "TEXT", "its task, which follows its role's duty"),
+    PROMPT_FLAGS[1],
+    Flag("--role", "ROLE[:OPTION]", "one of `obk temp roles`; its name goes before the session's"),
+    *MODEL_FLAGS,
+    Flag("--approval", "LEVEL", "no wider than yours (default: yours)"),
+    EXTRA_FLAG,
+    Flag("--beside", "", "open it as a pane to the right of yours"),
+    example="--role reviewer --name pr-41 --prompt 'Review pull request 41.'",
+    callers=EVERY_BOT,
+    show=show_made,
+)
+def temp_make(args: Args) -> Data:
+    """From a session: start a temporary session of the same bot. What you leave out, it takes from its role or you."""
+    fleet, caller = args.fleet, calling_session(args.fleet)
+    with State(fleet, write=True) as state:
+        host, pack = ready_host(state)
+        session, report = write_temp(args, state, caller)
+        beside = look(host, fleet.bot(caller.bot).session(caller.session)).tab if args.beside else None
+        bots, found = fleet.select(session.bot, session.name)
+        started = start_bots(Starter(host, pack, beside), bots, found, whole=False)
+    return {"bot": session.bot, "session": session.name, **report, **started}
+
+
+def show_roles(answer: Data) -> Iterator[str]:
+    for role in answer["roles"]:
+        yield f"{role['name']}: {role['open']} open" + (f" of at most {role['cap']}" if "cap" in role else "")
+        for option in role["options"]:
+            settings = (f"{key} {value}" for key, value in option.items() if key != "name")
+            yield f"  {role['name']}:{option['name']}  {', '.join(settings)}".rstrip()
+    if not answer["roles"]:
+        yield f"{answer['bot']} has no roles. `obk temp make` needs none, and `obk role add` makes one."
+
+
+@command("temp roles", Flag("--bot", "NAME", "default: your own"), example="--json", callers=EVERY_BOT, show=show_roles)
+def temp_roles(args: Args) -> Data:
+    """List a bot's roles for temporary sessions, and how many are open in each."""
+    if not (name := args.bot or identify(args.fleet).bot):
+        raise ObkError("usage", "whose roles? Give --bot NAME")
+    with State(args.fleet) as state:
+        reach = Reach(state, args.fleet.bot(name))
+    roles = parse_roles(reach.bot).values()
+    return {"bot": name, "roles": [role_report(role) | {"open": len(in_role(reach, role))} for role in roles]}
+
+
+def own_temp(args: Args) -> Caller:
+    """The caller, if it made the session that --name names."""
+    fleet, caller = args.fleet, calling_session(args.fleet)
+    with State(fleet) as state:
+        reach = Reach(state, fleet.bot(caller.bot))
+        there = reach.bot.has(args.name) or state.run(bot=caller.bot, session=args.name) or reach.maker(args.name)
+    if there:
+        check_maker(reach, caller, args.name)
+    elif not Book.read(fleet, caller.bot).was_retired(args.name):
+        yours = ", ".join(reach.made_by(caller.session)) or "none"
+        raise ObkError("not-found", f"there is no temporary session {args.name!r}; yours are: {yours}")
+    return caller
+
+
+@command("temp retire", TEMP_NAME, example="--name reviewer-pr-41", callers=EVERY_BOT, show=show_deferred(show_retired))
+def temp_retire(args: Args) -> Data:
+    """Retire a temporary session that you made, and those that it made."""
+    with changing_fleet(args.fleet) as host:
+        caller = own_temp(args)
+        return {"maker": caller.session, **retire_session(host, caller.bot, args.name, args.argv)}
+
+
+@command("temp answer", TEMP_NAME, example="--name reviewer-pr-41", callers=EVERY_BOT, show=show_answers)
+def temp_answer(args: Args) -> Data:
+    """Answer the start-up questions of a temporary session that you made, as `obk session answer` does."""
+    caller = own_temp(args)
+    return {"maker": caller.session, **answer_tabs(args.fleet, caller.bot, args.name, (TRUST, HOOKS, OFFER))}
+
+
+@command("temp trust-hooks", TEMP_NAME, example="--name reviewer-pr-41", callers=EVERY_BOT, show=show_answers)
+def temp_trust_hooks(args: Args) -> Data:
+    """Trust obk's own hooks in a temporary Codex session that you made."""
+    caller = own_temp(args)
+    return {"maker": caller.session, **answer_tabs(args.fleet, caller.bot, args.name, (HOOKS,))}
 
 
 # ==== main ============================================================================================================
 
 EXIT_STATUS = {"usage": 2, "timeout": 124}
-SWITCHES = ("--json", "--help", "-h", "--version")
+SWITCHES = {"--json", "--help", "-h", "--version"}
+SWITCHES |= {flag.name for each in COMMANDS.values() for flag in each.flags if not flag.value}
 
 
 def overview() -> str:
@@ -4307,8 +7281,12 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
     bots = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
     for flag in (*chosen.flags, bots):
         how: Data = {"required": flag.required} if flag.name.startswith("-") else {"nargs": "?"}
-        says = argparse.SUPPRESS if flag.hidden else flag.says
-        parser.add_argument(flag.name, metavar=flag.value, help=says, action="append" if flag.many else "store", **how)
+        how |= (
+            {"metavar": flag.value, "action": "append" if flag.many else "store"}
+            if flag.value
+            else {"action": "store_true"}
+        )
+        parser.add_argument(flag.name, help=argparse.SUPPRESS if flag.hidden else flag.says, **how)
     parser.add_argument("--json", action="store_true", help="answer in JSON")
     return parser
 
@@ -4340,7 +7318,11 @@ def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
     args = parse_arguments(chosen, rest, bound)
     for harness in calling_harnesses():
         harness.check_caller(Fleet.named(args.bots))
-    answer = chosen.handler(args)
+    args.fleet, args.argv = (Fleet.named if chosen.handler is init else Fleet.find)(args.bots), list(argv)
+    # Telling who calls takes time, so a command that is open to every bot does it only where it matters.
+    if chosen.callers != EVERY_BOT:
+        check_may_run(chosen, args)
+    answer = {"bots": str(args.fleet.root), **chosen.handler(args)}
     say([json.dumps(answer, indent=2)] if args.json else chosen.show(answer), sys.stdout)
     say((f"obk: {trouble}" for trouble in troubles(answer)), sys.stderr)
     return 1 if troubles(answer) else 0
@@ -4362,6 +7344,10 @@ def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
             hook(bound, " ".join(argv[1:2]))
         elif bound and argv[:1] == ["launch"] and len(argv) == 3:
             claim_run(bound, argv[1], int(argv[2]))
+        elif bound and argv[:1] == ["later"]:
+            await_turn_end(bound)
+            print(timestamp(), bound.caller.label, "ran", json.dumps(argv[1:]), flush=True)
+            return run_command(argv[1:], bound)
         else:
             return run_command(argv, bound)
         return 0

@@ -49,7 +49,7 @@ def test_init_refuses_a_home_and_a_fleets_inside_and_makes_no_repository_in_one_
         assert says in fleet.refusal("init", "--harness", "pi", "--bots", place, cwd=fleet.folder)
     (fleet.bots / ".git").rename(fleet.folder / ".git")
     fleet.git("add", ".")
-    assert "Take `paused` out" in fleet.run("init", "--harness", "claude").stdout
+    assert "obk unpause --bot bot-father" in fleet.run("init", "--harness", "claude").stdout
     assert not (fleet.bots / ".git").exists()
 
 
@@ -118,7 +118,7 @@ def test_bot_create_and_session_add_write_the_described_files(fleet):
         ("session add --bot nope --name a", "there are: bot-father, dev"),
         ("session add --bot dev --name a/b", "such as a-b"),
         ("session add --bot dev --name daily", "already has a session"),
-        ("session add --bot dev --name a --approval ask", "only the owner"),
+        ("session add --bot dev --name a --approval ask", "obk permission approval"),
         ("session add --bot dev --name a --prompt x --prompt-file bot.yaml", "keep one"),
         ("session add --bot dev --name a --prompt-file nope.md", "cannot read the prompt file"),
         ("session add --bot dev --name a --prompt-file ../../defaults.yaml", "outside the bot's folder"),

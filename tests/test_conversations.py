@@ -103,6 +103,7 @@ def test_a_clone_comes_up_by_itself_and_its_books_do_not_mislead_the_original(ma
     clone = make_world(host, real, bots="elsewhere")
     world.git("clone", "--quiet", world.bots, clone.bots)
     clone.trust()
+    assert [grant["value"] for grant in clone.accept()] == ["pi"] * (harness == "pi")
 
     count = len(world.model.requests)
     report = clone.up()[DEV]
@@ -164,6 +165,7 @@ def test_a_clone_in_the_same_home_never_takes_the_conversation_even_after_a_move
     world.git("clone", "--quiet", world.bots, world.folder / "clone")
     world.bots = world.folder / "clone"
     world.trust()
+    world.accept()
     assert world.up()[DEV]["noConversation"] == first
 
 
@@ -191,7 +193,7 @@ def test_a_harness_that_the_session_runs_is_not_the_session(make_world, real, ha
     world = make_world("tmux", real)
     world.seed()
     world.add(DEV, harness)
-    world.replace("bots/dev/bot.yaml", "approval: ", "approval: dangerously-skip # was ")
+    world.approval(DEV, "dangerously-skip")
     nested = {"claude": "claude -p", "codex": "codex exec", "pi": "pi -p -e ext.js"}[harness]
     world.write("bots/dev/nest.sh", f"{nested} -- 'the nested errand' </dev/null")
     shutil.copy(KIT / "templates/pi-extension.js", world.bots / "bots/dev/ext.js")
@@ -212,7 +214,7 @@ def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness
     world.init(harness)
     assert "Bot Father looks after this fleet" in world.say(FATHER, "hello").text
     world.obk("down")
-    world.append("bots/bot-father/bot.yaml", "    approval: dangerously-skip\n")
+    world.approval(FATHER, "dangerously-skip")
     steps = ["bot create --name dev --harness claude", "session add --bot dev --name daily --prompt Tend.it", "up"]
     world.write("bots/bot-father/make.sh", " && ".join(f"obk {step}" for step in steps))
     world.up()

@@ -57,7 +57,7 @@ def test_each_approval_level_is_what_the_real_harness_records(make_world, harnes
     world = make_world(real=True)
     world.seed()
     world.add(DEV, harness, "--prompt", "Tend it.")
-    world.replace("bots/dev/bot.yaml", "approval: auto", f"approval: {approval}")
+    world.approval(DEV, approval)
     world.up()
     world.heard(DEV, "Tend it.")
     if harness == "claude":
@@ -135,7 +135,7 @@ def test_settings_are_on_the_command_line(fleet, harness):
     fleet.up()
     [launch], entry = fleet.launches(harness), fleet.entry(DEV)
     wanted = {
-        "claude": f"auto --name {entry.get('address')} --model claude-sonnet-4-6[1m] --effort low --verbose",
+        "claude": f"/bots/dev --name {entry.get('address')} --model claude-sonnet-4-6[1m] --effort low --verbose",
         "codex": "-m other-model -c model_reasoning_effort=low -c model_context_window=200000 -cmodel_verbosity=low",
         "pi": "--name dev.daily --model mock/mock-model --thinking low --verbose",
     }
@@ -148,6 +148,7 @@ def test_settings_are_on_the_command_line(fleet, harness):
 def test_extra_arguments_written_as_a_line_are_split_but_never_run(fleet):
     fleet.add(DEV)
     fleet.append("bots/dev/bot.yaml", "    extra_args: --a 'b c' $(touch x) ;\n")
+    fleet.accept()
     fleet.up()
     assert fleet.launches()[0]["argv"][-7:-2] == ["--a", "b c", "$(touch", "x)", ";"]
 
@@ -178,13 +179,15 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     stale = {"type": "command", "command": "../../.obk/bin/obk hook claude --old"}
     hooks = {"Stop": [{"hooks": [stale, mine]}, {"hooks": [stale]}], "PreToolUse": [{"hooks": [stale]}], "Setup": []}
     fleet.write("bots/dev/.claude/settings.json", json.dumps({"env": {"A": "é"}, "hooks": hooks}))
-    local = fleet.write("bots/dev/.claude/settings.local.json", '{"autoMemoryDirectory":"/mine"}')
+    own = {"autoMemoryDirectory": "/mine", "permissions": {"allow": ["Bash(ls)"]}}
+    local = fleet.write("bots/dev/.claude/settings.local.json", json.dumps(own))
     fleet.up()
     settings = json.loads(fleet.read("bots/dev/.claude/settings.json"))
     [ours] = settings["hooks"]["SessionStart"][0]["hooks"]
     hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "SessionStart": [{"hooks": [ours]}]}
     assert settings == {"env": {"A": "é"}, "hooks": hooks}
-    assert local.read_text() == '{"autoMemoryDirectory":"/mine"}'
+    kept = json.loads(local.read_text())
+    assert (kept["autoMemoryDirectory"], kept["permissions"]["allow"][0]) == ("/mine", "Bash(ls)")
 
 
 def test_a_memory_folder_that_the_user_chooses_later_wins(fleet):
@@ -192,7 +195,7 @@ def test_a_memory_folder_that_the_user_chooses_later_wins(fleet):
     fleet.up()
     fleet.replace("bots/dev/.claude/settings.json", '"hooks": {', '"autoMemoryDirectory": "/mine", "hooks": {')
     fleet.up()
-    assert json.loads(fleet.read("bots/dev/.claude/settings.local.json")) == {}
+    assert list(json.loads(fleet.read("bots/dev/.claude/settings.local.json"))) == ["permissions"]
 
 
 def test_nothing_to_commit_names_this_computer(fleet):

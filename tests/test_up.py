@@ -82,6 +82,11 @@ def symlink_loop(world, name):
     (world.bots / name).symlink_to((world.bots / name).name)
 
 
+def link_settings(world, target):
+    shutil.rmtree(world.bots / "bots/dev/.claude")
+    (world.bots / "bots/dev/.claude").symlink_to(target)
+
+
 FAULTS = {
     "bot.yaml:": lambda world: world.append("bots/dev/bot.yaml", "  oops: [\n"),
     "not UTF-8": lambda world: world.write("bots/dev/bot.yaml", world.read("bots/dev/bot.yaml").encode("utf-16")),
@@ -93,8 +98,8 @@ FAULTS = {
     "cannot read the prompt file": lambda world: (world.bots / "bots/dev/duty.md").unlink(),
     "duty.md: Too many levels": lambda world: symlink_loop(world, "bots/dev/duty.md"),
     "bot.yaml: Too many levels": lambda world: symlink_loop(world, "bots/dev/bot.yaml"),
-    ".claude/settings.json: Too many": lambda world: symlink_loop(world, "bots/dev/.claude"),
-    "a link leads out": lambda world: (world.bots / "bots/dev/.claude").symlink_to(world.home),
+    ".claude/settings.json: Too many": lambda world: link_settings(world, ".claude"),
+    "a link leads out": lambda world: link_settings(world, world.home),
     "sessions.yaml: a link leads out": lambda world: (world.bots / BOOK).symlink_to(world.write("elsewhere", "")),
     "merge conflict": lambda world: world.write(BOOK, "a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> theirs\n"),
     "write `prompt_file`": lambda world: world.replace("bots/dev/bot.yaml", "prompt_file", "Prompt-File"),
@@ -188,6 +193,7 @@ def test_hooks_trusted_in_mid_conversation_book_it(fleet):
 def test_another_harness_means_a_new_conversation_and_the_old_one_in_the_history(fleet):
     first = talked(fleet)
     fleet.replace("bots/dev/bot.yaml", ": claude", ": Codex")
+    fleet.accept()
     assert fleet.session(DEV)["harness"] == "claude"
     fleet.obk("down")
     assert fleet.up()[DEV]["harnessChanged"] == "claude"
@@ -298,6 +304,7 @@ def test_going_back_to_an_earlier_harness_and_conversation_loses_neither_id(flee
     first = talked(fleet)
     fleet.obk("down")
     fleet.replace("bots/dev/bot.yaml", ": claude", ": codex")
+    fleet.accept()
     fleet.up()
     fleet.heard(DEV, "Tend it.", 1)
     second = fleet.entry(DEV)["session"]
@@ -397,6 +404,7 @@ def test_the_book_alone_brings_a_conversation_back(fleet, harness):
     fleet.reboot()
     shutil.rmtree(fleet.bots / ".obk")
     fleet.bots = fleet.bots.rename(fleet.folder / "moved")
+    fleet.accept()
     assert fleet.up()[DEV]["resumed"]
     assert (fleet.say(DEV, "hello").text.count("Tend it."), fleet.entry(DEV)["session"]) == (1, first)
 

@@ -63,7 +63,7 @@ class World:
     def run(self, *args, status=0, **how):
         process = self.start(*args, **how)
         out, err = process.communicate(timeout=120)
-        assert process.returncode == status, f"{args}: {out}{err}"
+        assert process.returncode == status, f"{args}: {err}{out[-2000:]}"
         assert "Traceback" not in err and "a fault in obk" not in err, err
         return subprocess.CompletedProcess(args, status, out, err)
 
@@ -129,6 +129,14 @@ class World:
     def trust(self):
         if self.real:
             homes.trust_folder(self.home, self.bots)
+
+    def accept(self):
+        """The yes to what a hand edit or a clone asks for."""
+        return self.obk("permission", "accept")["accepted"]
+
+    def approval(self, label, level):
+        bot, session = label.split("/")
+        self.obk("permission", "approval", "--bot", bot, "--session", session, "--approval", level)
 
     def answer_hook_reviews(self, answer):
         for tab in answer["tabs"]:
