@@ -2053,7 +2053,7 @@ def _broad_command(words: list[str]) -> str:
         return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
     if wildcard is None:
         return ""
-    if wildcard < 2:
+    if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
         return "anything may follow its first word; name a subcommand too, as in Bash(gh pr view:*)"
     if program in INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS and not os.path.isabs(words[1]):
         return f"{words[0]} runs whatever follows it; name a script by its full path, or the exact command"
@@ -2975,11 +2975,12 @@ def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | N
     ran_here = last is not None and last.conversation == conversation
     written = [Path(last.record)] if last and ran_here and last.record and os.path.isfile(last.record) else []
     found = written or harness.find(conversation)
-    homes = {record: _last_home(record) or harness.origin(record) or session.home for record in found}
+    homes = {record: last_home(record) or harness.origin(record) or session.home for record in found}
     away = {record: home for record, home in homes.items() if real_path(home) != session.home}
-    if ran_here or kept or adoption_mark(fleet, session.bot, conversation).exists():
+    if (adopted := adoption_mark(fleet, session.bot, conversation).exists()) or ran_here or kept:
         # A copy of the fleet has the same claim as this folder, so each leaves the other's record alone.
-        theirs = [record for record, home in away.items() if _is_in_book(home, conversation)]
+        claims = sessions_with if adopted else _is_in_book
+        theirs = [record for record, home in away.items() if claims(home, conversation)]
         if any(harness.place(session.home, record.name) == record for record in theirs):
             return []
     else:
@@ -2996,7 +2997,15 @@ def _is_in_book(home: Path, conversation: str) -> bool:
     return False
 
 
-def _last_home(record: Path) -> Path | None:
+def sessions_with(home: Path, conversation: str) -> list[str]:
+    """Those whose current conversation this is, by the book in a bot's folder."""
+    with suppress(*TROUBLES):
+        book = Book(path := home / "sessions.yaml", read_yaml(path))
+        return [name for name in book.names() if str(book.entry(name).get("session")) == conversation]
+    return []
+
+
+def last_home(record: Path) -> Path | None:
     """The bot's folder that a record's latest rows name. After a move, that is not the one it began in."""
     homes = re.findall(rb'"cwd": ?"((?:[^"\\]|\\.)*/bots/[a-z0-9-]+)"', record_tail(record, 16 * SAMPLE_BYTES))
     return _folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
@@ -4220,7 +4229,8 @@ def stale_reasons(sight: Sight, book: Book) -> list[str]:
     if not sight.pid or sight.by_host:
         return ["Orca resumed it with its own flags"] if sight.pid else []
     had, now = json_object(run and run.settings or ""), launch_settings(session)
-    reasons = {f"its {key} changed": had.get(key, value) != value for key, value in now.items()}
+    words = {"allow": "allow rules", "extra_args": "extra arguments"}
+    reasons = {f"its {words.get(key, key)} changed": had.get(key, value) != value for key, value in now.items()}
     reasons["its AGENTS.md changed"] = rules is not None and str(rules) != rules_sum(session.home)
     if run:
         reasons["its prompt changed"] = run.told not in (None, prompt_sum(session.start_prompt()))
@@ -5299,8 +5309,9 @@ def show_up(answer: Data) -> Iterator[str]:
     yield from show_rule_warnings(answer)
     yield from show_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None)
-    if first and "next" not in answer:
+    if first and "maker" not in answer:
         yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
+    if first and "maker" not in answer and "next" not in answer:
         yield f"To answer another question, go to its tab: obk attach {first['bot']}/{first['name']}"
 
 
@@ -6436,8 +6447,12 @@ def show_restart_needed(answer: Data) -> Iterator[str]:
         yield f"What is running takes this up at its next start: obk restart --stale --bot {answer['bot']}"
 
 
+def setting_words(key: str, value: Any) -> str:
+    return key if value is True else " ".join([key, *map(shell_word, map(str, as_list(value)))])
+
+
 def show_changed(answer: Data) -> Iterator[str]:
-    settings = [f"{key} {value}" for key, value in answer["session"].items() if key not in ("name", "prompt")]
+    settings = [setting_words(*each) for each in answer["session"].items() if each[0] not in ("name", "prompt")]
     yield f"Changed {answer['bot']}/{answer['session']['name']}: {', '.join(settings) or 'all defaults'}."
     if "movedFrom" in answer:
         yield f"It will start a new conversation; the one on {answer['movedFrom']} stays in the book's history."
@@ -6483,13 +6498,12 @@ def check_adoptable(host: Host, session: Session, conversation: str) -> None:
         other = next((each for each in HARNESSES.values() if each is not harness and each.find(conversation)), None)
         mend = f"it is one of {other.title}'s, so move the session there first" if other else "check the id"
         raise ObkError("not-found", f"{harness.title} has no whole record of {conversation} on this computer; {mend}")
-    holders = [(run.bot, run.session) for run in host.state.runs(conversation=conversation)]
-    for bot, book in read_books(fleet, fleet.bot_names())[0].items():
-        holders += [(bot, name) for name in book.names() if str(book.entry(name).get("session")) == conversation]
-    for bot, name in (each for each in holders if each != (session.bot, session.name)):
-        raise ObkError(
-            "in-use", f"{conversation} is the conversation of {bot}/{name}; clear or retire that session first"
-        )
+    homes = [*map(fleet.home, fleet.bot_names()), *filter(None, map(last_home, harness.find(conversation)))]
+    holders = [(fleet.home(run.bot), run.session) for run in host.state.runs(conversation=conversation)]
+    holders += [(home, name) for home in homes for name in sessions_with(home, conversation)]
+    for home, name in (each for each in holders if each != (session.home, session.name)):
+        whose = f"{home.name if home == fleet.home(home.name) else home}/{name}"
+        raise ObkError("in-use", f"{conversation} is the conversation of {whose}; clear or retire that session first")
     run, processes = host.state.run(bot=session.bot, session=session.name), Processes()
     own = processes.family([run.pid] if run and run.pid and processes.alive(run.pid, run.born) else [])
     if not holders:
@@ -6630,7 +6644,7 @@ def await_compaction(keys: Keyboard, record: Path, before: int) -> str:
         if keys.harness.read_screen(lines) != Activity("idle") and look(keys.host, keys.session).pid:
             busy = time.monotonic()
         elif time.monotonic() - busy > ECHO_SECONDS / 2:
-            said = [line.strip(" ⎿") for line in lines if re.search(keys.harness.nothing_to_compact or "^$", line)]
+            said = [line.strip(" \xa0⎿") for line in lines if re.search(keys.harness.nothing_to_compact or "^$", line)]
             return f"it says: {said[-1]}" if said else f"it stopped; see `obk session screen {keys.session.flags}`"
     return f"its record shows no compaction after {COMPACT_SECONDS} s; it may still come"
 
@@ -7135,9 +7149,10 @@ def write_temp(args: Args, state: State, caller: Caller) -> tuple[Session, Data]
 
 
 def show_made(answer: Data) -> Iterator[str]:
-    chosen = (f"{key} {each['value']} ({each['from']})" for key, each in answer["chosen"].items() if each["value"])
+    given = {key: each for key, each in answer["chosen"].items() if each["value"]}
+    chosen = (f"{setting_words(key, each['value'])} ({each['from']})" for key, each in given.items())
     yield f"Made {answer['bot']}/{answer['session']}: {', '.join(chosen)}."
-    yield from show_up(answer | {"next": None})
+    yield from show_up(answer)
     if any(tab["outcome"] == "waiting" for tab in answer["tabs"]):
         yield f"To answer its start-up questions: obk temp answer --name {answer['session']}"
     yield f"When its work is done: obk temp retire --name {answer['session']}"

@@ -15,6 +15,7 @@ from rigs.world import World
 def pytest_addoption(parser):
     parser.addoption("--real", metavar="PATH", help="the PATH that has the real harnesses and Node")
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
+    parser.addoption("--every-step", action="store_true", help="kill commands at each step, not at a sample")
 
 
 def pytest_configure(config):

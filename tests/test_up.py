@@ -3,14 +3,12 @@
 import itertools
 import json
 import shutil
-import signal
 import sqlite3
-import sys
 from contextlib import closing
 
 import pytest
 
-from rigs.world import FATHER, HARNESSES, KIT
+from rigs.world import FATHER, HARNESSES
 
 DEV = "dev/daily"
 BOOK = "bots/dev/sessions.yaml"
@@ -32,22 +30,19 @@ def copy_of(world):
 def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
     world = make_world(host)
     world.seed()
-    conversation, whole = talked(world), world.program
+    conversation = talked(world)
     for step in itertools.count(1 + offset, 2):
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
         shutil.rmtree(world.bots / "bots/dev/.claude")
-        world.program = [sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)]
-        dying = world.start("up")
-        dying.communicate()
-        world.program = whole
+        killed = world.killed(step, "up")
         assert world.up()[DEV]["outcome"] in ("started", "running"), step
         row, [launch] = world.session(DEV), world.launches()
         assert (row["conversation"], launch["argv"][-2:]) == (conversation, ["--resume", conversation]), step
         assert (world.entry(DEV)["session"], world.history(DEV), len(world.host.titles())) == (conversation, [], 1), (
             step
         )
-        if dying.returncode != -signal.SIGKILL:
+        if not killed:
             break
     assert step > 12
 
@@ -58,17 +53,13 @@ def test_a_first_up_killed_at_every_third_step_is_finished_by_the_next(make_worl
     world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     world.add(DEV, "codex", "--prompt", "Tend it.")
     world.commit()
-    whole = world.program
     for step in itertools.count(1, 3):
-        world.program = [sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)]
-        dying = world.start("up")
-        dying.communicate()
-        world.program = whole
+        killed = world.killed(step, "up")
         world.up()
         world.until(lambda: world.session(DEV)["conversation"] == world.entry(DEV).get("session", "none"))
         assert (len(world.launches()), len(world.launches("codex")), len(world.host.titles())) == (1, 1, 3), step
         assert world.entry(FATHER)["session"] == world.session(FATHER)["conversation"], step
-        if dying.returncode != -signal.SIGKILL:
+        if not killed:
             break
         world.reboot()
         world.git("clean", "-fdxq")

@@ -55,8 +55,8 @@ class World:
 
     # obk
 
-    def start(self, *args, env=None, cwd=None):
-        argv = [*self.program, *args, *([] if cwd else ["--bots", self.bots])]
+    def start(self, *args, env=None, cwd=None, program=None):
+        argv = [*(program or self.program), *args, *([] if cwd else ["--bots", self.bots])]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(argv, cwd=cwd or self.folder, env=self.env | (env or {}), text=True, **pipes)
 
@@ -75,6 +75,13 @@ class World:
         [line] = self.run(*args, status=status, **how).stderr.splitlines()
         assert line.startswith("obk: ")
         return line
+
+    def killed(self, step, *args, **how):
+        """Kill a command just before its Nth step. False if it has fewer, and so ran to its end."""
+        dying = self.start(*args, program=[sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)], **how)
+        err = dying.communicate(timeout=120)[1]
+        assert dying.returncode in (0, -signal.SIGKILL), err
+        return bool(dying.returncode)
 
     def init(self, harness="claude"):
         self.trust()
