@@ -1,2 +1,3 @@
-# {{title}}: its charter, the rules it carries and its sessions. Ask Bot Father to change it, or edit it and run `obk up`.
+# {{title}}: its charter, the rules it carries and its sessions. Ask Bot Father to change it.
+# After an edit by hand, `obk permission list` shows what needs the owner's yes, and `obk up` builds the rest.
 
