@@ -1725,6 +1725,13 @@ class Grant(NamedTuple):
     kind: str
     value: str
 
+    def as_logged(self) -> tuple[str, ...]:
+        return tuple(map(log_text, [self.bot, self.session, f"{self.kind} {self.value}".strip()]))
+
+
+def log_text(text: str) -> str:
+    return printable(text).encode(errors="replace").decode()
+
 
 class Event(NamedTuple):
     id: int
@@ -1832,8 +1839,8 @@ class State:
         changed = self.db.execute(f"UPDATE runs SET {changes} WHERE {where}", [*fields.values(), *expected.values()])
         return changed.rowcount == 1
 
-    def grants(self, bot: str) -> set[Grant]:
-        return {Grant(*row) for row in self.db.execute("SELECT * FROM grants WHERE bot = ?", [bot])}
+    def grants(self, bot: str | None = None) -> set[Grant]:
+        return {Grant(*row) for row in self.db.execute("SELECT * FROM grants WHERE bot = coalesce(?, bot)", [bot])}
 
     def regrant(self, given: Iterable[Grant] = (), taken: Iterable[Grant] = ()) -> None:
         """Record grants and take others back, each together with its event."""
@@ -1844,11 +1851,10 @@ class State:
             with self.transaction():
                 for action, statement, grant in changes:
                     if self.db.execute(statement, grant).rowcount:
-                        self.log(action, grant.bot, grant.session, f"{grant.kind} {grant.value}".strip())
+                        self.log(action, *grant.as_logged())
 
     def log(self, action: str, bot: str = "", session: str | None = "", detail: str = "", who: str = "") -> None:
-        texts = [who or self.fleet.caller.label, action, bot, session or "", detail]
-        texts = [printable(text).encode(errors="replace").decode() for text in texts]
+        texts = list(map(log_text, [who or self.fleet.caller.label, action, bot, session or "", detail]))
         with self.transaction():
             last = self.db.execute("SELECT hash FROM events ORDER BY id DESC LIMIT 1").fetchone()
             event = Event(self.events_written() + 1, timestamp(), *texts).chained_to(last[0] if last else "")
@@ -2049,12 +2055,13 @@ def _broad_command(words: list[str]) -> str:
         words = words[1:]
     wildcard = next((at for at, word in enumerate(words) if "*" in word), None)
     program = re.sub(r"[-\d.]+$", "", os.path.basename(words[0])) if words else ""
-    if program == "obk" and "permission" in words:
+    if program == "obk" and "permission" in words and words[1:3] != ["permission", "list"]:
         return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
     if wildcard is None:
         return ""
+    # obk's own flags may stand before any of its commands.
     if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
-        return "anything may follow its first word; name a subcommand too, as in Bash(gh pr view:*)"
+        return "anything may follow the program; name its subcommand or first argument too, as in Bash(gh pr view:*)"
     if program in INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS and not os.path.isabs(words[1]):
         return f"{words[0]} runs whatever follows it; name a script by its full path, or the exact command"
     return _broad_command(words[1:]) if program in WRAPPERS else ""
@@ -3041,11 +3048,13 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
                 shutil.copyfileobj(later, target)
 
 
-def compactions(harness: Harness, record: Path | None) -> int:
+def is_compact(harness: Harness, record: Path) -> bool:
+    """Whether a record has a compaction after its last reply. No text can pose as one: its quotes are escaped."""
     with suppress(OSError):
-        # In a message's text the quotes are escaped, so only the row itself matches.
-        return len(re.findall(harness.compaction_mark, record.read_bytes())) if record else 0
-    return 0
+        for row in reversed(record.read_bytes().splitlines()):
+            if (compacted := re.search(harness.compaction_mark, row)) or re.search(rb'"role": ?"assistant"', row):
+                return bool(compacted)
+    return False
 
 
 def conversations_since(session: Session, launched: str) -> list[str]:
@@ -3957,8 +3966,12 @@ class Reach:
     def refusal(self, session: Session) -> str:
         """Why a session may not start. Empty if it may."""
         missing = self.missing([*self.needs(session), *self.settings(harness_of(session))])
-        mend = f"with the owner's yes, `obk permission accept --bot {self.bot.name}` grants what its files ask for"
-        return f"nobody has granted it {'; '.join(map(grant_words, missing))}; {mend}" if missing else ""
+        return f"nobody has granted it {'; '.join(map(grant_words, missing))}; {self.mend}" if missing else ""
+
+    @property
+    def mend(self) -> str:
+        bot = f"--bot {self.bot.name}"
+        return f"show the owner `obk permission list {bot}`, and with their yes run `obk permission accept {bot}`"
 
     def give(self, grants: Iterable[Grant], taken: Iterable[Grant] = ()) -> None:
         """Record the owner's yes. The caller holds bot.yaml's lock."""
@@ -4019,8 +4032,8 @@ def rule_warnings(reach: Reach) -> Iterator[Data]:
     for fault in filter(None, map(rule_fault, reach.rules())):
         yield finding("permission", f"{bot.where}: {fault}", bot.name)
     if waiting := [rule for rule in reach.rules() if rule not in granted and not rule_fault(rule)]:
-        mend = f"with the owner's yes, run `obk permission accept --bot {bot.name}`"
-        yield finding("permission", f"{bot.name} asks for {', '.join(waiting)}, not granted yet; {mend}", bot.name)
+        why = f"{bot.name} asks for {', '.join(waiting)}, not granted yet"
+        yield finding("permission", f"{why}; {reach.mend}", bot.name)
 
 
 class Built(NamedTuple):
@@ -4703,10 +4716,10 @@ class Starter:
             if report["harness"] == session.harness and "trouble" in report:
                 raise ObkError("config", report["trouble"])
 
-    def check_start(self, session: Session) -> None:
+    def check_start(self, session: Session, needs_grants: bool = True) -> None:
         """Refuse a session that may not or could not start."""
         self.check_files(session)
-        if refusal := self.built[session.bot].reach.refusal(session):
+        if needs_grants and (refusal := self.built[session.bot].reach.refusal(session)):
             raise ObkError("not-granted", refusal)
         session.start_prompt()
         harness_of(session).program()
@@ -4916,7 +4929,8 @@ def await_turn_end(fleet: Fleet) -> None:
         host, deadline = fleet_host(fleet, state), time.monotonic() + TURN_END_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.5)
-            if all(each.state != "working" for each in survey(host, caller.bot, caller.session, host.tabs())[0]):
+            sights = survey(host, caller.bot, caller.session, host.tabs())[0]
+            if not any(sight.state in ("working", "waiting") for sight in sights):
                 return
 
 
@@ -4972,9 +4986,13 @@ def close_tabs(host: Host, tabs: Sequence[Tab], pids: Mapping[Tab | None, int | 
 def settled_sights(host: Host, bot: str | None, session: str | None) -> tuple[list[Sight], list[Tab], list[Data]]:
     """For a command that closes, under the fleet's lock: the sessions, all the tabs, and findings."""
     host.check()
-    tabs = settled_tabs(host)
-    sights, found = survey(host, bot, session, tabs)
-    return sights, tabs, found
+    deadline = time.monotonic() + SETTLE_SECONDS / 2
+    while True:
+        sights, found = survey(host, bot, session, tabs := settled_tabs(host))
+        # A tab that an interrupted command closed is listed for a moment more, with nothing known in it.
+        if time.monotonic() > deadline or not any(each.tab and why_left_open(host, each) for each in sights):
+            return sights, tabs, found
+        time.sleep(0.2)
 
 
 def left_running(fleet: Fleet, sight: Sight, descendants: Iterable[Process]) -> tuple[list[Process], list[Process]]:
@@ -5602,14 +5620,19 @@ def attach(args: Args) -> Data:
 
 def broken_link(state: State) -> str:
     """What shows that the log was changed. Empty if nothing does."""
-    before = Event(0, "", "", "", "", "", "")
+    before, granted = Event(0, "", "", "", "", "", ""), set()
     for event in state.events():
         if event.id != before.id + 1:
             return f"event {before.id + 1} is missing"
         if event != event.chained_to(before.hash):
             return f"event {event.id} was changed"
-        before = event
-    return f"event {before.id + 1} is missing" if before.id != state.events_written() else ""
+        before, about = event, (event.bot, event.session, event.detail)
+        granted |= {about} if event.action == "granted" else set()
+        granted -= {about} if event.action == "revoked" else set()
+    if before.id != state.events_written():
+        return f"event {before.id + 1} is missing"
+    held = {grant.as_logged() for grant in state.grants()}
+    return next((f"no event grants {label_of(*each[:2])} its {each[2]}" for each in sorted(held - granted)), "")
 
 
 def show_log(answer: Data) -> Iterator[str]:
@@ -5626,7 +5649,7 @@ def show_log(answer: Data) -> Iterator[str]:
     "log",
     BOT_FLAG,
     Flag("--limit", "N", "the last N events; 0 for all (default: 100)"),
-    Flag("--verify", "", "check that no event was changed or taken out"),
+    Flag("--verify", "", "check that no event was changed or taken out, and that each grant has one"),
     example="--bot api-bot --limit 20",
     callers=EVERY_BOT,
     show=show_log,
@@ -5654,7 +5677,7 @@ def own_files(host: Host) -> tuple[list[Path], list[Path]]:
     marks = [mark for mark in marks if mark.exists()]
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
-    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts", "logs"))]
+    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts"))]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
     return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
@@ -5743,7 +5766,7 @@ WHOLE_BOT_FLAG = Flag("--session", "NAME", "only this session (default: the whol
 IDLE_SECONDS = 300
 
 
-def rehearse(host: Host, pack: Path, sights: Sequence[Sight]) -> None:
+def rehearse(host: Host, pack: Path, sights: Sequence[Sight], pausing: bool = False) -> None:
     """Raise whatever would keep one of a bot's sessions from coming back."""
     starter, processes = Starter(host, pack), Processes()
     bot = starter.prepare(host.fleet.bot(sights[0].session.bot))
@@ -5753,14 +5776,16 @@ def rehearse(host: Host, pack: Path, sights: Sequence[Sight]) -> None:
     for sight in sights:
         session, book = sight.session, starter.books[bot.name]
         try:
-            starter.check_start(session)
+            # Else a bot could ward off its pause by asking for something.
+            starter.check_start(session, needs_grants=not pausing)
             own = {each.pid for each in processes.family([sight.pid or 0])}
             for conversation in candidates(host.fleet, session, book, sight.run)[:1]:
                 check_not_open(host, session, conversation, processes, own)
         except TROUBLES as raised:
             error = explain(raised)
-            raise ObkError(error.code, f"nothing was closed: {session.label} would not start again: {error}") from None
-        check_would_return(host, sight, book, pausing=False)
+            why = f"nothing was closed: {session.label} would not start again: {error}"
+            raise ObkError(error.code, why + f"; `obk down {session.flags}` closes it all the same" * pausing) from None
+        check_would_return(host, sight, book, pausing)
 
 
 def restart_sessions(host: Host, pack: Path, bot: Bot, argv: Sequence[str], may: Callable[[Sight], bool]) -> Data:
@@ -5918,9 +5943,7 @@ def pause(args: Args) -> Data:
         if open_now := [sight for sight in sights if sight.tab or sight.pid]:
             check_closable(host, open_now)
             if returning := [sight for sight in open_now if sight.session.written and not sight.session.paused]:
-                rehearse(host, find_pack(host.state), returning)
-            for sight in returning:
-                check_would_return(host, sight, Book.read(args.fleet, bot.name), pausing=True)
+                rehearse(host, find_pack(host.state), returning, pausing=True)
         if is_inside(sights):
             return defer(args.fleet, args.argv)
         changed = mark_paused(host.state, bot.name, args.session, True)
@@ -6362,6 +6385,9 @@ def settle_session(reach: Reach, session: Session, given: Data) -> list[Data]:
         found.append(
             finding("work-dir", f"its work dir, {session.work_path}, is outside the bot's folder", session.bot)
         )
+    if not harness_of(session).asks and session.harness != reach.bot.harness and "harness" in given:
+        why = f"{harness_of(session).title} asks nothing and has no sandbox, and a bot is as wide as its widest session"
+        found.append(finding("permission", why, session.bot))
     if refusal := reach.refusal(session):
         found.append(finding("permission", f"it cannot start yet: {refusal}", session.bot))
     return found
@@ -6390,7 +6416,7 @@ def forget_namesake(state: State, book: Book, session: Session) -> None:
 def show_added(answer: Data) -> Iterator[str]:
     yield f"Added {answer['bot']}/{answer['session']['name']}."
     yield from show_warnings(answer)
-    yield f"Next, start it: obk up --bot {answer['bot']}"
+    yield f"To start it: obk up --bot {answer['bot']}"
 
 
 @command(
@@ -6595,7 +6621,7 @@ def session_clear(args: Args) -> Data:
 
 def show_compacted(answer: Data) -> Iterator[str]:
     if (done := answer["compacted"])["confirmed"]:
-        yield f"{done['bot']}/{done['session']} compacted its conversation."
+        yield f"{done['bot']}/{done['session']}'s conversation is compacted."
 
 
 @command(
@@ -6614,7 +6640,7 @@ def session_compact(args: Args) -> Data:
         if is_inside([look(host, session)]):
             return defer(args.fleet, args.argv)
         with Keyboard.taken(host, session, limit) as keys:
-            keys.wait_ready(limit, ["/compact"])
+            left = keys.wait_ready(limit, ["/compact"])
             sight = look(host, session)
             reported = (
                 [Path(sight.run.record)]
@@ -6624,22 +6650,22 @@ def session_compact(args: Args) -> Data:
             record = next(filter(os.path.isfile, reported or keys.harness.find(str(sight.conversation))), None)
             if not record:
                 raise ObkError("refused", f"{session.label} has had no turn, so there is nothing to compact")
-            before = compactions(keys.harness, record)
-            keys.enter("/compact", limit)
-            why = await_compaction(keys, record, before)
+            if left or not is_compact(keys.harness, record):
+                keys.enter("/compact", limit)
+            why = await_compaction(keys, record)
         if not why:
             host.state.log("compacted", session.bot, session.name)
     done = {"bot": session.bot, "session": session.name, "conversation": sight.conversation, "confirmed": not why}
     return {"compacted": done, **without_unset({"trouble": why and f"{session.label} is not compacted: {why}"})}
 
 
-def await_compaction(keys: Keyboard, record: Path, before: int) -> str:
-    """Why there is none. Empty once the record has a new one."""
+def await_compaction(keys: Keyboard, record: Path) -> str:
+    """Why there is none. Empty once the record ends in one."""
     deadline, busy = time.monotonic() + COMPACT_SECONDS, time.monotonic()
     while time.monotonic() < deadline:
         time.sleep(0.3)
         lines = keys.lines()
-        if compactions(keys.harness, record) > before:
+        if is_compact(keys.harness, record):
             return ""
         if keys.harness.read_screen(lines) != Activity("idle") and look(keys.host, keys.session).pid:
             busy = time.monotonic()
@@ -6664,7 +6690,7 @@ def show_screen(answer: Data) -> Iterator[str]:
     show=show_screen,
 )
 def session_screen(args: Args) -> Data:
-    """Print what a session's tab shows. A bot may look only at the sessions that it made."""
+    """Print what a session's tab shows. Bot Father aside, a session may look only at itself and those that it made."""
     fleet, caller = args.fleet, identify(args.fleet)
     session = fleet.bot(args.bot).session(args.session)
     with State(fleet) as state:
@@ -6717,7 +6743,7 @@ def session_answer(args: Args) -> Data:
 
 @command("session trust-hooks", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_answers)
 def session_trust_hooks(args: Args) -> Data:
-    """Answer Codex's review of hooks in every tab where they are all obk's own."""
+    """Answer Codex's review of hooks in every tab where they are all obk's own. Other questions are shown."""
     return answer_tabs(args.fleet, args.bot, args.session, (HOOKS,))
 
 
@@ -6980,7 +7006,7 @@ def show_accepted(answer: Data) -> Iterator[str]:
     "permission accept",
     BOT_FLAG,
     Flag("--seen", "DIGEST", "only if they still ask for just what `obk permission list` showed"),
-    example="--bot api-bot",
+    example="--bot api-bot --seen 7403787c",
     callers=ASKED_FATHER,
     show=show_accepted,
 )
@@ -7045,10 +7071,11 @@ def temp_settings(given: Data, option: Data, maker: Session, approval: str) -> d
     sources = [("flag", given)]
     sources += [("role", option)] if option.get("harness", harness.name).lower() == harness.name else []
     inherited = {key: maker.written.get(key) for key in INHERITED} if harness.name == maker.harness else {}
-    sources += [
-        ("maker", without_unset(inherited | {"harness": maker.harness, "approval": harness.asks and approval or None}))
-    ]
-    sources += [("kit default", {"approval": SKIP}), ("harness default", dict.fromkeys(INHERITED))]
+    # A harness that never asks has no approval to pass on or to take.
+    inherited |= {"approval": approval} if harness.asks and harness_of(maker).asks else {}
+    sources += [("maker", without_unset(inherited | {"harness": maker.harness}))]
+    sources += [("kit default", {"approval": next(iter(harness.approvals))})]
+    sources += [("harness default", dict.fromkeys(INHERITED))]
     keys = ("harness", *INHERITED, "approval")
     return {key: next((values[key], source) for source, values in sources if key in values) for key in keys}
 
@@ -7165,7 +7192,7 @@ def show_made(answer: Data) -> Iterator[str]:
     PROMPT_FLAGS[1],
     Flag("--role", "ROLE[:OPTION]", "one of `obk temp roles`; its name goes before the session's"),
     *MODEL_FLAGS,
-    Flag("--approval", "LEVEL", "no wider than yours (default: yours)"),
+    Flag("--approval", "LEVEL", "default: yours, which is also the widest unless the owner allows more"),
     EXTRA_FLAG,
     Flag("--beside", "", "open it as a pane to the right of yours"),
     example="--role reviewer --name pr-41 --prompt 'Review pull request 41.'",

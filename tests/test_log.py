@@ -36,6 +36,7 @@ def test_the_log_says_who_did_what(fleet):
         ("DELETE FROM events WHERE id = 2", "event 2 is missing"),
         ("DELETE FROM events WHERE id = 3", "event 3 is missing"),
         ("DELETE FROM events", "event 1 is missing"),
+        ("INSERT INTO grants VALUES ('dev', 'daily', 'network', '')", "no event grants dev/daily its network"),
     ],
 )
 def test_a_changed_log_fails_verification_also_after_later_events(fleet, change, fault):
