@@ -2002,6 +2002,7 @@ FILE_TOOLS = ("Read", "Edit", "Write", "MultiEdit", "NotebookEdit")
 INTERPRETERS = SHELLS | {"python", "node", "deno", "bun", "ruby", "perl", "php", "osascript"}
 PACKAGE_RUNNERS = {"npx", "pnpx", "bunx", "uvx"}
 WRAPPERS = {"env", "xargs", "sudo", "eval", "exec", "nohup", "timeout", "nice", "command", "time", "watch"}
+RUNNERS = INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS
 GIT_RULES = ("Bash(git add:*)", "Bash(git commit:*)")
 # The npm kit stored its default rules in bot.yaml. obk's own take their place.
 NPM_KIT_RULE = (
@@ -2050,11 +2051,16 @@ def rule_fault(text: str) -> str:
     return why and f"the rule {text} is too broad: {why}"
 
 
+def program_name(word: str) -> str:
+    """Without its folder and its version."""
+    return re.sub(r"[-\d.]+$", "", os.path.basename(word))
+
+
 def _broad_command(words: list[str]) -> str:
-    while words and re.match(r"\w+=", words[0]):
+    while words and re.fullmatch(r"\w+=[^*]*", words[0]):
         words = words[1:]
     wildcard = next((at for at, word in enumerate(words) if "*" in word), None)
-    program = re.sub(r"[-\d.]+$", "", os.path.basename(words[0])) if words else ""
+    program = program_name(words[0]) if words else ""
     if program == "obk" and "permission" in words and words[1:3] != ["permission", "list"]:
         return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
     if wildcard is None:
@@ -2062,7 +2068,7 @@ def _broad_command(words: list[str]) -> str:
     # obk's own flags may stand before any of its commands.
     if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
         return "anything may follow the program; name its subcommand or first argument too, as in Bash(gh pr view:*)"
-    if program in INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS and not os.path.isabs(words[1]):
+    if program in RUNNERS and not os.path.isabs(words[1]):
         return f"{words[0]} runs whatever follows it; name a script by its full path, or the exact command"
     return _broad_command(words[1:]) if program in WRAPPERS else ""
 
@@ -2649,10 +2655,11 @@ class Codex(Harness):
         return {hooks: with_hooks(hooks, self._hooks()), home / self.rules_file: "\n".join(lines) + "\n"}
 
     def takes_rule(self, rule: str, home: Path) -> bool:
-        name = next(iter(Rule.parse(rule).prefix), "")
-        program = name if os.sep in name else find_program(name)
+        name, *rest = Rule.parse(rule).prefix or [""]
+        runs = [name if os.sep in name else find_program(name) or ""]
+        runs += filter(os.path.isabs, rest) if program_name(name) in RUNNERS else ()
         # What the bot can rewrite must not run outside the sandbox.
-        return name == "obk" or bool(program and os.path.isabs(program) and not real_path(program).is_relative_to(home))
+        return name == "obk" or all(os.path.isabs(each) and not real_path(each).is_relative_to(home) for each in runs)
 
     def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
         seeded = self._config(home / ".codex") in ({}, {"features": {"daemon_auto_start": False}})
@@ -3883,8 +3890,8 @@ class Reach:
     def __init__(self, state: State, bot: Bot) -> None:
         self.state, self.bot, self.held = state, bot, state.grants(bot.name)
         # The harness that a bot has when this computer first sees it is its own. Later, bot.yaml proves nothing.
-        if not self.values(HARNESS) and bot.harness in HARNESSES and HARNESSES[bot.harness].asks:
-            self.held |= {self.grant(HARNESS, bot.harness), *self._booked_makers()}
+        if not self.values(HARNESS) and bot.harness in HARNESSES:
+            self.held |= {*self._booked_makers(), *[self.grant(HARNESS, bot.harness)] * HARNESSES[bot.harness].asks}
 
     def grant(self, kind: str, value: str = "", session: str = "") -> Grant:
         return Grant(self.bot.name, session, kind, os.fsencode(value).decode(errors="backslashreplace"))
@@ -4171,6 +4178,8 @@ def observe(host: Host, sessions: Sequence[Session], books: dict[str, Book], tab
     processes, sights = Processes(), []
     # Two sessions can share a tab.
     panes: dict[object, Run] = {(run.tab, run.leaf): run for run in runs.values() if run.leaf}
+    # A bot can edit its book, so that cannot give one session a tab that was started for another.
+    panes |= {(run.token, None): run for run in runs.values()}
     for session in sessions:
         run, entry = runs.get((session.bot, session.name)), books[session.bot].entry(session.name)
         booked = str(entry.get("session") or "") or None
@@ -6791,7 +6800,9 @@ def change_session_grants(args: Args, data: Data, reach: Reach, allow: bool) -> 
     change_session(data, before.name, changes)
     session = reach_after(reach, data).bot.session(before.name)
     kinds = [NETWORK] * (args.network and allow) + [ARGUMENTS] * bool(args.extra_arg and granted)
-    reach.give(grant for grant in reach.needs(session) if grant.kind in kinds)
+    # Taken at once, since a build that fails lets nothing lapse.
+    taken = [grant for grant in reach.lapsed() if grant.session == session.name]
+    reach.give((grant for grant in reach.needs(session) if grant.kind in kinds), taken)
     return session
 
 
