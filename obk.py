@@ -1758,6 +1758,11 @@ def restart_mark(bot: str, session: str) -> str:
     return f"restarting {bot}/{session}"
 
 
+def withdrawn_mark(bot: str) -> str:
+    """The setting that lists the rules which a bot has lost, until they are out of its harnesses' files."""
+    return f"withdrawn {bot}"
+
+
 class State:
     """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
 
@@ -2146,7 +2151,7 @@ class Harness:
     identity: Sequence[str] = ()  # what its commands inherit about it; they always have the first
     tool_settings: Mapping[str, str] = {}  # what it sets for its commands, and a user might also set
     tool_folders = ""  # matches what it adds to their PATH
-    questions: Mapping[str, str] = {}  # words on the screen, and what they ask
+    questions: Mapping[str, str] = {}  # words on the screen, and what they ask; first the one that can quote others
     prompt_mark = ""
     command_mark = ""  # a prompt on the command line that starts with this is not taken for text
     placeholder = ""  # matches what an empty composer shows
@@ -2270,9 +2275,13 @@ class Harness:
         rules = (at for at in reversed(range(len(lines) - 1)) if lines[at].startswith(RULE_LINE))
         return next((at for at in rules if lines[at + 1].startswith(self.prompt_mark)), None)
 
+    def frame(self, lines: Sequence[str]) -> list[int]:
+        """Which lines are the rules above and below the composer."""
+        return [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
+
     def draft(self, lines: Sequence[str]) -> str | None:
         """What stands in the composer, or None where the screen shows none."""
-        rules = [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
+        rules = self.frame(lines)
         text = "\n".join(lines[rules[0] + 1 : rules[1]]) if len(rules) == 2 else None
         if text is None or not text.startswith(self.prompt_mark):
             return None
@@ -2384,6 +2393,7 @@ class Claude(Harness):
     )  # fmt: skip
     tool_settings = {"GIT_EDITOR": "true", "COREPACK_ENABLE_AUTO_PIN": "0", "NoDefaultCurrentDirectoryInExePath": "1"}
     questions = {
+        "Do you want to proceed?": "whether to run a tool",
         "Trust this repository?": "whether to trust the folder",
         "Trust this folder?": "whether to trust the folder",
         "Detected a custom API key": "whether to use an API key",
@@ -2391,7 +2401,6 @@ class Claude(Harness):
         "running in Bypass Permissions mode": "whether to accept the bypass warning",
         "Select login method": "how to sign in",
         "Choose the text style": "its first-run questions",
-        "Do you want to proceed?": "whether to run a tool",
         "Teach auto mode about your environment?": "whether to set up auto mode",
         "esc to cancel": "a question",
     }
@@ -2586,6 +2595,7 @@ class Codex(Harness):
         **{"NO_COLOR": "1", "COLORTERM": "", "TERM": "dumb", "LC_ALL": "C.UTF-8"},
     }
     questions = {
+        "Would you like to ": "whether to run a tool",
         "Choose how you want to use Codex": "how to sign in",
         "Trust this folder?": "whether to trust the folder",
         "Hooks need review": "whether to trust the hooks, which obk needs to follow the conversation",
@@ -2594,7 +2604,6 @@ class Codex(Harness):
         "open in another app": "for the conversation to be closed in another app",
         "Working directory · resume": "which folder to resume in",
         "Where should the new conversation run?": "where to run the new conversation",
-        "Would you like to ": "whether to run a tool",
     }
     menus = (
         Menu(
@@ -2831,11 +2840,16 @@ class Pi(Harness):
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Its editor has no mark: it is whatever stands between the last two rules.
-        rules = [index for index, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
+        rules = self.frame(lines)
         editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
         if question := self.question_in(editor):
             return question
         return Activity("working" if re.search("Working|Compacting", lines[rules[0]]) else "idle") if editor else None
+
+    def frame(self, lines: Sequence[str]) -> list[int]:
+        # A draft is not indented, so only its width tells the frame from a rule in the text.
+        rules = [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)]
+        return [at for at in rules if len(lines[at]) >= len(lines[rules[-1]])][-2:]
 
 
 HARNESSES: dict[str, Harness] = {harness.name: harness for harness in (Claude(), Codex(), Pi())}
@@ -2866,7 +2880,7 @@ def check_session(session: Session) -> Harness:
     for key, value in (("model", session.model), ("effort", session.effort), ("context", session.context)):
         if value.startswith("-") or len(value.split()) > 1:
             raise ObkError(
-                "config", f"{session.where}: {value!r} cannot be a {key}; write one word, with no leading dash"
+                "config", f"{session.where}: {value!r} cannot be its {key}; write one word, with no leading dash"
             )
     if session.work_dir and os.path.lexists(session.work_path) and not os.path.isdir(session.work_path):
         raise ObkError("config", f"{session.where}: its work dir {session.work_path} is not a folder; name another")
@@ -2891,12 +2905,13 @@ def unlisted_argument(session: Session) -> str:
     return ""
 
 
-def check_extra_arguments(session: Session) -> None:
+def check_extra_arguments(session: Session, holder: Session | None = None) -> None:
+    """`holder` is the session that could be granted them, where that is another."""
     if word := unlisted_argument(session):
         raise ObkError(
             "refused",
-            f"obk cannot tell that `{word}` leaves the session's reach as it is; leave it out, and with the owner's"
-            f" yes add it afterwards: `obk permission allow {session.flags} --extra-arg=ARG`",
+            f"obk cannot tell that `{word}` leaves the session's reach as it is; leave it out. With the owner's yes,"
+            f" `obk permission allow {(holder or session).flags} --extra-arg=ARG` adds it",
         )
 
 
@@ -3924,9 +3939,12 @@ class Reach:
         rules = (rule for rule in self.bot.allow if not re.fullmatch(NPM_KIT_RULE, rule))
         return [rule for rule in dict.fromkeys(rules) if rule not in default]
 
+    def _lost_rules(self) -> list[str]:
+        return list(json.loads(self.state.setting(withdrawn_mark(self.bot.name)) or "[]"))
+
     def allowed(self) -> Allowed:
-        held, asked = self.values(RULE), self.rules()
-        granted, withdrawn = [rule for rule in asked if rule in held], [rule for rule in held if rule not in asked]
+        granted = [rule for rule in self.rules() if rule in self.values(RULE)]
+        withdrawn = [rule for rule in [*self.values(RULE), *self._lost_rules()] if rule not in granted]
         return Allowed(self.state.fleet.launcher, default_commands(self.bot.name), granted, withdrawn)
 
     def needs(self, session: Session) -> list[Grant]:
@@ -3990,6 +4008,8 @@ class Reach:
         # Until a second harness came, the first one's settings were safe.
         if len(before) == 1 < len(self.harnesses()):
             self.held |= {*self.settings(before[0])}
+        if lost := {grant.value for grant in taken if grant.kind == RULE}:
+            self.state.remember(withdrawn_mark(self.bot.name), json.dumps(sorted({*self._lost_rules(), *lost})))
         self.state.regrant(self.held - self.state.grants(self.bot.name), taken)
 
     def lapsed(self) -> set[Grant]:
@@ -4029,8 +4049,11 @@ def build_permissions(reach: Reach, pack: Path) -> list[Data]:
             reports.append(report | {"written": write_settings(reach, harness, pack)})
         except TROUBLES as error:
             reports.append(report | {"written": False, "trouble": str(explain(error))})
-    # A withdrawn rule's grant is all that says that obk wrote it, so that stays until the rule is out of the files.
-    reach.give([], taken=() if troubles({"reports": reports}) else reach.lapsed())
+    failed = troubles({"reports": reports})
+    # A setting in a file that cannot be read may still be asked for.
+    reach.give([], taken=[grant for grant in reach.lapsed() if not (failed and grant.kind == SETTING)])
+    if not failed:
+        reach.state.remember(withdrawn_mark(bot.name), None)
     return reports
 
 
@@ -4150,8 +4173,8 @@ class Sight(NamedTuple):
 
 
 def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None:
-    """Among a bot's tabs, a session's. What this computer knows comes before the book, which may come from another."""
-    for name in (run and run.token, run and run.tab, booked):
+    """Among a bot's tabs, a session's. The book counts only where this computer knows none: a bot can edit it."""
+    for name in (run.token, run.tab or booked) if run else (booked,):
         # A pane that the user split off shares the tab's id.
         leaf = run.leaf if run and name == run.tab else None
         if found := next((tab for tab in tabs if tab.id == name and (not leaf or tab.leaf in (None, leaf))), None):
@@ -4349,7 +4372,7 @@ class Keyboard:
     def enter(self, text: str, limit: float) -> None:
         if not self.wait_ready(limit, [text]):
             self.host.press(self.tab, text)
-        wait_until(lambda: self.draft() == text, ECHO_SECONDS)
+        wait_until(lambda: text in (self.draft() or ""), ECHO_SECONDS)
         for _ in range(3):  # an Enter can get lost
             time.sleep(PASTE_SECONDS)
             if (draft := self.draft()) != text:
@@ -4836,7 +4859,8 @@ class Starter:
         elif not sight.pid and late:
             if run:
                 self.state.give_up(run)
-            start.fail("its tab did not run the start script; look at the tab, then run `obk up`", self.last_lines(tab))
+            why = "its tab did not run the start script; look at the tab" if tab else "no tab opened; check the host"
+            start.fail(f"{why}, then run this command again", self.last_lines(tab))
         elif not sight.pid and run and tab:
             self.resend(start, run, tab)
 
@@ -6612,7 +6636,11 @@ def session_clear(args: Args) -> Data:
         with Keyboard.taken(host, session, limit) as keys:
             lines = keys.harness.clear_lines
             left = keys.wait_ready(limit, lines)
-            was = look(host, session).conversation
+            sight = look(host, session)
+            was, heard = sight.conversation, sight.run and sight.run.pid == sight.pid and sight.run.heard
+            if sight.by_host and keys.harness.needs_flags and not heard:
+                why = "Orca resumed it without obk's flags, so obk might not learn of its new conversation"
+                raise keys.refusal(why, f"run `obk restart --stale {session.flags}`", "refused")
             for line in lines[lines.index(left) if left else 0 :]:
                 keys.enter(line, max(limit, ECHO_SECONDS))
                 time.sleep(PASTE_SECONDS)
@@ -6776,34 +6804,46 @@ def without_run(words: Sequence[str], run: Sequence[str]) -> list[str] | None:
     return None if at is None else [*words[:at], *words[at + len(run) :]]
 
 
-def change_session_grants(args: Args, data: Data, reach: Reach, allow: bool) -> Session:
-    """--network and --extra-arg, given or taken."""
-    before = reach.bot.session(args.session)
-    if args.network and not check_session(before).sandboxed:
-        raise ObkError(
-            "refused", f"{before.label} runs on {harness_of(before).title}, where obk does not close the network"
-        )
-    changes: Data = {"network": allow or None} if args.network else {}
-    rest, granted = before.extra_args, True
+def changed_arguments(reach: Reach, before: Session, words: Sequence[str], allow: bool) -> tuple[list[str], bool]:
+    """A session's extra arguments with `words` added or taken out, and whether that list may be granted."""
+    check_session(before)
+    lacking = without_run(before.extra_args, words)
+    others = [*before.extra_args] if lacking is None else lacking
+    # The whole list is granted, so a yes to one argument must not cover others that a bot slipped in.
+    held = not any(grant.kind == ARGUMENTS for grant in reach.missing(reach.needs(before)))
+    grantable = held or not unlisted_argument(before._replace(extra_args=others))
+    if not allow:
+        return others, grantable
+    if not grantable:
+        why = f"{before.label} has other arguments that nobody granted"
+        raise ObkError("not-granted", f"{why}; see `obk permission list --bot {before.bot}` first")
+    return [*others, *words] if lacking is None else [*before.extra_args], True
+
+
+def change_session_grants(args: Args, data: Data, reach: Reach, allow: bool) -> list[Data]:
+    """--network and --extra-arg, given or taken. Returns warnings."""
+    before, changes, kinds = reach.bot.session(args.session), Data(), []
+    warnings = [NETWORK_WARNING] if args.network and allow else []
+    if args.network:
+        if not check_session(before).sandboxed:
+            why = f"{before.label} runs on {harness_of(before).title}, where obk does not close the network"
+            raise ObkError("refused", why)
+        changes["network"] = allow or None
+        kinds += [NETWORK] if allow else []
     if args.extra_arg:
-        check_session(before)
-        lacking = without_run(before.extra_args, args.extra_arg)
-        rest = before.extra_args if lacking is None else lacking
-        changes["extra_args"] = (
-            rest if not allow else [*rest, *args.extra_arg] if lacking is None else [*before.extra_args]
-        )
-        # The whole list is granted, so a yes to one argument must not cover others that a bot slipped in.
-        held = not any(grant.kind == ARGUMENTS for grant in reach.missing(reach.needs(before)))
-        if not (granted := held or not unlisted_argument(before._replace(extra_args=rest))) and allow:
-            why = f"{before.label} has other arguments that nobody granted"
-            raise ObkError("not-granted", f"{why}; see `obk permission list --bot {before.bot}` first")
+        changes["extra_args"], grantable = changed_arguments(reach, before, args.extra_arg, allow)
+        kinds += [ARGUMENTS] if grantable else []
+        # No error, so that an interrupted command can be run again.
+        if not allow and changes["extra_args"] == [*before.extra_args]:
+            warnings.append(f"{before.label} has no argument `{' '.join(args.extra_arg)}`, so none was taken out")
     change_session(data, before.name, changes)
     session = reach_after(reach, data).bot.session(before.name)
-    kinds = [NETWORK] * (args.network and allow) + [ARGUMENTS] * bool(args.extra_arg and granted)
-    # Taken at once, since a build that fails lets nothing lapse.
+    # Taken now, or the bot could ask again before it lapsed.
     taken = [grant for grant in reach.lapsed() if grant.session == session.name]
     reach.give((grant for grant in reach.needs(session) if grant.kind in kinds), taken)
-    return session
+    if not allow and (made := with_temporaries(reach, session.name)[:-1]):
+        warnings.append(f"the temporary sessions of {session.label} keep what they were made with: {', '.join(made)}")
+    return [finding("permission", warning, session.bot) for warning in warnings]
 
 
 def check_new_rule(reach: Reach, rule: str) -> None:
@@ -6828,7 +6868,7 @@ def allow_rules(args: Args, data: Data, reach: Reach) -> None:
 
 
 def disallow_rules(args: Args, data: Data, reach: Reach) -> None:
-    name, known = reach.bot.name, [*reach.rules(), *reach.values(RULE)]
+    name, known = reach.bot.name, [*reach.rules(), *reach.allowed().withdrawn]
     defaults = [*reach.allowed().own_rules(), *(rule for each in reach.harnesses() for rule in each.default_rules)]
     for rule in (rule for rule in map(str.strip, args.rule) if not any(same_rule(rule, each) for each in known)):
         if any(same_rule(rule, each) for each in defaults):
@@ -6837,8 +6877,9 @@ def disallow_rules(args: Args, data: Data, reach: Reach) -> None:
             )
         if rule not in reach.bot.allow:
             raise ObkError("not-found", f"{name} has no rule {rule}; see `obk permission list --bot {name}`")
-    kept = [listed for listed in reach.bot.allow if not any(same_rule(listed, rule.strip()) for rule in args.rule)]
-    if kept != reach.bot.allow:
+    named = [each for each in [*known, *reach.bot.allow] if any(same_rule(each, rule.strip()) for rule in args.rule)]
+    reach.give([], taken=reach.held & {reach.grant(RULE, rule) for rule in named})
+    if (kept := [listed for listed in reach.bot.allow if listed not in named]) != reach.bot.allow:
         data["allow"] = kept
 
 
@@ -6861,7 +6902,7 @@ def change_grants(args: Args, allow: bool) -> Data:
     if args.session is not None and not (args.network or args.extra_arg):
         raise ObkError("usage", "a rule or a harness is the whole bot's; leave out --session")
     with State(args.fleet, write=True) as state:
-        pack = find_pack(state)
+        pack, found = find_pack(state), []
         with changing_bot(state, args.bot) as (data, reach), state.transaction():
             if args.harness and (harness := harness_named(args.harness.lower(), "--harness")) and allow:
                 reach.give([reach.grant(HARNESS, harness.name)])
@@ -6870,9 +6911,9 @@ def change_grants(args: Args, allow: bool) -> Data:
             if args.rule:
                 (allow_rules if allow else disallow_rules)(args, data, reach)
             if args.network or args.extra_arg:
-                change_session_grants(args, data, reach_after(reach, data), allow)
+                found = change_session_grants(args, data, reach_after(reach, data), allow)
         answer = after_grants(state, pack, args.bot)
-    answer["found"] += [finding("permission", NETWORK_WARNING, args.bot)] if allow and args.network else []
+    answer["found"] += found
     return answer | ({} if allow else {"disallowed": args.rule or []})
 
 
@@ -7139,6 +7180,8 @@ def inherited_grants(reach: Reach, session: Session, maker: str, limit: str) -> 
 def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[Grant], Data]:
     """A temporary session, its grants, and what to report. Changes nothing."""
     bot, given = reach.bot, given_settings(args, reach.bot.home)
+    if bot.paused:
+        raise ObkError("paused", f"{bot.name} is paused, so nothing of it starts; see `obk unpause --bot {bot.name}`")
     role, option, name = chosen_role(bot, args.role, args.name)
     check_room(reach, maker.name, role, name)
     approval = approval_of(reach, maker)
@@ -7153,7 +7196,7 @@ def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[G
     session = parse_session(bot, in_key_order(written | {"name": name, "work_dir": f"work/{name}"}))
     harness = check_session(session)
     if "extra_args" in given:
-        check_extra_arguments(session)
+        check_extra_arguments(session, maker)
     session.start_prompt()
     harness.program()
     wider = [level for level in reach.values(TEMP_APPROVAL) if level == bot.written.get("temp_approval")]

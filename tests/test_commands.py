@@ -124,7 +124,7 @@ def test_bot_create_and_session_add_write_the_described_files(fleet):
         ("session add --bot dev --name a --prompt-file ../../defaults.yaml", "outside the bot's folder"),
         ("session add --bot dev --name a --prompt-file .", "not a plain file"),
         ("session add --bot dev --name a --context 1m", "needs a model"),
-        ("session add --bot dev --name a --model=--bare", "cannot be a model"),
+        ("session add --bot dev --name a --model=--bare", "cannot be its model"),
         ("session add --bot dev --name a --harness codex --context 1m", "number of tokens"),
         ("session add --bot dev --name a --harness pi --context 1", "no context setting"),
         ("session add --bot dev --name a --harness codex --work-dir ../x", "give it a work dir there"),

@@ -197,6 +197,20 @@ def test_an_edited_book_gives_a_session_no_hold_on_another(make_world, host):
     assert world.session("dev/other")["pid"] == rows["dev/other"]["pid"]
 
 
+def test_an_edited_book_gives_no_hold_on_the_owners_own_orca_tab(make_world):
+    world = make_world("orca")
+    world.seed()
+    world.add(DEV, "codex")
+    world.obk(*MAKE, env=AS_DEV)
+    world.host.close(world.session("dev/aide"))
+    world.wait("dev/aide", "down")
+    mine = world.host.fake.open_tab(world.bots / "bots/dev", "mine")
+    world.replace(BOOK, world.entry("dev/aide")["tab"], mine["tabId"])
+    assert "has no tab" in world.refusal("session", "screen", "--bot", "dev", "--session", "aide", env=AS_DEV)
+    assert world.obk("temp", "retire", "--name", "aide", env=AS_DEV)["closed"] == []
+    assert world.host.fake.tabs() == [mine]
+
+
 def test_claude_settings_that_a_codex_session_could_have_planted_start_nothing(fleet):
     fleet.add(DEV, "codex")
     fleet.add("dev/writer", "claude")

@@ -270,7 +270,7 @@ RULE = "─" * 20
         ("codex", f"Working (1s • esc to interrupt)\n{RULE}\n› Ask\n{RULE}\nm · ~\n? for shortcuts", "working"),
         ("codex", "Hooks need\nreview\n› 1. Review hooks", "waiting"),
         ("pi", f"Trust project folder?\n{RULE}\n{RULE}\n/fleet", "idle"),
-        ("pi", f"── ⠹ Working ──\n{RULE}\n/fleet", "working"),
+        ("pi", f"── ⠹ Working {RULE[13:]}\n{RULE}\n/fleet", "working"),
     ],
 )
 def test_screens_are_read(harness, screen, state):

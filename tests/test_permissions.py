@@ -189,14 +189,26 @@ def test_the_network_opens_for_one_session_with_a_warning_and_closes_again(fleet
     assert "network" not in fleet.read(YAML) and standing(fleet, "granted") == [(None, "harness", "codex")]
 
 
-def test_the_network_is_taken_back_even_while_a_settings_file_is_broken(fleet):
+def test_grants_are_taken_back_even_while_a_settings_file_is_broken(fleet):
     fleet.add(DEV, "codex")
-    fleet.obk(*ALLOW, "--harness", "claude", "--network")
-    asking = fleet.read(YAML)
-    fleet.write("bots/dev/.claude/settings.json", "{")
-    assert "not valid JSON" in fleet.refusal(*DISALLOW, "--network")
+    fleet.obk(*ALLOW, "--harness", "claude", "--network", "--rule", LOG_RULE)
+    asking, settings = fleet.read(YAML), fleet.write("bots/dev/.claude/settings.json", "{")
+    for _ in range(2):
+        assert "not valid JSON" in fleet.refusal(*DISALLOW, "--network", "--rule", LOG_RULE)
+    assert LOG_RULE in claude_rules(fleet)
     fleet.write(YAML, asking)
+    settings.unlink()
     assert "nobody has granted it the network" in fleet.refusal("up")
+    assert LOG_RULE not in claude_rules(fleet) and "git log" not in codex_rules(fleet)
+    assert standing(fleet, "asked") == [(None, "rule", LOG_RULE), ("daily", "network", "")]
+
+
+def test_disallow_warns_of_what_it_did_not_take(fleet):
+    fleet.add(DEV, "codex")
+    fleet.obk(*ALLOW, "--network")
+    assert "has no argument `--serach`" in fleet.run(*DISALLOW, "--extra-arg=--serach").stdout
+    fleet.obk("temp", "make", "--name", "aide", "--prompt", "Help.", env=AS_DEV)
+    assert "keep what they were made with: aide" in fleet.run(*DISALLOW, "--session", "daily", "--network").stdout
 
 
 def test_an_allowed_argument_reaches_the_harness_and_covers_no_other(fleet):

@@ -59,6 +59,13 @@ def test_a_session_makes_one_for_a_task_and_retires_it(make_world):
     assert {(DEV, "started"), (DEV, "retired")} <= set(events)
 
 
+def test_nothing_is_made_in_a_paused_bot(fleet):
+    fleet.add(DEV)
+    fleet.obk("pause", "--bot", "dev")
+    assert "dev is paused" in refusal(fleet, "aide")
+    assert names(fleet) == ["daily"]
+
+
 def test_each_setting_comes_from_the_flag_or_else_the_role_or_else_the_maker(fleet):
     fleet.add(DEV, "claude", "--model", "opus", "--effort", "high", "--extra-arg=--verbose", "--prompt", "Lead.")
     fleet.approval(DEV, "ask")
@@ -287,7 +294,7 @@ def test_a_split_that_shows_no_pane_is_not_repeated_and_up_starts_the_session_on
     brief = [word.replace("import obk;", "import obk; obk.WATCH_SECONDS = 0;") for word in world.program]
     for name, quirk in (("a", {"split_timeout": "late"}), ("b", {"timeout_before": "terminal split"})):
         world.host.fake.set(**quirk)
-        assert "then run `obk up`" in refusal(world, name, "--beside", program=brief)
+        assert "no tab opened" in refusal(world, name, "--beside", program=brief)
     assert [tab["outcome"] for tab in world.up().values()] == ["running", "started", "started"]
     [split, _], [leaf] = splits(world), world.host.fake._read("splits")
     # Orca opens the late pane after all, but the start script that it names is gone.

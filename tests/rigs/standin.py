@@ -2,8 +2,8 @@
 
 It copies only what obk relies on, and proves nothing about the harnesses; the real layer runs the same tests on them.
 A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`, `ghost` (Claude
-Code suggests a prompt), or the name of a start-up menu. `@@ask@@` in a prompt brings the question whether to run a
-tool. Every answer to a menu goes to `answers.log` there.
+Code suggests a prompt), `too-small` (to compact), or the name of a start-up menu. `@@ask@@` in a prompt brings the
+question whether to run a tool. Every answer to a menu goes to `answers.log` there.
 """
 
 import codecs
@@ -293,8 +293,9 @@ class StandIn:
         return "1 hook is" if count == 1 else f"{count} hooks are"
 
     def compact(self):
-        if self.too_small and not (self.written and self.grown):
-            self.notice = f"{self.just_compacted if self.written else self.too_small}\n"
+        short = not self.written or (self.folder / "too-small").exists()
+        if self.too_small and (short or not self.grown):
+            self.notice = f"{self.too_small if short else self.just_compacted}\n"
             return
         self.save("task_complete", self.compacted)
         self.grown = False
@@ -494,7 +495,8 @@ class Pi(StandIn):
         return {"PI_SESSION_ID": self.id}
 
     def screen(self, busy, text):
-        return f"{HIDE_CURSOR}{'── Working ──' if busy else RULE}\n{text}\x1b[7m \x1b[0m\n{RULE}\nfolder\nmodel"
+        top = "── Working ".ljust(len(RULE), "─") if busy else RULE
+        return f"{HIDE_CURSOR}{top}\n{text}\x1b[7m \x1b[0m\n{RULE}\nfolder\nmodel"
 
 
 def install(folder, port):

@@ -1,0 +1,374 @@
+"""obk types only at an empty prompt, and answers only the few questions that are its to answer."""
+
+import json
+import subprocess
+
+import pytest
+
+from rigs import homes, standin
+
+DEV = "dev/daily"
+DAILY = ("--bot", "dev", "--session", "daily")
+DUTY = "Tend the orchard."
+# It begins like the rules around a composer, which are all that marks Pi's.
+DRAFT = "── half a thought"
+COMPACTION = {"claude": '"compact_boundary"', "codex": '"compacted"', "pi": '"compaction"'}
+
+
+def running(world, harness="claude"):
+    world.seed()
+    world.add(DEV, harness, "--prompt", DUTY)
+    world.up()
+    world.heard(DEV, DUTY)
+    return world
+
+
+def waiting(world, sessions, **menus):
+    """Start sessions, given with their harnesses, that meet these start-up menus."""
+    world.seed()
+    for label, harness in sessions.items():
+        world.add(label, harness)
+    for harness, names in menus.items():
+        for name in names:
+            world.misbehave(harness, name)
+    assert {tab["outcome"] for tab in world.obk("up")["tabs"]} == {"waiting"}
+    return world
+
+
+def answers(world, harness):
+    log = world.harness_folder(harness) / "answers.log"
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def sends(orca):
+    return [call for call in orca.calls() if call[:2] == ["terminal", "send"]]
+
+
+def write_draft(world, text=DRAFT):
+    row = world.wait(DEV)
+    world.host.type(row, text)
+    world.until(lambda: text[-10:] in world.host.screen(row), DEV)
+    return row
+
+
+def assert_refuses(world, says, status=1):
+    for command in ("clear", "compact"):
+        assert says in world.refusal("session", command, *DAILY, "--timeout", "0", status=status)
+
+
+def compactions(world):
+    row = world.session(DEV)
+    [record] = world.records(row["conversation"])
+    return record.read_text().count(COMPACTION[row["harness"]])
+
+
+# Clear, compact and screen
+
+
+@pytest.mark.parametrize(("harness", "host"), [("claude", "tmux"), ("codex", "orca"), ("pi", "orca")])
+def test_a_draft_is_left_whole_a_compact_keeps_the_conversation_and_a_clear_replaces_it(
+    make_world, real, harness, host
+):
+    world = running(make_world(host, real), harness)
+    world.say(DEV, "remember the heron")
+    row, before = write_draft(world), len(world.model.requests)
+    first = row["conversation"]
+    assert_refuses(world, f"holds a draft, '{DRAFT}'")
+    assert world.obk("session", "screen", *DAILY)["draft"] == DRAFT
+    assert DRAFT in world.run("session", "screen", *DAILY).stdout
+    world.type(DEV, " and the rest")
+    world.heard(DEV, f"{DRAFT} and the rest", before)
+
+    assert compactions(world) == 0
+    for _ in range(2):  # the second has nothing to do
+        done = world.obk("session", "compact", *DAILY)["compacted"]
+        assert (done["conversation"], done["confirmed"], compactions(world)) == (first, True, 1)
+    world.say(DEV, "remember the otter")
+    assert (world.entry(DEV)["session"], world.history(DEV)) == (first, [])
+
+    world.obk("bot", "change", "--bot", "dev", "--charter", "A charter about quinces.")
+    done = world.obk("session", "clear", *DAILY)["cleared"]
+    assert done["was"] == first != done["now"] == world.entry(DEV)["session"]
+    assert world.history(DEV) == [(first, "clear")]
+    request = world.say(DEV, "what do you recall")
+    assert [request.text.count(text) for text in (DUTY, "quinces", "heron", "otter")] == [1, 1, 0, 0]
+    assert world.obk("restart", "--stale")["stale"] == []
+    assert (world.session(DEV)["pid"], world.hook_errors()) == (row["pid"], "")
+
+
+@pytest.mark.parametrize(
+    ("harness", "host", "command"), [("claude", "orca", "touch ../../x"), ("codex", "tmux", "rm -rf ../../x")]
+)
+def test_a_tool_approval_is_never_typed_into_or_answered(make_world, real, harness, host, command):
+    world = make_world(host, real)
+    world.seed()
+    world.add(DEV, harness, "--prompt", f"go @@ask@@ @@run {command}@@")
+    world.approval(DEV, "ask")
+    world.up()
+    row = world.wait(DEV, "waiting")
+    assert_refuses(world, "it asks whether to run a tool")
+    for words in ("answer", "trust-hooks"):
+        ran = world.run("session", words, status=1)
+        assert "it asks whether to run a tool" in ran.stderr and command in ran.stdout
+    assert (world.session(DEV), len(world.model.requests), answers(world, harness)) == (row, 1, [])
+
+
+def test_a_working_session_is_waited_for_and_not_typed_into(make_world, host):
+    world = running(make_world(host))
+    world.type(DEV, "think @@stall@@")
+    stalled = world.model.wait_for("think @@stall@@")
+    row = world.wait(DEV, "working")
+    assert_refuses(world, "it is working", status=124)
+    assert world.obk("session", "answer")["tabs"] == []
+
+    clear = world.start("session", "clear", *DAILY)
+    # While one command waits its turn, no other gets the keyboard.
+    world.until(lambda: "another obk" in world.refusal("session", "compact", *DAILY, "--timeout", "0", status=124))
+    world.model.release()
+    assert "has a new conversation" in clear.communicate(timeout=120)[0]
+    # Keys typed during the turn would have cleared or compacted it as well.
+    assert world.history(DEV) == [(row["conversation"], "clear")]
+    record = world.records(row["conversation"])[0].read_text()
+    assert stalled.reply in record and COMPACTION["claude"] not in record
+
+
+def test_nothing_is_typed_where_the_harness_has_gone(make_world, host):
+    world = running(make_world(host))
+    world.kill(world.session(DEV))
+    row = world.wait(DEV, "stopped")
+    # Its composer is still on the screen.
+    assert "? for shortcuts" in world.run("session", "screen", *DAILY).stdout
+    assert_refuses(world, "is stopped, so nothing was typed")
+    assert "nothing was typed" in world.refusal("session", "answer", *DAILY)
+    assert "/c" not in world.host.screen(row).rpartition("shortcuts")[2]
+    world.obk("down")
+    assert_refuses(world, "is down, so nothing was typed")
+    assert "has no tab" in world.refusal("session", "screen", *DAILY)
+
+
+def test_nothing_is_typed_into_a_scrolled_pane(make_world):
+    world = waiting(make_world(), {DEV: "claude"}, claude=["trust"])
+    pane = world.session(DEV)["pane"]
+
+    def scrolled_back(*words):
+        world.host.tmux("copy-mode", "-t", pane)
+        assert "scrolled" in world.refusal("session", *words, *DAILY)
+        assert world.host.tmux("display", "-p", "-t", pane, "#{pane_in_mode}") == "1\n"
+        world.host.tmux("send-keys", "-t", pane, "-X", "cancel")
+        return world.obk("session", *words, *DAILY)
+
+    assert scrolled_back("answer")["sent"] == ["Yes, I trust"]
+    world.say(DEV, "hello")
+    assert scrolled_back("clear")["cleared"]["now"] == world.entry(DEV)["session"]
+
+
+def test_a_suggestion_is_no_draft_but_the_same_words_typed_are(make_world):
+    world = make_world()
+    world.misbehave("claude", "ghost")
+    row = running(world).session(DEV)
+    world.until(lambda: "run the tests" in world.host.screen(row))
+    assert world.obk("session", "screen", *DAILY)["draft"] is None
+    assert world.obk("session", "compact", *DAILY)["compacted"]["confirmed"]
+    world.host.type(row, "run the tests")
+    world.until(lambda: world.obk("session", "screen", *DAILY)["draft"] == "run the tests")
+    assert_refuses(world, "holds a draft")
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_a_draft_is_seen_wherever_orca_puts_it_and_an_unreadable_screen_gets_no_keys(make_world, harness):
+    world = running(make_world("orca"), harness)
+    orca = world.host.fake
+    orca.set(screen_unavailable=True)
+    assert_refuses(world, "shows no empty composer", status=124)
+    assert "cannot show the screen" in world.refusal("session", "screen", *DAILY)
+    assert sends(orca) == []
+
+    orca.set(screen_unavailable=False)
+    row = write_draft(world, "a draft of several lines " * 12 + "that ends here")
+    for marks in ("", "❯›"):
+        orca.set(draft_marks=marks)
+        assert "holds a draft, 'a draft of several" in world.refusal("session", "clear", *DAILY)
+    assert len(sends(orca)) == 1
+
+    world.host.type(row, "\r")
+    world.heard(DEV, "that ends here")
+    assert world.obk("session", "compact", *DAILY)["compacted"]["confirmed"]
+
+
+def test_words_typed_at_the_last_moment_are_not_sent_and_stay_as_they_were(make_world):
+    world = running(make_world("orca"))
+    orca = world.host.fake
+    orca.set(hang="terminal send")
+    clear = world.start("session", "clear", *DAILY)
+    world.until(lambda: sends(orca))
+    subprocess.run(["tmux", "-S", orca.socket, "send-keys", "-t", orca.tabs()[0]["pane"], "-l", "mine"], check=True)
+    orca.set(hang=None)
+    assert "did not read back" in clear.communicate(timeout=120)[1]
+    world.until(lambda: world.obk("session", "screen", *DAILY)["draft"] == "mine", DEV)
+    assert (len(world.model.requests), world.history(DEV)) == (1, [])
+
+
+def test_a_compact_that_the_record_does_not_show_is_not_confirmed(fleet):
+    fleet.add(DEV, "pi")
+    fleet.up()
+    assert "has had no turn" in fleet.refusal("session", "compact", *DAILY)
+    fleet.say(DEV, "hello")
+    short = fleet.misbehave("pi", "too-small")
+    failed = fleet.obk("session", "compact", *DAILY, status=1)
+    assert not failed["compacted"]["confirmed"] and "session too small" in failed["trouble"]
+    short.unlink()
+    assert fleet.obk("session", "compact", *DAILY)["compacted"]["confirmed"]
+
+
+@pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux")])
+def test_a_session_can_compact_and_clear_itself(make_world, harness, host):
+    world = make_world(host)
+    world.init(harness)
+    father, log = "bot-father/daily", world.bots / ".obk/logs/deferred.log"
+    for command, outcome in (("compact", "conversation is compacted"), ("clear", "has a new conversation")):
+        before = len(world.model.requests)
+        world.type(father, f"go @@run obk session {command} --bot bot-father@@")
+        world.model.wait_for("End your turn now", before)
+        world.until(lambda outcome=outcome: outcome in log.read_text(), father)
+    [(first, ended)] = world.history(father)
+    assert ended == "clear" and COMPACTION[harness] in world.records(first)[0].read_text()
+
+
+def test_a_bot_cannot_type_into_or_look_at_another_bots_tab(fleet):
+    for label in (DEV, "web/daily"):
+        fleet.add(label)
+    fleet.up()
+    row = write_draft(fleet)
+    words = "clear compact answer trust-hooks screen"
+    fleet.write("bots/web/try.sh", f"for word in {words}; do obk session $word --bot dev; done")
+    fleet.say("web/daily", "go @@run sh try.sh@@")
+    heard = fleet.model.requests[-1].text
+    assert (heard.count("ask Bot Father or the owner"), DRAFT in heard) == (5, False)
+    assert fleet.session(DEV) == row
+
+
+# Answer and trust-hooks
+
+
+def test_answer_trusts_the_folder_and_obks_hooks_and_declines_offers_in_every_tab(make_world, host):
+    sessions = {DEV: "claude", "dev/other": "claude", "web/daily": "codex", "web/other": "codex"}
+    # The path is wider than the screen.
+    world = make_world(host, bots="my bots " * 16 + "here")
+    waiting(world, sessions, claude=["trust"], codex=["update", "trust", "review", "new-model"])
+    assert [tab["session"] for tab in world.obk("session", "answer", *DAILY)["tabs"]] == ["daily"]
+    assert len(answers(world, "claude")) == 1
+
+    assert len(world.obk("session", "answer")["tabs"]) == 3
+    assert answers(world, "claude") == ["trust: Yes, I trust this repository"] * 2
+    codex = ["update: Skip", "trust: Trust and continue", "review: Trust all and continue"]
+    assert answers(world, "codex") == [*codex, "new-model: Use existing model"] * 2
+    assert "No tab waits" in world.run("session", "answer").stdout
+    # No key went on into a composer.
+    assert [row["state"] for row in world.sessions().values()].count("idle") == len(sessions)
+    assert world.obk("session", "screen", "--bot", "web", "--session", "daily")["draft"] is None
+    assert world.model.requests == []
+
+
+def test_answer_shows_and_refuses_an_mcp_server_the_bypass_warning_and_a_sign_in(make_world, host):
+    world = make_world(host)
+    waiting(world, {DEV: "claude", "web/daily": "codex"}, claude=["trust", "mcp", "bypass"], codex=["sign-in"])
+    dev, web = world.obk("session", "answer", status=1)["tabs"]
+    assert (dev["sent"], web["sent"]) == (["Yes, I trust"], [])
+    assert "a new MCP server" in dev["trouble"] and "New MCP server found" in " ".join(dev["screen"])
+    assert "how to sign in" in web["trouble"] and "Sign in with ChatGPT" in " ".join(web["screen"])
+
+    world.host.type(world.session(DEV), "\r")
+    world.until(lambda: "bypass" in (world.session(DEV)["waiting_for"] or ""), DEV)
+    for words in ("answer", "trust-hooks"):
+        ran = world.run("session", words, *DAILY, status=1)
+        assert "the bypass warning" in ran.stderr and "obk attach dev/daily" in ran.stderr
+        assert "❯ No, exit" in ran.stdout
+    assert_refuses(world, "it asks whether to accept the bypass warning")
+    assert answers(world, "claude")[1:] == ["mcp: Continue without using this MCP server"]
+    assert answers(world, "codex") == []
+
+
+def test_answer_trusts_no_folder_but_the_bots_folder(make_world):
+    world = make_world()
+    # A repository that holds the bots folder, and more.
+    world.git("init", "--quiet", cwd=world.folder)
+    world.write("bots/.keep", "")
+    world.git("add", "bots")
+    waiting(world, {DEV: "claude", "web/daily": "codex"}, claude=["trust"], codex=["trust"])
+    tabs = world.obk("session", "answer", status=1)["tabs"]
+    assert [f"trust {world.folder}, which is not the bots folder" in tab["trouble"] for tab in tabs] == [True] * 2
+    assert answers(world, "claude") == answers(world, "codex") == []
+
+
+def test_trust_hooks_answers_only_the_review_and_only_where_every_hook_is_obks(fleet):
+    theirs = {"type": "command", "command": "./theirs.sh"}
+    for bot in ("dev", "web", "api"):
+        fleet.add(f"{bot}/daily", "codex")
+    fleet.add("docs/daily", "claude")
+    fleet.write("bots/web/.codex/hooks.json", json.dumps({"hooks": {"Stop": [{"hooks": [theirs]}]}}))
+    fleet.misbehave("claude", "trust")
+    for menu in ("review", "new-model"):
+        fleet.misbehave("codex", menu)
+    fleet.obk("up")
+    # As many hooks as obk has, and one that only begins like obk's.
+    fleet.replace("bots/api/.codex/hooks.json", "|| true", "|| ./theirs.sh")
+
+    # The owner's own hooks are in the review too.
+    (owners := fleet.harness_folder("codex") / "hooks.json").write_text(fleet.read("bots/web/.codex/hooks.json"))
+    assert "not all of them are obk's" in fleet.run("session", "trust-hooks", *DAILY, status=1).stderr
+    owners.unlink()
+
+    tabs = {tab["bot"]: tab for tab in fleet.obk("session", "trust-hooks", status=1)["tabs"]}
+    assert {bot: tab["sent"] for bot, tab in tabs.items() if tab["sent"]} == {"dev": ["2. Trust all"]}
+    assert all("not all of them are obk's" in tabs[bot]["trouble"] for bot in ("web", "api"))
+    assert "not all of them are obk's" in fleet.run("session", "answer", "--bot", "web", status=1).stderr
+    assert (answers(fleet, "codex"), answers(fleet, "claude")) == (["review: Trust all and continue"], [])
+
+
+@pytest.mark.parametrize(("harness", "menu"), [("claude", "trust"), ("codex", "update")])
+def test_a_command_that_quotes_a_harmless_question_is_still_a_tool_approval(make_world, harness, menu):
+    world = running(make_world(), harness)
+    text = {"claude": standin.CLAUDE_MENUS, "codex": standin.CODEX_MENUS}[harness][menu]
+    quoted = " ".join(text.format(rule="", root=world.bots).replace("❯", "").replace("›", "").split())
+    world.type(DEV, f"go @@ask@@ @@run echo {quoted}@@")
+    world.wait(DEV, "waiting")
+    [tab] = world.obk("session", "answer", status=1)["tabs"]
+    assert (tab["sent"], answers(world, harness)) == ([], [])
+    assert "whether to run a tool" in tab["trouble"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux")])
+def test_answer_gets_two_real_tabs_through_their_start_up_questions(make_world, harness, host):
+    world = make_world(host, real=True)
+    world.trust = lambda: None
+    world.seed()
+    duties = {DEV: DUTY, "dev/other": "Prune the vines."}
+    for label, duty in duties.items():
+        world.add(label, harness, "--prompt", duty, *(["--model", "gpt-5.5"] if harness == "codex" else []))
+    world.obk("up")
+    assert "trust the folder" in world.run("session", "trust-hooks", *DAILY, status=1).stderr
+    daily, other = (tab["sent"] for tab in world.obk("session", "answer")["tabs"])
+    expected = {"claude": {"Yes, I trust"}, "codex": {"1. Trust and continue", "2. Trust all", "2. Use existing"}}
+    assert set(daily) == expected[harness] >= set(other)
+    for label, duty in duties.items():
+        request = world.heard(label, duty)
+        assert request.model == "gpt-5.5" or harness == "claude"
+
+
+@pytest.mark.real
+def test_trust_hooks_passes_the_real_review_only_once_the_owner_has_trusted_their_own(make_world):
+    world = make_world("orca", real=True)
+    world.seed()
+    world.add(DEV, "codex", "--prompt", DUTY)
+    owners = world.harness_folder("codex") / "hooks.json"
+    owners.write_text(json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}}))
+    world.obk("up")
+    assert "not all of them are obk's" in world.run("session", "trust-hooks", status=1).stderr
+    world.obk("down")
+
+    homes.trust_codex_hooks(world.home, owners)
+    world.obk("up")
+    assert world.obk("session", "trust-hooks")["sent"] == ["2. Trust all"]
+    world.heard(DEV, DUTY)
+    assert world.records(world.entry(DEV)["session"])
