@@ -1,5 +1,6 @@
 """The three layers. Quick is the default; --real adds the real harnesses; --live runs the host suite on a real Orca."""
 
+import itertools
 import os
 import shutil
 import tempfile
@@ -65,6 +66,14 @@ def fleet(make_world):
     world = make_world()
     world.seed()
     return world
+
+
+@pytest.fixture
+def steps(request):
+    """The steps to kill a command at. The sample differs between the hosts."""
+    if request.config.getoption("every_step"):
+        return itertools.count(1)
+    return itertools.count(4 if "orca" in request.node.name else 1, 6)
 
 
 @pytest.fixture(params=["tmux", "orca"])

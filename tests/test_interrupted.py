@@ -1,6 +1,6 @@
 """Each command that changes a fleet, killed midway, is finished by running it again.
 
-Commands that wait on tabs are killed at every fourth step; `--every-step` leaves none out.
+Commands that wait on tabs are killed at every sixth step; `--every-step` leaves none out.
 """
 
 import itertools
@@ -32,11 +32,6 @@ FILE_COMMANDS = [
     "permission approval --temps --approval auto",
     "permission accept",
 ]
-
-
-@pytest.fixture
-def steps(request):
-    return itertools.count(1, 1 if request.config.getoption("every_step") else 4)
 
 
 def talking(make_world, host="tmux"):

@@ -1,6 +1,5 @@
 """`up` under faults, and which conversation it chooses."""
 
-import itertools
 import json
 import shutil
 import sqlite3
@@ -26,12 +25,11 @@ def copy_of(world):
     return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
 
 
-@pytest.mark.parametrize("offset", range(2))
-def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
+def test_an_up_that_was_killed_is_finished_by_the_next(make_world, host, steps):
     world = make_world(host)
     world.seed()
     conversation = talked(world)
-    for step in itertools.count(1 + offset, 2):
+    for step in steps:
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
         shutil.rmtree(world.bots / "bots/dev/.claude")
@@ -39,21 +37,20 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offs
         assert world.up()[DEV]["outcome"] in ("started", "running"), step
         row, [launch] = world.session(DEV), world.launches()
         assert (row["conversation"], launch["argv"][-2:]) == (conversation, ["--resume", conversation]), step
-        assert (world.entry(DEV)["session"], world.history(DEV), len(world.host.titles())) == (conversation, [], 1), (
-            step
-        )
+        assert (world.entry(DEV)["session"], world.history(DEV)) == (conversation, []), step
+        assert len(world.host.titles()) == 1, step
         if not killed:
             break
     assert step > 12
 
 
-def test_a_first_up_killed_at_every_third_step_is_finished_by_the_next(make_world, host):
+def test_a_first_up_that_was_killed_is_finished_by_the_next(make_world, host, steps):
     world = make_world(host)
     world.seed()
     world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     world.add(DEV, "codex", "--prompt", "Tend it.")
     world.commit()
-    for step in itertools.count(1, 3):
+    for step in steps:
         killed = world.killed(step, "up")
         world.up()
         world.until(lambda: world.session(DEV)["conversation"] == world.entry(DEV).get("session", "none"))

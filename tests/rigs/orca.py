@@ -45,7 +45,10 @@ class FakeOrca:
         """`folder` is an empty folder for the state. Tabs get `env` and ORCA_* only, so put TERM and LANG in it."""
         self.folder = Path(folder).absolute()
         self.cli = self.folder / "orca-ide"
-        command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", orca_cli.__file__, str(self.folder)])
+        # Imported, because a script is compiled at every call.
+        code = "import sys; sys.path.append(sys.argv[1]); import orca_cli; sys.exit(orca_cli.main(*sys.argv[2:]))"
+        here = str(Path(__file__).parent)
+        command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", code, here, str(self.folder)])
         self.cli.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         self.cli.chmod(0o755)
         tools = {name: shutil.which(name) for name in ("tmux", "ps")}

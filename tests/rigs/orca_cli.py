@@ -1,7 +1,5 @@
 """A fake `orca` command whose tabs are real shells in a private tmux server. Tests drive it through rigs.orca.
 
-Usage: orca_cli.py STATE_FOLDER ARGS...
-
 A call may be killed at any point. So the state file is replaced whole, a pane is saved before it starts, and only
 tmux says which panes are alive. Each pane is a tmux session named after its handle.
 """
@@ -12,7 +10,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -527,7 +524,3 @@ def main(folder, *argv):
         result = json.dumps(envelope, indent=2, ensure_ascii=False)
     print(result)
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

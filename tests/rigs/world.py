@@ -1,5 +1,6 @@
 """One throwaway computer: a HOME, a host, three harnesses, and a bots folder driven through obk's command line."""
 
+import io
 import json
 import os
 import shutil
@@ -7,16 +8,20 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
-from obk import yaml_load
+from obk import main, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
 
 KIT = Path(__file__).parents[2]
 HARNESSES = ("claude", "codex", "pi")
 FATHER = "bot-father/daily"
-RUN_OBK = "import obk; sys.exit(obk.main())"
+# Imported, because running obk.py as a script compiles it every time.
+RUN_OBK = f"import sys; sys.path.append({str(KIT)!r}); import obk; sys.exit(obk.main())"
+PROGRAM = [sys.executable, "-I", "-S", "-c", RUN_OBK]
 
 
 class World:
@@ -25,8 +30,7 @@ class World:
     def __init__(self, folder, model, host="tmux", real=None, bots="my bots"):
         self.folder, self.model, self.real = folder, model, real
         self.home, self.bots, self.tools = folder / "home", folder / bots, folder / "tools"
-        # Imported, because running obk.py as a script compiles it every time.
-        self.program = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path.append({str(KIT)!r}); {RUN_OBK}"]
+        self.program = PROGRAM
         self.home.mkdir(parents=True)
         self.tools.mkdir()
         for name in ("git", "tmux"):
@@ -70,6 +74,17 @@ class World:
     def obk(self, *args, **how):
         return json.loads(self.run(*args, "--json", **how).stdout)
 
+    def call(self, *args, status=0, env=None):
+        """`obk` for setting a scene and looking at it, in this process: starting Python is most of a short call."""
+        if self.program is not PROGRAM:
+            return self.obk(*args, status=status, env=env)
+        out, err = io.StringIO(), io.StringIO()
+        variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
+        with variables, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
+            returned = main([*map(str, args), "--json", "--bots", str(self.bots)])
+        assert returned == status and "a fault in obk" not in err.getvalue(), f"{args}: {err.getvalue()}"
+        return json.loads(out.getvalue())
+
     def refusal(self, *args, status=1, **how):
         """The one line that a failing command prints."""
         [line] = self.run(*args, status=status, **how).stderr.splitlines()
@@ -90,7 +105,7 @@ class World:
     def seed(self):
         """A bots folder with nothing running, and a Bot Father that stays paused."""
         self.trust()
-        self.obk("init", "--harness", "claude", status=1, env={"PATH": str(self.without("claude"))})
+        self.call("init", "--harness", "claude", status=1, env={"PATH": str(self.without("claude"))})
         self.append("bots/bot-father/bot.yaml", "paused: true\n")
 
     def without(self, *missing):
@@ -105,8 +120,8 @@ class World:
     def add(self, label, harness="claude", *flags):
         bot, session = label.split("/")
         if not (self.bots / "bots" / bot).exists():
-            self.obk("bot", "create", "--name", bot, "--harness", harness, "--charter", f"The charter of {bot}.")
-        self.obk("session", "add", "--bot", bot, "--name", session, "--harness", harness, *flags)
+            self.call("bot", "create", "--name", bot, "--harness", harness, "--charter", f"The charter of {bot}.")
+        self.call("session", "add", "--bot", bot, "--name", session, "--harness", harness, *flags)
 
     def up(self, *args, **how):
         """Each tab's report, by bot/session; the ops tab's session is None."""
@@ -114,7 +129,7 @@ class World:
         return {f"{tab['bot']}/{tab['name']}": tab for tab in answer["tabs"]}
 
     def sessions(self, **how):
-        return {f"{row['bot']}/{row['session']}": row for row in self.obk("status", **how)["sessions"]}
+        return {f"{row['bot']}/{row['session']}": row for row in self.call("status", **how)["sessions"]}
 
     def session(self, label):
         return self.sessions()[label]
@@ -123,12 +138,13 @@ class World:
         return self.until(lambda: (row := self.session(label))["state"] == state and row, label)
 
     def until(self, ready, label=None, timeout=60):
-        deadline = time.monotonic() + timeout
+        began = time.monotonic()
         while not (result := ready()):
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > timeout:
                 row = label and self.session(label)
                 raise AssertionError(f"timed out: {row}\n{row and row['tab'] and self.host.screen(row)}")
-            time.sleep(0.05)
+            # Asking often takes the processor from what is waited for.
+            time.sleep(min(0.05 + waited / 4, 0.5))
         return result
 
     # The person
@@ -139,11 +155,11 @@ class World:
 
     def accept(self):
         """The yes to what a hand edit or a clone asks for."""
-        return self.obk("permission", "accept")["accepted"]
+        return self.call("permission", "accept")["accepted"]
 
     def approval(self, label, level):
         bot, session = label.split("/")
-        self.obk("permission", "approval", "--bot", bot, "--session", session, "--approval", level)
+        self.call("permission", "approval", "--bot", bot, "--session", session, "--approval", level)
 
     def answer_hook_reviews(self, answer):
         for tab in answer["tabs"]:
