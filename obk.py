@@ -1059,7 +1059,8 @@ class YamlEditor:
             if index <= last:
                 self.edits.append((entries[index].start, entries[index].start, text + ", "))
             else:
-                self.edits.append((entries[last].node.end, entries[last].node.end, ", " * (last in kept) + text))
+                end = entries[last].node.end
+                self.edits.append((end, end, f", {text}" if last in kept else text))
         for index, entry in enumerate(entries):
             if index not in kept:
                 self.edits.append((entry.start, entry.node.end, ""))
@@ -1780,7 +1781,8 @@ class State:
             return
         # Reading a WAL database takes side files, which a read-only folder has no room for.
         frozen = not (write or os.access(fleet.local, os.W_OK) or os.path.exists(f"{path}-wal"))
-        self.db = sqlite3.connect(path.as_uri() + "?immutable=1" * frozen, timeout=10, isolation_level=None, uri=True)
+        uri = f"{path.as_uri()}?immutable=1" if frozen else path.as_uri()
+        self.db = sqlite3.connect(uri, timeout=10, isolation_level=None, uri=True)
         self.db.execute(f"PRAGMA query_only = {int(not write)}")
         if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > STATE_VERSION:
             raise ObkError("state", f"{path} has format {version}, from a newer obk than {__version__}; use that obk")
@@ -2673,11 +2675,8 @@ class Codex(Harness):
     def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
         seeded = self._config(home / ".codex") in ({}, {"features": {"daemon_auto_start": False}})
         # It has its own review for hooks.
-        return [
-            *_foreign_files(
-                home, [".codex"], r"\.codex/(hooks\.json|rules/obk\.rules" + r"|config\.toml" * seeded + ")"
-            )
-        ]
+        ours = [r"hooks\.json", r"rules/obk\.rules", *([r"config\.toml"] if seeded else [])]
+        return list(_foreign_files(home, [".codex"], rf"\.codex/({'|'.join(ours)})"))
 
     def _config(self, folder: Path) -> Data:
         import tomllib
@@ -3812,7 +3811,8 @@ def bot_units(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> list[Unit]:
 
 
 def rules_block(bot: Bot, units: Sequence[Unit]) -> str:
-    sections = [("Charter", bot.charter)] * bool(bot.charter) + [(unit.title, unit.body) for unit in units]
+    sections = [("Charter", bot.charter)] if bot.charter else []
+    sections += [(unit.title, unit.body) for unit in units]
     body = "\n\n".join([f"# {display_name(bot.name)}", *(f"## {title}\n\n{text}".strip() for title, text in sections)])
     # Editors trim the ends of lines on saving, which must not look like an edit.
     body = "\n".join(line.rstrip() for line in unix_text(body).split("\n"))
@@ -3906,7 +3906,9 @@ class Reach:
         self.state, self.bot, self.held = state, bot, state.grants(bot.name)
         # The harness that a bot has when this computer first sees it is its own. Later, bot.yaml proves nothing.
         if not self.values(HARNESS) and bot.harness in HARNESSES:
-            self.held |= {*self._booked_makers(), *[self.grant(HARNESS, bot.harness)] * HARNESSES[bot.harness].asks}
+            self.held |= set(self._booked_makers())
+            if HARNESSES[bot.harness].asks:
+                self.held.add(self.grant(HARNESS, bot.harness))
 
     def grant(self, kind: str, value: str = "", session: str = "") -> Grant:
         return Grant(self.bot.name, session, kind, os.fsencode(value).decode(errors="backslashreplace"))
@@ -4811,7 +4813,9 @@ class Starter:
 
     def open(self) -> None:
         starts = {start.opening: start for start in self.starts.values() if start.opening}
-        for opening, tab in self.host.open(list(starts)) if starts else ():
+        if not starts:
+            return
+        for opening, tab in self.host.open(list(starts)):
             start, run = starts[opening], self.state.run(token=opening.token)
             fields: Data = {"sent": time.time()}
             if isinstance(tab, Tab):
@@ -4921,11 +4925,8 @@ def check_would_return(host: Host, sight: Sight, book: Book, pausing: bool) -> N
     session, run = sight.session, sight.run
     if not sight.tab or not (sight.pid or pausing) or sight.harness != session.harness or is_adopting(session, book):
         return
-    named, held, launched = (
-        candidates(host.fleet, session, book, run),
-        book.held(),
-        book.entry(session.name).get("launched"),
-    )
+    named, held = candidates(host.fleet, session, book, run), book.held()
+    launched = book.entry(session.name).get("launched")
     unheard = not (run and run.heard) or (sight.by_host and harness_of(session).needs_flags)
     loose = [each for each in conversations_since(session, str(launched)) if each not in held] if unheard else []
     loose += [run.conversation] if run and run.conversation and not named else []
@@ -5047,15 +5048,16 @@ def end_sessions(host: Host, sights: Sequence[Sight]) -> Data:
     before = Processes()
     descendants = [before.family([sight.pid] if sight.pid else []) for sight in sights]
     answer: Data = {"closed": close_sessions(host, sights), "processes": []}
-    for sight, family in zip(sights, descendants, strict=True) if not troubles(answer) else ():
+    if troubles(answer):
+        return answer
+    for sight, family in zip(sights, descendants, strict=True):
         doomed, others = left_running(host.fleet, sight, family)
-        survivors = stop_processes(doomed)
+        why_left = {each.pid: "nothing shows it to be the session's" for each in others}
+        why_left |= {each.pid: "it would not stop" for each in stop_processes(doomed)}
         for each in [*doomed, *others]:
-            why = (
-                "it would not stop" if each in survivors else "nothing shows it to be the session's" * (each in others)
-            )
             about = {"session": sight.session.name, "pid": each.pid, "command": " ".join(each.argv)[:200]}
-            answer["processes"].append(about | {"stopped": not why} | without_unset({"why": why}))
+            fate = {"stopped": False, "why": why_left[each.pid]} if each.pid in why_left else {"stopped": True}
+            answer["processes"].append(about | fate)
     return answer
 
 
@@ -5078,8 +5080,9 @@ def retire_session(host: Host, bot_name: str, name: str, argv: Sequence[str]) ->
     if is_inside(sights):
         return defer(fleet, argv)
     answer = {"bot": bot_name, "session": name, "retiredWith": names[:-1], **end_sessions(host, sights)}
-    for each in names if not troubles(answer) else ():
-        take_off_bot(host, bot_name, each)
+    if not troubles(answer):
+        for each in names:
+            take_off_bot(host, bot_name, each)
     return answer
 
 
@@ -5299,15 +5302,16 @@ def start_context(state: State, run: Run, due: bool) -> str:
         prompt = session.start_prompt()
     except TROUBLES as error:
         log_hook_error(fleet, error)
-        return identity + f"\n\nYour start prompt could not be read; tell your owner so: {explain(error)}" * due
+        unread = f"Your start prompt could not be read; tell your owner so: {explain(error)}"
+        return f"{identity}\n\n{unread}" if due else identity
     if run.told != prompt_sum(prompt):
         state.update(run, told=prompt_sum(prompt))
     elif not due:
         return identity
     # Too long for a hook only if it has grown since the launch, or the host started the harness without our flags.
     cut = HARNESSES[run.harness].prompt_way(prompt) == AS_INSTRUCTIONS
-    lead = "Your start prompt, from your owner" + " (if it is cut short, read all of the saved file first)" * cut
-    return f"{identity}\n\n{lead}:\n\n{prompt}" if prompt else identity
+    advice = " (if it is cut short, read all of the saved file first)" if cut else ""
+    return f"{identity}\n\nYour start prompt, from your owner{advice}:\n\n{prompt}" if prompt else identity
 
 
 # ==== fleet commands ==================================================================================================
@@ -5520,9 +5524,8 @@ def show_roster(answer: Data) -> Iterator[str]:
         for session in bot["sessions"]:
             shown = ("model", "effort", "context", "approval", "work_dir")
             settings = [session["harness"], *(f"{key} {session[key]}" for key in shown if session.get(key))]
-            lines.append(
-                f"session {session['name']}: {', '.join(settings + ['paused'] * (session.get('paused') is True))}"
-            )
+            settings += ["paused"] if session.get("paused") is True else []
+            lines.append(f"session {session['name']}: {', '.join(settings)}")
         yield from (f"  {line}" for line in lines)
 
 
@@ -5660,8 +5663,10 @@ def broken_link(state: State) -> str:
         if event != event.chained_to(before.hash):
             return f"event {event.id} was changed"
         before, about = event, (event.bot, event.session, event.detail)
-        granted |= {about} if event.action == "granted" else set()
-        granted -= {about} if event.action == "revoked" else set()
+        if event.action == "granted":
+            granted.add(about)
+        elif event.action == "revoked":
+            granted.discard(about)
     if before.id != state.events_written():
         return f"event {before.id + 1} is missing"
     held = {grant.as_logged() for grant in state.grants()}
@@ -5696,11 +5701,8 @@ def log(args: Args) -> Data:
     answer: Data = {"events": [each._asdict() for each in events if args.bot in (None, each.bot)][-limit:]}
     answer |= {"count": len(events), "head": events[-1].hash if events else None}
     mend = "something besides obk wrote to .obk/state.db; review the grants with `obk permission list`"
-    return (
-        answer
-        | ({"verified": not fault} if args.verify else {})
-        | without_unset({"trouble": fault and f"{fault}: {mend}"})
-    )
+    answer |= {"verified": not fault} if args.verify else {}
+    return answer | without_unset({"trouble": fault and f"{fault}: {mend}"})
 
 
 def own_files(host: Host) -> tuple[list[Path], list[Path]]:
@@ -5817,7 +5819,8 @@ def rehearse(host: Host, pack: Path, sights: Sequence[Sight], pausing: bool = Fa
         except TROUBLES as raised:
             error = explain(raised)
             why = f"nothing was closed: {session.label} would not start again: {error}"
-            raise ObkError(error.code, why + f"; `obk down {session.flags}` closes it all the same" * pausing) from None
+            anyway = f"; `obk down {session.flags}` closes it all the same" if pausing else ""
+            raise ObkError(error.code, why + anyway) from None
         check_would_return(host, sight, book, pausing)
 
 
@@ -5897,10 +5900,8 @@ def restart_stale(host: Host, pack: Path, args: Args) -> Data:
                     queue.append(session)
                     time.sleep(0.3)
                 for key, value in (done or {}).items():
-                    earlier = answer.get(key)
-                    answer[key] = (
-                        value if earlier is None else earlier + [each for each in value if each not in earlier]
-                    )
+                    if isinstance(answer.setdefault(key, value), list):
+                        answer[key] += [each for each in value if each not in answer[key]]
     return answer
 
 
@@ -6171,10 +6172,8 @@ def change_units(args: Args, adding: bool, kit: dict[str, Unit]) -> str:
 
 def write_unit(args: Args) -> None:
     check_name(args.rule, "a rule unit of your own")
-    path, front = (
-        args.fleet.root / "rules" / f"{args.rule}.md",
-        yaml_dump({"title": args.title or display_name(args.rule)}),
-    )
+    path = args.fleet.root / "rules" / f"{args.rule}.md"
+    front = yaml_dump({"title": args.title or display_name(args.rule)})
     text = f"---\n{front}---\n\n{charter_text(args.text)}"
     if read_optional(path) not in ("", text):
         raise ObkError("exists", f"{path} has other words, and obk does not overwrite them; choose another name")
@@ -6259,14 +6258,11 @@ def rules_list(args: Args) -> Data:
         holders = [bot.name for bot in bots if name in bot.rules]
         everyone = name in defaults or (name in kit and kit[name].always)
         if everyone or not (args.defaults or (args.bot and not holders)):
+            named_in = fleet.home(holders[0]) / "bot.yaml" if holders else fleet.root / "defaults.yaml"
             with finding_troubles(found, "config"):
-                unit = find_unit(
-                    fleet, kit, name, fleet.home(holders[0]) / "bot.yaml" if holders else fleet.root / "defaults.yaml"
-                )
-                always = unit.always and name in kit
-                listed.append(
-                    {"name": name, "title": unit.title, "always": always, "default": name in defaults, "bots": holders}
-                )
+                unit = find_unit(fleet, kit, name, named_in)
+                who = {"always": unit.always and name in kit, "default": name in defaults, "bots": holders}
+                listed.append({"name": name, "title": unit.title, **who})
     return {"units": listed, "found": found}
 
 
@@ -6679,13 +6675,7 @@ def session_compact(args: Args) -> Data:
         with Keyboard.taken(host, session, limit) as keys:
             left = keys.wait_ready(limit, ["/compact"])
             sight = look(host, session)
-            reported = (
-                [Path(sight.run.record)]
-                if sight.run and sight.run.record and sight.run.conversation == sight.conversation
-                else []
-            )
-            record = next(filter(os.path.isfile, reported or keys.harness.find(str(sight.conversation))), None)
-            if not record:
+            if not (record := current_record(sight)):
                 raise ObkError("refused", f"{session.label} has had no turn, so there is nothing to compact")
             if left or not is_compact(keys.harness, record):
                 keys.enter("/compact", limit)
@@ -6694,6 +6684,12 @@ def session_compact(args: Args) -> Data:
             host.state.log("compacted", session.bot, session.name)
     done = {"bot": session.bot, "session": session.name, "conversation": sight.conversation, "confirmed": not why}
     return {"compacted": done, **without_unset({"trouble": why and f"{session.label} is not compacted: {why}"})}
+
+
+def current_record(sight: Sight) -> Path | None:
+    run = sight.run
+    reported = [Path(run.record)] if run and run.record and run.conversation == sight.conversation else []
+    return next(filter(os.path.isfile, reported or HARNESSES[sight.harness].find(str(sight.conversation))), None)
 
 
 def await_compaction(keys: Keyboard, record: Path) -> str:
@@ -6921,9 +6917,8 @@ def after_grants(state: State, pack: Path, name: str) -> Data:
     """Put a bot's grants into effect, and tell how they stand."""
     built, bot = build_bots(state, pack, [name]), state.fleet.bot(name)
     running = any(restart_needed(state, session) for session in bot.sessions)
-    return (
-        about_bot(state.fleet, name) | built | {"allow": bot.allow, "restart": running, **standing(Reach(state, bot))}
-    )
+    now = {"allow": bot.allow, "restart": running, **standing(Reach(state, bot))}
+    return about_bot(state.fleet, name) | built | now
 
 
 def standing(reach: Reach) -> Data:
@@ -7002,7 +6997,7 @@ def permission_approval(args: Args) -> Data:
             if args.temps:
                 data["temp_approval"] = level
                 earlier = [reach.grant(TEMP_APPROVAL, each) for each in APPROVALS if each != level]
-                reach.give([reach.grant(TEMP_APPROVAL, level)] * (level != ASK), taken=earlier)
+                reach.give([] if level == ASK else [reach.grant(TEMP_APPROVAL, level)], taken=earlier)
                 return about_bot(args.fleet, args.bot) | {"temp_approval": level}
             name = reach.bot.session(args.session).name
             session = parse_session(reach.bot, change_session(data, name, {"approval": level}))
@@ -7174,7 +7169,7 @@ def inherited_grants(reach: Reach, session: Session, maker: str, limit: str) -> 
     if beyond := reach.missing([*(each for each in needs if each not in passed), *reach.settings(harness_of(session))]):
         mend = "only the owner can grant that, with `obk permission allow` or `obk permission accept`"
         raise ObkError("not-granted", f"{session.name} would need {'; '.join(map(grant_words, beyond))}; {mend}")
-    return passed + [reach.grant(APPROVAL, ASK, session.name)] * (approval == ASK)
+    return [*passed, reach.grant(APPROVAL, ASK, session.name)] if approval == ASK else passed
 
 
 def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[Grant], Data]:
@@ -7186,12 +7181,8 @@ def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[G
     check_room(reach, maker.name, role, name)
     approval = approval_of(reach, maker)
     given |= without_unset({"approval": (args.approval or "").lower()})
-    chosen = temp_settings(
-        set_keys(given, {"harness": given.get("harness")}),
-        role.options[option] if role and option else {},
-        maker,
-        approval,
-    )
+    flags = set_keys(given, {"harness": given.get("harness")})
+    chosen = temp_settings(flags, role.options[option] if role and option else {}, maker, approval)
     written = {key: value for key, (value, _) in chosen.items()} | temp_prompt(bot, role, given)
     session = parse_session(bot, in_key_order(written | {"name": name, "work_dir": f"work/{name}"}))
     harness = check_session(session)
@@ -7203,11 +7194,8 @@ def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[G
     grants = inherited_grants(reach, session, maker.name, max(approval, *wider, ASK, key=APPROVALS.index))
     grants += [reach.grant(MAKER, maker.name, name), *([reach.grant(ROLE, role.name, name)] if role else [])]
     report = {"maker": maker.name, "role": role and role.name, "option": option, "settings": session.written}
-    return (
-        session,
-        grants,
-        report | {"chosen": {key: {"value": value, "from": source} for key, (value, source) in chosen.items()}},
-    )
+    sources = {key: {"value": value, "from": source} for key, (value, source) in chosen.items()}
+    return session, grants, report | {"chosen": sources}
 
 
 def write_temp(args: Args, state: State, caller: Caller) -> tuple[Session, Data]:
