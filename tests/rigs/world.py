@@ -12,7 +12,7 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-from obk import main, yaml_load
+from obk import Processes, main, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
 
@@ -222,6 +222,8 @@ class World:
     def reboot(self):
         self.host.power_off()
         self.until(lambda: not any(row["pid"] or row["tab"] for row in self.sessions().values()))
+        # A hook has a process group of its own, so it can outlive its tab and still write.
+        self.until(lambda: not any(cwd.is_relative_to(self.bots) for cwd in Processes().folders().values()))
 
     def git(self, *args, cwd=None):
         argv = ["git", "-c", "user.name=Owner", "-c", "user.email=owner@example.com", *args]
