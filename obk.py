@@ -938,6 +938,12 @@ def editing_yaml(path: Path, folder: Path, header: str = "") -> Iterator[Data]:
         save_text(path, yaml_edit(reader, root, data), folder)
 
 
+def check_edit(path: Path, wanted: Data) -> None:
+    """Raise now what writing this to a file would raise, before other things come to depend on it."""
+    reader = YamlReader(read_optional(path), str(path))
+    yaml_edit(reader, reader.document(), wanted)
+
+
 def yaml_edit(reader: YamlReader, root: YamlNode, wanted: Data) -> str:
     """The document's text, changed as little as it takes to read as `wanted`."""
     _check_writable(wanted, 0)
@@ -1030,13 +1036,13 @@ class YamlEditor:
             if entry.head <= at < self.line_end(entry.head):
                 first += comment
             elif entry.head <= at < end:
-                below.append(comment.lstrip())
+                below.append(f"  {comment.lstrip()}")
         self.edits.append((entry.head, end, "\n".join([first, *_indented(below, column)])))
 
     def past_comments(self, entry: YamlEntry, column: int) -> int:
         """The line after an entry and the comments indented under it, such as a setting that is commented out."""
         at = self.line_end(entry.node.end) + 1
-        while under := re.compile(f" {{{column + 1},}}#.*\n").match(self.text, at):
+        while under := re.compile(f"( *\n)* {{{column + 1},}}#.*\n").match(self.text, at):
             at = under.end()
         return at
 
@@ -1048,9 +1054,15 @@ class YamlEditor:
             at = self.past_comments(entries[index - 1], column) if index else first
             self.edits.append((at, at, lines if index else lines[column:] + " " * column))
         for entry in (entry for index, entry in enumerate(entries) if index not in kept):
-            start, end = self.line_start(entry.start), self.line_end(entry.node.end)
-            shares_line = self.text[start : entry.start].strip()
-            self.edits.append((entry.start - 1, end, "") if shares_line else (start, end + 1, ""))
+            self.remove_from_block(entry, column)
+
+    def remove_from_block(self, entry: YamlEntry, column: int) -> None:
+        """Its comments stay, moved out to its column, where no `|` scalar above can swallow them."""
+        start, end = self.line_start(entry.start), self.past_comments(entry, column)
+        comments = [comment.strip() for at, comment in self.comments.items() if entry.start <= at < end - 1]
+        lines = "".join(line + "\n" for line in _indented(comments, column))
+        shares_line = self.text[start : entry.start].strip()
+        self.edits.append((entry.start - 1, end, f"\n{lines}") if shares_line else (start, end, lines))
 
     def reshape_flow(self, entries: Sequence[YamlEntry], kept: dict[int, Any], added: dict[int, Any]) -> None:
         last = len(entries) - 1
@@ -2281,14 +2293,14 @@ class Harness:
         """Which lines are the rules above and below the composer."""
         return [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
 
-    def draft(self, lines: Sequence[str]) -> str | None:
-        """What stands in the composer, or None where the screen shows none."""
+    def draft(self, lines: Sequence[str], with_hints: bool = True) -> str | None:
+        """What stands in the composer, or None where the screen shows none. `lines` may have lost their dim hints."""
         rules = self.frame(lines)
         text = "\n".join(lines[rules[0] + 1 : rules[1]]) if len(rules) == 2 else None
         if text is None or not text.startswith(self.prompt_mark):
             return None
         text = text[len(self.prompt_mark) + bool(self.prompt_mark) :]
-        return "" if re.fullmatch(self.placeholder, text) else text
+        return "" if with_hints and re.fullmatch(self.placeholder, text) else text
 
     def question_in(self, text: str) -> Activity | None:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
@@ -2328,6 +2340,11 @@ def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
         for at, group in enumerate(as_list(groups)):
             for index, handler in enumerate(as_list(dig(group, "hooks"))):
                 yield event, f"{at}:{index}", dig(group, "matcher"), handler
+
+
+def has_empty_git(home: Path) -> bool:
+    """Codex 0.177 keeps an empty .git in its folder while a command runs, and a power cut leaves it there."""
+    return (home / ".git").is_dir() and not os.listdir(home / ".git")
 
 
 def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:
@@ -2418,7 +2435,7 @@ class Claude(Harness):
     compaction_mark = rb'"subtype": ?"compact_boundary"'
     nothing_to_compact = "Not enough messages to compact"
     default_rules, rules_file = GIT_RULES, ".claude/settings.local.json"
-    prompt_mark, placeholder = "❯", 'Try ".*"'
+    prompt_mark, placeholder = "❯", 'Try "[^"]*"'
     without_hints = {"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"}
     command_mark = "/"  # it runs a slash command
     # It cuts a hook's context at 10,000 UTF-16 units, and obk's own lines need room.
@@ -2475,7 +2492,7 @@ class Claude(Harness):
         own = r"\.claude/(settings(\.local)?\.json|scheduled_tasks\.\w+|worktrees|agent-memory.*)"
         # It runs git as it starts, and a repository's configuration can name programs.
         found = [*_foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
-        found += [".git"] if os.path.lexists(home / ".git") else []
+        found += [".git"] if os.path.lexists(home / ".git") and not has_empty_git(home) else []
         ours = [*self._rules(allowed), *allowed.withdrawn]
         for name in (self.SHARED_FILE, self.rules_file):
             settings = read_json(home / name)
@@ -2628,6 +2645,7 @@ class Codex(Harness):
     compaction_mark = rb'"type": ?"compacted"'
     rules_file, live_rules, sandboxed = ".codex/rules/obk.rules", False, True
     prompt_mark, placeholder = "›", "Ask Codex to do anything"
+    HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
     command_mark = "!"  # it runs a shell command
 
     def check(self, session: Session) -> None:
@@ -2754,7 +2772,22 @@ class Codex(Harness):
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # It draws a composer for up to a second before any start-up question, but with no status line under it.
         early = len(lines) > 1 and lines[-2].startswith(RULE_LINE) and "for shortcuts" in lines[-1]
-        return None if early else super().read_screen(lines)
+        return None if early else super().read_screen(self._with_rules(lines))
+
+    def draft(self, lines: Sequence[str], with_hints: bool = True) -> str | None:
+        return super().draft(self._with_rules(lines), with_hints)
+
+    def _with_rules(self, lines: Sequence[str]) -> Sequence[str]:
+        """Codex 0.177 draws no rules around its composer if the terminal tells its background, or has NO_COLOR.
+
+        The composer is then the last line that is not indented, down to the status line.
+        """
+        top = max((at for at, line in enumerate(lines) if not line.startswith(" ")), default=0)
+        if not lines or not lines[top].startswith(self.prompt_mark) or re.match(r". \d+\. ", lines[top]):
+            return lines
+        below = (at for at in range(top + 1, len(lines)) if not re.match(self.HINT_LINE, lines[at]))
+        status = max((at for at in below if " · " in lines[at]), default=None)
+        return lines if status is None else [*lines[:top], RULE_LINE, *lines[top:status], RULE_LINE, *lines[status:]]
 
 
 class Pi(Harness):
@@ -4280,7 +4313,9 @@ def stale_reasons(sight: Sight, book: Book) -> list[str]:
     reasons = {f"its {words.get(key, key)} changed": had.get(key, value) != value for key, value in now.items()}
     reasons["its AGENTS.md changed"] = rules is not None and str(rules) != rules_sum(session.home)
     if run:
-        reasons["its prompt changed"] = run.told not in (None, prompt_sum(session.start_prompt()))
+        # A resumed Codex fires its start hook only at its next turn, and that will bring it the prompt as it is then.
+        coming = run.record and not run.heard
+        reasons["its prompt changed"] = not coming and run.told not in (None, prompt_sum(session.start_prompt()))
         reasons["it was given another conversation"] = (
             is_adopting(session, book) and book.conversation(session.name) != run.booked
         )
@@ -4340,7 +4375,7 @@ class Keyboard:
         view = self.host.view(self.tab)
         if view and view.scrolled:
             raise ObkError("in-use", f"someone has scrolled the tab of {self.session.label} back; press q in it")
-        return view and (view.draft or self.harness.draft(view.lines))
+        return view and (view.draft or self.harness.draft(view.lines, not self.host.sees_dim))
 
     def refusal(self, why: str, mend: str, code: str = "in-use") -> ObkError:
         return ObkError(code, f"nothing was entered in {self.session.label}: {why}; {mend}, then try again")
@@ -4396,8 +4431,10 @@ class Keyboard:
         if not (menu and found):
             asks = (self.harness.question_in(text) or Activity("", "something that obk does not know")).waiting_for
             raise ObkError("refused", f"it asks {asks}, which this command does not answer")
+        # Claude Code takes a folder with an empty .git for a repository of its own.
+        ours = [self.host.fleet.root, *filter(has_empty_git, [self.session.home])]
         # The screen wraps a path anywhere, so spaces cannot be compared.
-        if menu.kind == TRUST and found["folder"].replace(" ", "") != "".join(str(self.host.fleet.root).split()):
+        if menu.kind == TRUST and found["folder"].replace(" ", "") not in ("".join(str(each).split()) for each in ours):
             raise ObkError("refused", f"it asks to trust {found['folder']}, which is not the bots folder")
         if menu.kind == HOOKS and self.harness.foreign_hooks(self.session.home, int(found["count"])):
             raise ObkError("refused", "it asks to trust hooks, and not all of them are obk's")
@@ -4932,6 +4969,7 @@ def check_would_return(host: Host, sight: Sight, book: Book, pausing: bool) -> N
     loose += [run.conversation] if run and run.conversation and not named else []
     if loose:
         mend = f"if it is {one_of(loose)}, say so with `obk session adopt {session.flags} --conversation ID`"
+        mend += ", and if not, use `obk down`"
     elif not named and not (sight.pid and run and run.pid == sight.pid):
         mend = "start it with `obk up`" if not sight.pid else "quit its harness, then run `obk restart`"
     else:
@@ -4952,7 +4990,7 @@ def defer(fleet: Fleet, argv: Sequence[str]) -> Data:
     log.parent.mkdir(exist_ok=True)
     # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
     line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), "later", *argv]
-    run_program(line, cwd=fleet.root, env=tab_environment() | {"OBK_SESSION": fleet.caller.label})
+    run_program(line, env=tab_environment() | {"OBK_SESSION": fleet.caller.label})
     return {"deferred": True, "log": str(log)}
 
 
@@ -5069,6 +5107,13 @@ def with_temporaries(reach: Reach, name: str) -> list[str]:
     return names[::-1]
 
 
+def without_sessions(data: Data, names: Iterable[str]) -> Data:
+    """The change to bot.yaml that takes these sessions out."""
+    items = as_list(data.get("sessions"))
+    gone = {item_index(items, name) for name in names} - {None}
+    return {"sessions": [item for at, item in enumerate(items) if at not in gone]} if gone else {}
+
+
 def retire_session(host: Host, bot_name: str, name: str, argv: Sequence[str]) -> Data:
     fleet, state = host.fleet, host.state
     reach, book = Reach(state, fleet.bot(bot_name)), Book.read(fleet, bot_name)
@@ -5077,6 +5122,7 @@ def retire_session(host: Host, bot_name: str, name: str, argv: Sequence[str]) ->
     names, seen = with_temporaries(reach, name), settled_sights(host, bot_name, None)[0]
     sights = [sight for each in names for sight in seen if sight.session.name == each]
     check_closable(host, sights)
+    check_edit(reach.bot.where, reach.bot.written | without_sessions(reach.bot.written, names))
     if is_inside(sights):
         return defer(fleet, argv)
     answer = {"bot": bot_name, "session": name, "retiredWith": names[:-1], **end_sessions(host, sights)}
@@ -5096,9 +5142,7 @@ def take_off_bot(host: Host, bot_name: str, name: str) -> None:
             note_unclaimed(host, bot.session(name), book, run)
         book.retire(name, work_dir=bot.session(name).work_dir if bot.has(name) else "")
     with editing_bot(fleet, bot_name) as data:
-        items = as_list(data.get("sessions"))
-        if (at := item_index(items, name)) is not None:
-            data["sessions"] = [*items[:at], *items[at + 1 :]]
+        data.update(without_sessions(data, [name]))
     with state.transaction():
         if bot.has(name) or run or any(grant.session == name for grant in state.grants(bot_name)):
             state.forget(bot_name, name)
@@ -5772,10 +5816,8 @@ def uninstall_fleet(host: Host, args: Args) -> Data:
     if is_inside(sights) and not args.dry_run:
         return defer(host.fleet, args.argv)
     busy = sorted({tab.bot for tab in tabs if tab not in ops and strange_tabs(tab.bot, [tab], sights)})
-    found = [
-        finding("tab", f"{bot} has a tab in use that is no session's; close it, and run this again", bot)
-        for bot in busy
-    ]
+    mend = f"close it, then run `{shell_word(host.fleet.launcher)} uninstall` from a terminal outside the fleet"
+    found = [finding("tab", f"{bot} has a tab in use that is no session's; {mend}", bot) for bot in busy]
     answer: Data = {"dry_run": args.dry_run, "projects": [], "removed": [], "found": found}
     if args.dry_run:
         answer["closed"] = [{"bot": each.session.bot, "name": each.session.name} for each in sights if each.tab]
@@ -5785,11 +5827,13 @@ def uninstall_fleet(host: Host, args: Args) -> Data:
     paths, shared = own_files(host)
     if not troubles(answer):
         answer["projects"] = [bot for bot in host.projects() if bot not in busy]
-        answer["removed"] = [str(path) for path in paths if not (busy and path in host.leftovers())]
+        answer["removed"] = [] if busy else list(map(str, paths))  # the next run needs the launcher
     if not (args.dry_run or troubles(answer)):
         for bot in answer["projects"]:
             host.remove_project(bot)
         host.state.log("uninstalled")
+        if not busy and Path(host.state.setting("pack") or "").is_relative_to(kit_copies()):
+            host.state.remember("pack", None)
         for path in answer["removed"]:
             remove_path(Path(path))
     return answer | {"left": what_stays(host.fleet, shared)}
@@ -5934,7 +5978,9 @@ def restart(args: Args) -> Data:
             return restart_stale(host, pack, args)
         bot = args.fleet.bot(args.bot)
         bot = bot._replace(sessions=bot.chosen_sessions(args.session))
-        if bot.sessions and all(session.paused for session in bot.sessions):
+        if not bot.sessions:
+            raise ObkError("not-found", f"{bot.name} has no session to restart; add one with `obk session add`")
+        if all(session.paused for session in bot.sessions):
             flags = bot.sessions[0].flags if not bot.paused else f"--bot {bot.name}"
             raise ObkError("paused", f"{label_of(bot.name, args.session)} is paused; use `obk unpause {flags}`")
         return restart_sessions(host, pack, bot, args.argv, may=lambda sight: True)
@@ -6025,13 +6071,14 @@ LATER_NOTE = "A running session takes this up at its next clear or restart."
 
 @contextmanager
 def changing_bot(state: State, name: str) -> Iterator[tuple[Data, Reach]]:
-    """bot.yaml's data, to change in place, and the bot as it was. Nothing is written that would not read back."""
+    """bot.yaml's data, to change in place, and the bot as it was. A refused change leaves no grant behind."""
     home = state.fleet.bot(name).home
-    with editing_bot(state.fleet, name) as data:
+    with editing_bot(state.fleet, name) as data, state.transaction():
         if not data and not os.path.lexists(home / "bot.yaml"):
             raise ObkError("not-found", f"{name} was retired just now; see `obk roster`")
         yield data, Reach(state, parse_bot(home, dict(data)))
         parse_bot(home, data)
+        check_edit(home / "bot.yaml", data)
 
 
 def reach_after(reach: Reach, data: Data) -> Reach:
@@ -6157,7 +6204,9 @@ UNIT_FLAGS = (
 def change_units(args: Args, adding: bool, kit: dict[str, Unit]) -> str:
     """Put a unit on a list or take it off. Returns what became of it."""
     fleet, path = args.fleet, args.fleet.root / "defaults.yaml" if args.defaults else args.fleet.bot(args.bot).where
-    if not adding and args.rule in kit and kit[args.rule].always:
+    if args.rule in kit and kit[args.rule].always:
+        if adding:
+            return "there"
         raise ObkError("refused", f"every bot has {args.rule}; to depart from it, say so in the bot's charter")
     with (
         locked(fleet.lock(f"{args.bot}.bot" if args.bot else "defaults"), wait=60),
@@ -6467,7 +6516,6 @@ def session_add(args: Args) -> Data:
         State(fleet, write=True) as state,
         Book.editing(fleet, args.bot) as book,
         changing_bot(state, args.bot) as (data, reach),
-        state.transaction(),
     ):
         if reach.bot.has(args.name):
             raise ObkError("exists", f"{args.bot} already has a session {args.name}; choose another name")
@@ -6508,6 +6556,7 @@ def setting_words(key: str, value: Any) -> str:
 
 def show_changed(answer: Data) -> Iterator[str]:
     settings = [setting_words(*each) for each in answer["session"].items() if each[0] not in ("name", "prompt")]
+    settings += ["a start prompt"] if "prompt" in answer["session"] else []
     yield f"Changed {answer['bot']}/{answer['session']['name']}: {', '.join(settings) or 'all defaults'}."
     if "movedFrom" in answer:
         yield f"It will start a new conversation; the one on {answer['movedFrom']} stays in the book's history."
@@ -6538,9 +6587,11 @@ def session_change(args: Args) -> Data:
             session = reach_after(reach, data).bot.session(before.name)
             found = settle_session(reach, session, given)
         # Where it has run, its next start does this, and until then the move can be undone.
-        if moved and not state.run(bot=args.bot, session=session.name) and (had := book.conversation(session.name)):
+        run = state.run(bot=args.bot, session=session.name)
+        if moved and not run and (had := book.conversation(session.name)):
             book.end(session.name, had, "harness changed", harness=before.harness)
             book.begin(session.name, None)
+        moved = {} if run and run.harness == to.name else moved
         changes = {"session": session.written, "restart": restart_needed(state, session), **moved}
     return about_bot(fleet, args.bot) | changes | {"found": found}
 
@@ -6553,8 +6604,15 @@ def check_adoptable(host: Host, session: Session, conversation: str) -> None:
         other = next((each for each in HARNESSES.values() if each is not harness and each.find(conversation)), None)
         mend = f"it is one of {other.title}'s, so move the session there first" if other else "check the id"
         raise ObkError("not-found", f"{harness.title} has no whole record of {conversation} on this computer; {mend}")
+
+    def holds(run: Run) -> bool:
+        """Not if it is closed, and has been given another conversation."""
+        book = Book.read(fleet, run.bot)
+        moved_on = book.edited(run.session) and book.conversation(run.session) != conversation
+        return not moved_on or bool(Processes().alive(run.pid, run.born))
+
     homes = [*map(fleet.home, fleet.bot_names()), *filter(None, map(last_home, harness.find(conversation)))]
-    holders = [(fleet.home(run.bot), run.session) for run in host.state.runs(conversation=conversation)]
+    holders = [(fleet.home(run.bot), run.session) for run in host.state.runs(conversation=conversation) if holds(run)]
     holders += [(home, name) for home in homes for name in sessions_with(home, conversation)]
     for home, name in (each for each in holders if each != (session.home, session.name)):
         whose = f"{home.name if home == fleet.home(home.name) else home}/{name}"
@@ -6612,6 +6670,8 @@ def session_host(args: Args) -> Iterator[tuple[Host, Session]]:
 def show_cleared(answer: Data) -> Iterator[str]:
     done = answer["cleared"]
     yield f"{done['bot']}/{done['session']} has a new conversation, {done['now']}, with its start prompt."
+    if answer["restart"]:
+        yield f"Some changes wait for its next start: obk restart --stale --bot {done['bot']}"
 
 
 @command(
@@ -6649,7 +6709,9 @@ def session_clear(args: Args) -> Data:
                 why = f"{session.label} took `{lines[0]}`, but reported no new conversation"
                 raise ObkError("timeout", f"{why}; its hooks may be off, so try `obk restart {session.flags}`")
         host.state.log("cleared", session.bot, session.name, str(now()))
-        return {"cleared": {"bot": session.bot, "session": session.name, "was": was, "now": now()}}
+        done = {"bot": session.bot, "session": session.name, "was": was, "now": now()}
+        # The hook books the conversation a moment before it notes the prompt that it gave.
+        return {"cleared": done, "restart": not wait_until(lambda: not restart_needed(host.state, session), 2)}
 
 
 def show_compacted(answer: Data) -> Iterator[str]:
@@ -6735,7 +6797,7 @@ def session_screen(args: Args) -> Data:
         if (lines := host.screens([sight.tab]).get(sight.tab)) is None:
             raise ObkError("host", f"the host cannot show the screen of {session.label} now; try again")
         view = host.view(sight.tab) if sight.pid else None
-    draft = view and (view.draft or HARNESSES[sight.harness].draft(view.lines))
+    draft = view and (view.draft or HARNESSES[sight.harness].draft(view.lines, not host.sees_dim))
     return {"bot": session.bot, "session": session.name, "state": sight.state, "screen": lines, "draft": draft or None}
 
 
@@ -6899,7 +6961,7 @@ def change_grants(args: Args, allow: bool) -> Data:
         raise ObkError("usage", "a rule or a harness is the whole bot's; leave out --session")
     with State(args.fleet, write=True) as state:
         pack, found = find_pack(state), []
-        with changing_bot(state, args.bot) as (data, reach), state.transaction():
+        with changing_bot(state, args.bot) as (data, reach):
             if args.harness and (harness := harness_named(args.harness.lower(), "--harness")) and allow:
                 reach.give([reach.grant(HARNESS, harness.name)])
             elif args.harness:
@@ -7203,9 +7265,8 @@ def write_temp(args: Args, state: State, caller: Caller) -> tuple[Session, Data]
         session, grants, report = plan_temp(args, reach, reach.bot.session(caller.session))
         # The same request again finishes one that was interrupted.
         if not reach.bot.has(session.name):
-            with state.transaction():
-                forget_namesake(state, book, session)
-                Reach(state, reach.bot).give(grants)
+            forget_namesake(state, book, session)
+            Reach(state, reach.bot).give(grants)
             data["sessions"] = [*as_list(data.get("sessions")), session.written]
         elif reach.maker(session.name) != caller.session or not _same_value(
             reach.bot.session(session.name).written, session.written

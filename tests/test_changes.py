@@ -113,6 +113,23 @@ def test_a_refused_change_names_its_cause_and_writes_nothing(fleet):
         assert fleet.git("status", "--porcelain") == "", line
 
 
+def test_a_change_that_cannot_be_written_grants_nothing(fleet):
+    fleet.add(DEV)
+    before = fleet.obk("permission", "list")["granted"]
+    for command in (("change", *DAILY), ("add", "--bot", "dev", "--name", "new")):
+        assert "not UTF-8" in fleet.refusal("session", *command, "--harness", "codex", "--prompt", "caf\udce9")
+    assert fleet.obk("permission", "list")["granted"] == before
+
+
+def test_a_move_that_is_undone_before_a_restart_keeps_the_conversation(fleet):
+    fleet.add(DEV)
+    fleet.up()
+    fleet.say(DEV, "remember the heron")
+    assert fleet.obk("session", "change", *DAILY, "--harness", "codex")["movedFrom"] == "claude"
+    assert "movedFrom" not in fleet.obk("session", "change", *DAILY, "--harness", "claude")
+    assert fleet.obk("restart", *DAILY)["tabs"][0]["resumed"]
+
+
 def test_an_empty_value_takes_a_setting_out_and_a_prompt_replaces_a_prompt_file(fleet):
     fleet.add(DEV, "claude", "--model", "opus", "--extra-arg=--verbose", "--prompt", "Tend it.")
     duty = fleet.write("bots/dev/duty.md", "Weed it.")
@@ -192,6 +209,23 @@ def test_an_unclaimed_conversation_is_adopted_by_a_running_session(fleet):
     fleet.obk("restart", "--stale")
     assert fleet.session(DEV)["conversation"] == lost
     assert (fleet.history(DEV), "unclaimed" in fleet.entry(DEV)) == ([(second, "replaced")], False)
+
+
+def test_a_conversation_that_a_closed_session_gave_up_is_free_to_adopt(fleet):
+    fleet.add(DEV)
+    fleet.up()
+    fleet.say(DEV, "remember the heron")
+    fleet.clear(DEV)
+    fleet.say(DEV, "remember the otter")
+    [(first, _)], second = fleet.history(DEV), fleet.entry(DEV)["session"]
+    fleet.add("dev/night")
+    adopt = ("session", "adopt", "--bot", "dev", "--session", "night", "--conversation", second)
+    fleet.obk("session", "adopt", *DAILY, "--conversation", first)
+    assert "is the conversation of dev/daily" in fleet.refusal(*adopt)
+    fleet.obk("down")
+    fleet.obk(*adopt)
+    fleet.up()
+    assert [fleet.session(label)["conversation"] for label in (DEV, "dev/night")] == [first, second]
 
 
 def test_a_conversation_of_another_harness_is_not_adopted(fleet):

@@ -268,6 +268,10 @@ RULE = "─" * 20
         ("claude", "$ ", None),
         ("codex", f"{RULE}\n› Ask Codex to do anything\n{RULE}\n? for shortcuts", None),
         ("codex", f"Working (1s • esc to interrupt)\n{RULE}\n› Ask\n{RULE}\nm · ~\n? for shortcuts", "working"),
+        ("codex", "› Ask Codex to do anything\n  ← for agents · ? for shortcuts", None),
+        ("codex", "› Hello\n• Hi\n› Ask\n  m · ~\n  ← for agents · ? for shortcuts", "idle"),
+        ("codex", "› Hello\n◦ Working (1s • esc to interrupt)\n› Ask\n  m · ~", "working"),
+        ("codex", "  Would you like to run it?\n› 1. Yes\n  2. Yes · always\n  enter · esc", "waiting"),
         ("codex", "Hooks need\nreview\n› 1. Review hooks", "waiting"),
         ("pi", f"Trust project folder?\n{RULE}\n{RULE}\n/fleet", "idle"),
         ("pi", f"── ⠹ Working {RULE[13:]}\n{RULE}\n/fleet", "working"),
@@ -276,6 +280,13 @@ RULE = "─" * 20
 def test_screens_are_read(harness, screen, state):
     activity = obk.HARNESSES[harness].read_screen(screen.split("\n"))
     assert (activity and activity.state) == state
+
+
+@pytest.mark.parametrize("draft", ["", "one", "one · /two\n  three", "\n  two · three"])
+@pytest.mark.parametrize("hints", ["", "\n  ← for agents · ? for shortcuts", "\n        ⚠ 1 warning · f2 to view"])
+def test_codexs_draft_is_read_without_rules_around_it(draft, hints):
+    screen = f"› Earlier\n• A reply\n› {draft}\n  m · ~/bots{hints}"
+    assert obk.HARNESSES["codex"].draft(obk.screen_lines(screen.split("\n"))) == draft.removeprefix("\n")
 
 
 @pytest.mark.skipif(not SAMPLES.exists(), reason="the captured screens are not beside the repository")

@@ -91,7 +91,7 @@ def test_a_pause_and_a_restart_keep_the_conversation_and_bring_in_changes(make_w
     world.obk("bot", "change", *BOT, "--charter", "A charter about quinces.")
     world.obk("session", "change", *DAILY, "--prompt", "Prune the vines.")
     assert world.obk("restart", *DAILY)["tabs"][0]["resumed"]
-    assert not is_alive(second["pid"])
+    assert not is_alive(second["pid"]) and world.obk("restart", "--stale")["stale"] == []
     request = world.say(DEV, "what do you recall")
     expected = ("remember the heron", "remember the otter", "A charter about quinces.", "Prune the vines.")
     assert {text: request.text.count(text) for text in expected} == dict.fromkeys(expected, 1)
@@ -262,6 +262,8 @@ def test_bot_father_and_its_daily_are_never_paused_or_retired(make_world):
         assert "nobody" in world.refusal(command, "--bot", "nobody")
         assert "nothing" in world.refusal(command, *father, "--session", "nothing")
     assert "--bot" in world.refusal("restart", status=2)
+    world.obk("bot", "create", "--name", "empty", "--harness", "claude")
+    assert "has no session" in world.refusal("restart", "--bot", "empty")
     assert pids(world) == before
 
     world.obk("pause", *father, "--session", "notes")
@@ -292,6 +294,17 @@ def test_a_retired_session_leaves_its_conversations_in_the_book_and_nothing_to_a
     world.add(DEV)
     assert not world.up()[DEV]["resumed"]
     assert "heron" not in world.say(DEV, "what do you recall").text
+
+
+def test_retire_closes_nothing_unless_it_can_take_the_session_out_of_bot_yaml(fleet):
+    fleet.add(DEV)
+    # Without `other`, the blank line would become part of the `|+` text.
+    text = "harness: claude\nsessions:\n- name: daily\n  prompt: |+\n    Tend.\n- name: other\n\ncolour: green\n"
+    fleet.write("bots/dev/bot.yaml", text)
+    fleet.up()
+    before = pids(fleet)
+    assert "make it by hand" in fleet.refusal("retire", *BOT, "--session", "other")
+    assert pids(fleet) == before
 
 
 def test_retire_stops_what_the_session_left_in_its_work_dir_and_nothing_else(make_world, host):
@@ -413,7 +426,7 @@ def test_a_session_can_pause_and_retire_itself_and_its_bot_but_no_other_bot(make
     assert world.model.requests[-1].text.count("only with --bot web") == 3
     assert pids(world) == before
 
-    assert names(by_itself(world, DEV, "pause --bot dev --session daily")["closed"]) == ["daily"]
+    assert names(by_itself(world, DEV, "pause --bots ../.. --bot dev --session daily")["closed"]) == ["daily"]
     assert world.session(DEV)["state"] == "paused"
     assert names(by_itself(world, OTHER, "retire --bot dev --session other")["closed"]) == ["other"]
     assert by_itself(world, "web/daily", "retire --bot web")["moved"] == str(world.bots / "retired/web")

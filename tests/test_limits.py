@@ -1,9 +1,12 @@
 """What the real Claude Code and Codex make of obk's rules. Each is at approval `ask`, so nobody says yes for us."""
 
 import json
+import os
 import select
+import signal
 import socket
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -136,3 +139,22 @@ def test_a_codex_bot_gains_nothing_by_what_it_writes_in_its_own_folder(world):
     tabs = world.up(status=1)
     assert "approval dangerously-skip" in tabs[DEV]["trouble"] and "hooks.SessionStart" in tabs["dev/writer"]["trouble"]
     assert not escaped.exists()
+
+
+def test_what_codexs_sandbox_leaves_after_a_power_cut_keeps_no_session_from_starting(world):
+    add(world, DEV, "codex")
+    add(world, "dev/writer", "claude")
+    world.up()
+    world.type(DEV, "go @@run touch began; sleep 60@@")
+    world.until((world.bots / "bots/dev/began").exists, DEV)
+    family = obk.Processes().family([world.session(DEV)["pid"]])
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in family:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+    world.reboot()
+    assert os.listdir(world.bots / "bots/dev/.git") == []
+    world.up()
+    assert world.obk("session", "answer")["sent"] == ["Yes, I trust"]
+    for label in (DEV, "dev/writer"):
+        assert "dev/daily" in run(world, "obk status", label)

@@ -87,7 +87,8 @@ def test_a_draft_is_left_whole_a_compact_keeps_the_conversation_and_a_clear_repl
     assert (world.entry(DEV)["session"], world.history(DEV)) == (first, [])
 
     world.obk("bot", "change", "--bot", "dev", "--charter", "A charter about quinces.")
-    done = world.obk("session", "clear", *DAILY)["cleared"]
+    done = (answer := world.obk("session", "clear", *DAILY))["cleared"]
+    assert not answer["restart"]
     assert done["was"] == first != done["now"] == world.entry(DEV)["session"]
     assert world.history(DEV) == [(first, "clear")]
     request = world.say(DEV, "what do you recall")
@@ -160,6 +161,32 @@ def test_nothing_is_typed_into_a_scrolled_pane(make_world):
     assert scrolled_back("answer")["sent"] == ["Yes, I trust"]
     world.say(DEV, "hello")
     assert scrolled_back("clear")["cleared"]["now"] == world.entry(DEV)["session"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("colours", [{}, {"NO_COLOR": "1"}], ids=["colour", "plain"])
+@pytest.mark.parametrize(("harness", "words"), [("claude", 'Try "make test"'), ("codex", "Ask Codex to do anything")])
+def test_a_new_composer_is_empty_and_on_tmux_a_placeholders_words_are_a_draft(make_world, harness, words, colours):
+    world = make_world(real=True)
+    world.env |= colours
+    world.seed()
+    world.add(DEV, harness)
+    world.up()
+    row = world.wait(DEV)
+    assert world.obk("session", "screen", *DAILY)["draft"] is None
+    world.host.type(row, words)
+    world.until(lambda: world.obk("session", "screen", *DAILY)["draft"] == words, DEV)
+
+
+def test_a_clear_says_when_a_changed_prompt_needs_a_restart(fleet):
+    fleet.add(DEV, "claude", "--prompt", "A long duty. " * 1000)
+    fleet.up()
+    fleet.say(DEV, "hello")
+    fleet.obk("session", "change", *DAILY, "--prompt", DUTY)
+    assert "obk restart --stale" in fleet.run("session", "clear", *DAILY).stdout
+    fleet.obk("restart", "--stale")
+    request = fleet.say(DEV, "hello again")
+    assert (request.text.count(DUTY), "A long duty." in request.text) == (1, False)
 
 
 def test_a_suggestion_is_no_draft_but_the_same_words_typed_are(make_world):

@@ -1,6 +1,8 @@
 """`uninstall` removes what obk made, and nothing else."""
 
-from rigs.world import FATHER
+import shutil
+
+from rigs.world import FATHER, KIT
 
 DEV = "dev/daily"
 
@@ -44,7 +46,19 @@ def test_a_tab_that_the_user_opened_stays_and_so_does_its_project(make_world, ho
         world.host.orca("terminal", "create", f"--worktree=path:{world.bots}/bots/dev", "--title=mine")
     else:
         world.host.tmux("new-window", "-d", "-t", "=dev:", "-n", "mine", "cat")
-    world.obk("uninstall")
+    said, launcher = world.run("uninstall").stdout, world.bots / ".obk/bin/obk"
+    # On Orca the project is still to be removed, and that needs the launcher.
+    assert (str(launcher) in said, launcher.exists()) == (host == "orca",) * 2
     [title] = world.host.titles()
     assert title.endswith("mine")
     assert [setup["path"] for setup in projects(world)] == [f"{world.bots}/bots/dev"] * (host == "orca")
+
+
+def test_a_fleet_whose_unzipped_pack_was_removed_comes_up_from_a_whole_kit(make_world):
+    world = make_world()
+    for name in ("rules", "templates"):
+        shutil.copytree(KIT / name, world.folder / "pack" / name)
+    archive = shutil.make_archive(world.folder / "pack", "zip", world.folder / "pack")
+    world.obk("init", "--harness", "claude", "--pack", archive)
+    assert any("/kits/" in path for path in world.obk("uninstall")["removed"])
+    assert world.up()[FATHER]["outcome"] == "started"

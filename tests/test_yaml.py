@@ -194,7 +194,7 @@ def edited(tmp_path, text, change):
         (lambda data: data["rules"].remove("a"), "[a, 'b',  c]", "['b',  c]"),
         (lambda data: data["roles"]["second"].pop(), "[1, 2]", "[1]"),
         (lambda data: data["nothing"].append({"a": 1}), "nothing: []  # c6", "nothing:  # c6\n  - a: 1"),
-        (lambda data: data["sessions"].remove("inbox"), "- inbox  # c8\n", ""),
+        (lambda data: data["sessions"].remove("inbox"), "- inbox  # c8\n", "# c8\n"),
         (lambda data: data["sessions"].append({"name": "n", "b": 1}), 'lines"\n', 'lines"\n- name: n\n  b: 1\n'),
         (lambda data: data["sessions"][1].update(paused=True), 'lines"\n', 'lines"\n    paused: true\n'),
         (lambda data: data["sessions"][1].pop("prompt"), "    prompt: >\n      folded\n      text\n", ""),
@@ -209,6 +209,17 @@ def test_an_edit_changes_only_its_own_lines(tmp_path, change, before, after, sav
 def test_a_new_item_goes_below_the_comments_of_the_one_before(tmp_path):
     text = "a:\n  - b: 1\n    # c: 2\n  # about the list\n"
     assert edited(tmp_path, text, lambda data: data["a"].append(3)) == text.replace("2\n", "2\n  - 3\n")
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_removed_entrys_comments_stay_clear_of_the_text_above(tmp_path, gap):
+    text = f"a: |\n  Text.\nb:  # why\n  - 1\n{gap}  # - 2\nc: 3\n"
+    assert edited(tmp_path, text, lambda data: data.pop("b")) == "a: |\n  Text.\n# why\n# - 2\nc: 3\n"
+
+
+def test_the_comments_of_a_replaced_value_stay_under_its_key(tmp_path):
+    once = edited(tmp_path, "a:\n  - 1  # why\n", lambda data: data.update(a={"b": 1}))
+    assert edited(tmp_path, once, lambda data: data.update(c=2)) == "a:\n  b: 1\n  # why\nc: 2\n"
 
 
 def test_mixed_line_endings_stay_as_they_were(tmp_path):
@@ -233,7 +244,6 @@ def collections_in(value):
 
 
 def change_at_random(rng, data):
-    """Returns whether something was deleted."""
     target = rng.choice(list(collections_in(data)))
     places = list(target) if isinstance(target, dict) else range(len(target))
     action = rng.choice(["add", "set", "delete"]) if places else "add"
@@ -245,24 +255,23 @@ def change_at_random(rng, data):
         target[random_text(rng)] = random_value(rng, 1)
     else:
         target.insert(rng.randrange(len(target) + 1), random_value(rng, 1))
-    return action == "delete"
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_edits_read_back_and_keep_comments(seed):
     rng = random.Random(seed)
     for _ in range(150):
-        text, deleted = HANDWRITTEN, False
+        text = HANDWRITTEN
         for _ in range(4):
             reader = obk.YamlReader(text, "bot.yaml")
             root = reader.document()
             data = root.value()
             for _ in range(rng.randrange(1, 4)):
-                deleted |= change_at_random(rng, data)
+                change_at_random(rng, data)
             text = obk.yaml_edit(reader, root, copy.deepcopy(data))
             assert yaml_load(text) == data
         comments = set(re.findall(r"# c(\d+)", text))
-        assert comments >= {"1", "11"} if deleted else len(comments) == 11, text
+        assert len(comments) == 11, text
 
 
 @pytest.mark.parametrize("seed", range(2))

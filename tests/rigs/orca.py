@@ -65,7 +65,9 @@ class FakeOrca:
         (self.folder / "state.json").write_text(json.dumps(state))
 
     def _start_server(self, tmux):
-        steps = "start-server ; set -g exit-empty off ; set -g status off ; display-message -p #{pid}"
+        # With a style, tmux tells programs its background as a terminal app does, and Codex draws itself otherwise.
+        options = "set -g exit-empty off ; set -g status off ; set -g window-style bg=#202020,fg=#e0e0e0"
+        steps = f"start-server ; {options} ; display-message -p #{{pid}}"
         argv = [tmux, "-u", "-f", "/dev/null", "-S", self.socket, *steps.split()]
         return int(subprocess.check_output(argv, stdin=subprocess.DEVNULL, env={"PATH": os.defpath}, cwd="/"))
 
