@@ -2293,14 +2293,13 @@ class Harness:
         """Which lines are the rules above and below the composer."""
         return [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)][-2:]
 
-    def draft(self, lines: Sequence[str], with_hints: bool = True) -> str | None:
-        """What stands in the composer, or None where the screen shows none. `lines` may have lost their dim hints."""
+    def draft(self, lines: Sequence[str]) -> str | None:
+        """What stands in the composer, a placeholder included, or None where the screen shows none."""
         rules = self.frame(lines)
         text = "\n".join(lines[rules[0] + 1 : rules[1]]) if len(rules) == 2 else None
         if text is None or not text.startswith(self.prompt_mark):
             return None
-        text = text[len(self.prompt_mark) + bool(self.prompt_mark) :]
-        return "" if with_hints and re.fullmatch(self.placeholder, text) else text
+        return text[len(self.prompt_mark) + bool(self.prompt_mark) :]
 
     def question_in(self, text: str) -> Activity | None:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
@@ -2774,8 +2773,8 @@ class Codex(Harness):
         early = len(lines) > 1 and lines[-2].startswith(RULE_LINE) and "for shortcuts" in lines[-1]
         return None if early else super().read_screen(self._with_rules(lines))
 
-    def draft(self, lines: Sequence[str], with_hints: bool = True) -> str | None:
-        return super().draft(self._with_rules(lines), with_hints)
+    def draft(self, lines: Sequence[str]) -> str | None:
+        return super().draft(self._with_rules(lines))
 
     def _with_rules(self, lines: Sequence[str]) -> Sequence[str]:
         """Codex 0.177 draws no rules around its composer if the terminal tells its background, or has NO_COLOR.
@@ -3978,8 +3977,9 @@ class Reach:
         return list(json.loads(self.state.setting(withdrawn_mark(self.bot.name)) or "[]"))
 
     def allowed(self) -> Allowed:
-        granted = [rule for rule in self.rules() if rule in self.values(RULE)]
-        withdrawn = [rule for rule in [*self.values(RULE), *self._lost_rules()] if rule not in granted]
+        held = self.values(RULE)
+        granted = [rule for rule in self.rules() if rule in held]
+        withdrawn = [rule for rule in [*held, *self._lost_rules()] if rule not in granted]
         return Allowed(self.state.fleet.launcher, default_commands(self.bot.name), granted, withdrawn)
 
     def needs(self, session: Session) -> list[Grant]:
@@ -4353,6 +4353,13 @@ class Hindrance(NamedTuple):
     passes: bool = False  # by itself
 
 
+def draft_in(view: View, host: Host, harness: Harness) -> str | None:
+    """What someone has typed, or None where there is no composer. A host that sees dim has dropped any placeholder."""
+    shown = harness.draft(view.lines)
+    is_hint = shown and not host.sees_dim and re.fullmatch(harness.placeholder, shown)
+    return view.draft or ("" if is_hint else shown)
+
+
 class Keyboard:
     """A running session's composer."""
 
@@ -4375,7 +4382,7 @@ class Keyboard:
         view = self.host.view(self.tab)
         if view and view.scrolled:
             raise ObkError("in-use", f"someone has scrolled the tab of {self.session.label} back; press q in it")
-        return view and (view.draft or self.harness.draft(view.lines, not self.host.sees_dim))
+        return view and draft_in(view, self.host, self.harness)
 
     def refusal(self, why: str, mend: str, code: str = "in-use") -> ObkError:
         return ObkError(code, f"nothing was entered in {self.session.label}: {why}; {mend}, then try again")
@@ -6797,7 +6804,7 @@ def session_screen(args: Args) -> Data:
         if (lines := host.screens([sight.tab]).get(sight.tab)) is None:
             raise ObkError("host", f"the host cannot show the screen of {session.label} now; try again")
         view = host.view(sight.tab) if sight.pid else None
-    draft = view and (view.draft or HARNESSES[sight.harness].draft(view.lines, not host.sees_dim))
+    draft = view and draft_in(view, host, HARNESSES[sight.harness])
     return {"bot": session.bot, "session": session.name, "state": sight.state, "screen": lines, "draft": draft or None}
 
 
@@ -6926,8 +6933,9 @@ def allow_rules(args: Args, data: Data, reach: Reach) -> None:
 
 
 def disallow_rules(args: Args, data: Data, reach: Reach) -> None:
-    name, known = reach.bot.name, [*reach.rules(), *reach.allowed().withdrawn]
-    defaults = [*reach.allowed().own_rules(), *(rule for each in reach.harnesses() for rule in each.default_rules)]
+    name, allowed = reach.bot.name, reach.allowed()
+    known = [*reach.rules(), *allowed.withdrawn]
+    defaults = [*allowed.own_rules(), *(rule for each in reach.harnesses() for rule in each.default_rules)]
     for rule in (rule for rule in map(str.strip, args.rule) if not any(same_rule(rule, each) for each in known)):
         if any(same_rule(rule, each) for each in defaults):
             raise ObkError(

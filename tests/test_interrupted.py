@@ -14,8 +14,8 @@ from contextlib import closing
 import pytest
 
 from obk import yaml_load
+from rigs.scenes import DEV, running
 
-DEV = "dev/daily"
 DAILY = ("--bot", "dev", "--session", "daily")
 AS_DEV = {"OBK_SESSION": DEV}
 FILE_COMMANDS = [
@@ -34,15 +34,6 @@ FILE_COMMANDS = [
 ]
 
 
-def talking(make_world, host="tmux"):
-    world = make_world(host)
-    world.seed()
-    world.add(DEV, "claude", "--prompt", "Tend it.")
-    world.up()
-    world.heard(DEV, "Tend it.")
-    return world
-
-
 def outcome(world):
     """The fleet's files, less their times, and its grants."""
     files = (path for top in ("bots", "rules") for path in (world.bots / top).rglob("*") if path.is_file())
@@ -53,7 +44,7 @@ def outcome(world):
 
 @pytest.mark.parametrize("line", FILE_COMMANDS, ids=lambda line: "-".join(line.split()[:3]))
 def test_a_change_to_the_files(make_world, line):
-    world = talking(make_world)
+    world = running(make_world())
     command = [*shlex.split(line.format(old=world.entry(DEV)["session"])), "--bot", "dev"]
     world.clear(DEV)
     world.obk("down")
@@ -78,7 +69,7 @@ def test_a_change_to_the_files(make_world, line):
 
 @pytest.mark.parametrize("flags", [DAILY, ("--stale",)], ids=["named", "stale"])
 def test_a_restart(make_world, host, steps, flags):
-    world = talking(make_world, host)
+    world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
     for step in steps:
         world.obk("session", "change", *DAILY, "--model", f"m{step}")
@@ -93,7 +84,7 @@ def test_a_restart(make_world, host, steps, flags):
 
 
 def test_a_pause_and_an_unpause(make_world, host, steps):
-    world = talking(make_world, host)
+    world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
     for step in steps:
         killed = [world.killed(step, "pause", *DAILY)]
@@ -133,7 +124,7 @@ def test_a_retirement(make_world, host, steps, whole):
 
 @pytest.mark.parametrize("flags", [(), ("--beside",)], ids=["tab", "beside"])
 def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
-    world = talking(make_world, host)
+    world = running(make_world(host))
     world.obk("role", "add", "--bot", "dev", "--name", "weeder", "--cap", "1")
     files = world.read("bots/dev/bot.yaml")
     for step in steps:
@@ -190,7 +181,7 @@ def test_answers_to_start_up_questions(fleet, steps):
 
 
 def test_an_uninstall(make_world, host, steps):
-    world = talking(make_world, host)
+    world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
     for step in steps:
         killed = world.killed(step, "uninstall")

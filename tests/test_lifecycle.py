@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from obk import yaml_load
+from rigs.scenes import DEV, DUTY, running
 from rigs.world import FATHER
 
-DEV, OTHER = "dev/daily", "dev/other"
+OTHER = "dev/other"
 BOT, DAILY = ("--bot", "dev"), ("--bot", "dev", "--session", "daily")
-DUTY = "Tend the orchard."
 # It goes with the test's folder, whatever the test did.
 LINGER = """\
 import os, signal, sys, time
@@ -24,15 +24,14 @@ while os.path.exists(__file__):
 """
 
 
-def running(world, harness="claude", *flags, others=()):
-    """A fleet in which dev/daily has had its start prompt. `others` are further sessions of Claude Code."""
+def start_without_hooks(world):
+    """Give Codex a turn that it reports to nobody. Returns the file whose removal ends its silence."""
     world.seed()
-    world.add(DEV, harness, "--prompt", DUTY, *flags)
-    for label in others:
-        world.add(label)
+    world.add(DEV, "codex", "--prompt", DUTY)
+    silence = world.misbehave("codex", "no-hooks")
     world.up()
-    world.heard(DEV, DUTY)
-    return world
+    world.model.wait_for(DUTY)
+    return silence
 
 
 def pids(world):
@@ -182,11 +181,7 @@ def test_nothing_is_closed_while_one_session_could_not_start_again(make_world):
 
 def test_a_conversation_that_the_book_cannot_name_is_not_closed(make_world, host):
     world = make_world(host)
-    world.seed()
-    world.add(DEV, "codex", "--prompt", DUTY)
-    silence = world.misbehave("codex", "no-hooks")
-    world.up()
-    world.model.wait_for(DUTY)
+    silence = start_without_hooks(world)
     row, [record] = world.wait(DEV), world.home.rglob("rollout-*.jsonl")
     for command in ("restart", "pause"):
         line = world.refusal(command, *BOT)
@@ -201,11 +196,7 @@ def test_a_conversation_that_the_book_cannot_name_is_not_closed(make_world, host
 
 def test_a_tab_whose_unnamed_harness_has_quit_is_restarted_but_not_paused(make_world, host):
     world = make_world(host)
-    world.seed()
-    world.add(DEV, "codex", "--prompt", DUTY)
-    silence = world.misbehave("codex", "no-hooks")
-    world.up()
-    world.model.wait_for(DUTY)
+    silence = start_without_hooks(world)
     world.kill(world.wait(DEV))
     row = world.wait(DEV, "stopped")
     assert "cannot name the conversation" in world.refusal("pause", *BOT)

@@ -6,21 +6,12 @@ import subprocess
 import pytest
 
 from rigs import homes, standin
+from rigs.scenes import DEV, DUTY, running
 
-DEV = "dev/daily"
 DAILY = ("--bot", "dev", "--session", "daily")
-DUTY = "Tend the orchard."
 # It begins like the rules around a composer, which are all that marks Pi's.
 DRAFT = "── half a thought"
 COMPACTION = {"claude": '"compact_boundary"', "codex": '"compacted"', "pi": '"compaction"'}
-
-
-def running(world, harness="claude"):
-    world.seed()
-    world.add(DEV, harness, "--prompt", DUTY)
-    world.up()
-    world.heard(DEV, DUTY)
-    return world
 
 
 def waiting(world, sessions, **menus):
