@@ -2343,7 +2343,8 @@ def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
 
 def has_empty_git(home: Path) -> bool:
     """Codex 0.177 keeps an empty .git in its folder while a command runs, and a power cut leaves it there."""
-    return (home / ".git").is_dir() and not os.listdir(home / ".git")
+    git = home / ".git"
+    return git.is_dir() and not git.is_symlink() and not os.listdir(git)
 
 
 def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:

@@ -211,6 +211,15 @@ def test_an_edited_book_gives_no_hold_on_the_owners_own_orca_tab(make_world):
     assert world.host.fake.tabs() == [mine]
 
 
+def test_only_a_plain_empty_git_folder_needs_no_grant(fleet):
+    fleet.add(DEV, "codex")
+    fleet.add("dev/writer", "claude")
+    (git := fleet.bots / "bots/dev/.git").mkdir()
+    assert fleet.obk("permission", "list", "--bot", "dev")["asked"] == []
+    git.symlink_to(git.rename(git.with_name("later")))
+    assert [each["value"] for each in fleet.obk("permission", "list", "--bot", "dev")["asked"]] == [".git"]
+
+
 def test_claude_settings_that_a_codex_session_could_have_planted_start_nothing(fleet):
     fleet.add(DEV, "codex")
     fleet.add("dev/writer", "claude")

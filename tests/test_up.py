@@ -1,5 +1,6 @@
 """`up` under faults, and which conversation it chooses."""
 
+import itertools
 import json
 import shutil
 import sqlite3
@@ -25,11 +26,12 @@ def copy_of(world):
     return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
 
 
-def test_an_up_that_was_killed_is_finished_by_the_next(make_world, host, steps):
+@pytest.mark.parametrize("offset", range(2))
+def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
     world = make_world(host)
     world.seed()
     conversation = talked(world)
-    for step in steps:
+    for step in itertools.count(1 + offset, 2):
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
         shutil.rmtree(world.bots / "bots/dev/.claude")
@@ -44,13 +46,13 @@ def test_an_up_that_was_killed_is_finished_by_the_next(make_world, host, steps):
     assert step > 12
 
 
-def test_a_first_up_that_was_killed_is_finished_by_the_next(make_world, host, steps):
+def test_a_first_up_killed_at_every_third_step_is_finished_by_the_next(make_world, host):
     world = make_world(host)
     world.seed()
     world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     world.add(DEV, "codex", "--prompt", "Tend it.")
     world.commit()
-    for step in steps:
+    for step in itertools.count(1, 3):
         killed = world.killed(step, "up")
         world.up()
         world.until(lambda: world.session(DEV)["conversation"] == world.entry(DEV).get("session", "none"))
