@@ -9,13 +9,14 @@ Invariants:
   - What the user wrote is never overwritten, and what obk did not make it does not remove.
   - A bot's files only ask for reach. What goes beyond the baseline applies once state.db records the user's yes.
   - What the user commits holds no path of this computer. Everything local is in the fleet's `.obk` or ignored by git.
-  - No process of obk's stays running.
+  - A letter that was accepted stays until its receiver has been shown it, and never lands in a half-typed line.
+  - No process of obk's runs while the fleet is idle.
 
 Sections, each using only those above it:
   errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
   harness interface, harnesses, conversations, host interface, hosts, rules, permissions, callers, observing, typing,
-  starting, closing, hooks, fleet commands, lifecycle commands, bot commands, session commands, permission commands,
-  temporary sessions, main
+  news, mail, waking, starting, closing, hooks, fleet commands, lifecycle commands, bot commands, session commands,
+  permission commands, temporary sessions, mail commands, status and waiting, prompting, main
 """
 
 from __future__ import annotations
@@ -54,11 +55,11 @@ Data = dict[str, Any]
 
 
 class ObkError(Exception):
-    """A refusal or a failure. The message says what failed, where, and what to do; `code` is for programs."""
+    """A refusal or a failure. The message says what failed, where, and what to do; the rest is for programs."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, **facts: Any) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.facts = code, facts
 
 
 # What one bot or session may run into without stopping the others.
@@ -91,6 +92,25 @@ def explain(error: Exception) -> ObkError:
 def printable(text: str) -> str:
     """Strip what would command a terminal instead of showing on it."""
     return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def clipped(text: str, width: int) -> str:
+    """The start of a text, as one line."""
+    line = " ".join(printable(text).split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def say(lines: Iterable[str], stream: TextIO) -> bool:
+    """False if nobody was left to read it all."""
+    text, encoding = "".join(f"{printable(line)}\n" for line in lines), stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had all it wants. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
 
 
 # ==== files ===========================================================================================================
@@ -234,9 +254,17 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def timestamp() -> str:
-    now = time.time()
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
+def timestamp(at: float | None = None) -> str:
+    at = at or time.time()
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at)) + f".{int(at % 1 * 1000):03}Z"
+
+
+def epoch_seconds(stamp: object) -> float | None:
+    from datetime import datetime
+
+    with suppress(ValueError):
+        return datetime.fromisoformat(str(stamp)).timestamp()
+    return None
 
 
 # ==== processes =======================================================================================================
@@ -389,6 +417,16 @@ class Processes:
                 if os.stat(f"/proc/{pid}").st_uid == os.getuid():
                     folders[pid] = Path(os.readlink(f"/proc/{pid}/cwd").removesuffix(" (deleted)"))
         return folders
+
+    def open_files(self, pid: int) -> list[Path]:
+        if not self._proc:
+            listing = run_program([find_program("lsof") or "/usr/sbin/lsof", "-p", str(pid), "-Fn"]).out
+            return list(map(Path, re.findall(r"(?m)^n(/.*)", listing)))
+        files = []
+        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+            with suppress(OSError):
+                files.append(descriptor.readlink())
+        return files
 
     def started_with(self, pid: int, variables: Mapping[str, str]) -> bool:
         """Whether a process was given these variables."""
@@ -1085,7 +1123,8 @@ class YamlEditor:
 # ==== command registry ================================================================================================
 #
 # A handler takes the parsed flags, with `fleet` beside them, and returns data. `--json` prints that data, and `show`
-# words it. The exit status is 1 when the answer, or an item of one of its lists, holds `trouble`.
+# words it. The exit status is 1 when the answer, or an item of one of its lists, holds `trouble`. What must
+# wait until the answer has been printed, a handler appends to `once_shown`.
 
 Args = SimpleNamespace
 Handler = Callable[[Args], Data]
@@ -1144,6 +1183,12 @@ def whole_number(text: str, flag: str, least: int = 0) -> int:
     return int(text)
 
 
+def seconds(text: str, flag: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text.strip()):
+        raise ObkError("usage", f"{flag} is {text!r}; give a number of seconds")
+    return float(text)
+
+
 def troubles(answer: Data) -> list[str]:
     items = [answer, *(item for part in answer.values() if isinstance(part, list) for item in part)]
     return list(dict.fromkeys(item["trouble"] for item in items if isinstance(item, dict) and "trouble" in item))
@@ -1176,6 +1221,10 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def one_of(names: Iterable[str]) -> str:
     *others, last = names
     return f"{', '.join(others)} or {last}" if others else last
@@ -1185,6 +1234,7 @@ def one_of(names: Iterable[str]) -> str:
 
 FATHER = "bot-father"
 FATHER_SESSION = "daily"
+OWNER = "@owner"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAME_LENGTH = 64
 SESSION_KEYS = (
@@ -1304,7 +1354,13 @@ class Caller(NamedTuple):
 
     @property
     def label(self) -> str:
-        return label_of(self.bot, self.session) or f"@{os.environ.get('OBK_CLIENT') or 'owner'}"
+        client = os.environ.get("OBK_CLIENT")
+        return label_of(self.bot, self.session) or (f"@{client}" if client else OWNER)
+
+    @property
+    def oversees(self) -> bool:
+        """Whether the whole fleet is its business."""
+        return self.bot in ("", FATHER)
 
 
 def label_of(bot: str | None, session: str | None) -> str:
@@ -1318,6 +1374,7 @@ class Fleet:
         self.root, self.caller = root, Caller()
         self.local = root / ".obk"
         self.launcher = self.local / "bin" / "obk"
+        self.messages = Path(f"{root}.messages")
 
     @staticmethod
     def named(given: str | None) -> Fleet:
@@ -1593,7 +1650,8 @@ CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
     conversation TEXT, booked TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
     activity TEXT, heard INTEGER NOT NULL, prompt_way TEXT, told TEXT, settings TEXT, by_host INTEGER NOT NULL,
-    who TEXT, PRIMARY KEY (bot, session)
+    who TEXT, model TEXT, since REAL, turn TEXT, asked REAL, gone REAL, rung REAL, chase REAL,
+    PRIMARY KEY (bot, session)
 );
 CREATE TABLE grants (
     bot TEXT NOT NULL, session TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL,
@@ -1603,6 +1661,18 @@ CREATE TABLE events (
     id INTEGER PRIMARY KEY AUTOINCREMENT, at TEXT NOT NULL, who TEXT NOT NULL, action TEXT NOT NULL,
     bot TEXT NOT NULL, session TEXT NOT NULL, detail TEXT NOT NULL, hash TEXT NOT NULL
 );
+CREATE TABLE news (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, kind TEXT NOT NULL, about TEXT NOT NULL, facts TEXT NOT NULL
+);
+CREATE INDEX latest ON news (about, kind);
+CREATE TABLE letters (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, sender TEXT NOT NULL, receiver TEXT NOT NULL,
+    mailbox TEXT NOT NULL, subject TEXT NOT NULL, thread TEXT, file TEXT, size INTEGER NOT NULL, hush TEXT,
+    signalled REAL, read REAL
+);
+CREATE INDEX unread ON letters (mailbox, id) WHERE read IS NULL;
+CREATE INDEX wakes ON letters (sender, mailbox, signalled);
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, text TEXT NOT NULL);
 PRAGMA user_version = {STATE_VERSION};
 """
 
@@ -1728,6 +1798,17 @@ class Run(NamedTuple):
     settings: str | None = None  # those it was started with, as JSON
     by_host: bool = False  # started without obk's flags
     who: str | None = None  # asked for it
+    model: str | None = None  # by the latest hook that named one
+    since: float | None = None  # when `activity` began
+    turn: str | None = None  # the harness's id for its latest turn
+    asked: float | None = None  # when the news told of the question that it waits on
+    gone: float | None = None  # when the news told of its end
+    rung: float | None = None  # when it was given a signal for mail that it has not taken yet
+    chase: float | None = None  # until when the courier tries to wake it
+
+    @property
+    def label(self) -> str:
+        return f"{self.bot}/{self.session}"
 
 
 class Grant(NamedTuple):
@@ -1831,6 +1912,10 @@ class State:
     def run(self, **matching: object) -> Run | None:
         return next(iter(self.runs(**matching)), None)
 
+    def run_of(self, label: str) -> Run | None:
+        bot, _, session = label.partition("/")
+        return self.run(bot=bot, session=session)
+
     def begin(self, run: Run, replaces: Run | None) -> bool:
         """Record a new run, unless someone has replaced or claimed the one before since it was read."""
         marks = ", ".join("?" * len(run))
@@ -1844,12 +1929,18 @@ class State:
         return self.update(run, {"pid": None}, sent=0)
 
     def forget(self, bot: str, session: str | None = None) -> None:
-        """Drop the runs and grants of a session or a whole bot, so that a later one of that name inherits nothing."""
+        """Drop what a session or a whole bot has, so that a later one of that name inherits nothing."""
         with self.transaction():
             self.regrant(taken=[grant for grant in self.grants(bot) if session in (None, grant.session)])
             for run in (run for run in self.runs(bot=bot) if session in (None, run.session)):
                 self.remember(restart_mark(bot, run.session), None)
                 self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
+            # Unread letters go back to their senders, or to the owner where those are gone too.
+            unread = self.db.execute("SELECT id, sender, mailbox FROM letters WHERE read IS NULL").fetchall()
+            for number, sender, mailbox in unread:
+                if mailbox == label_of(bot, session) or (session is None and mailbox.startswith(f"{bot}/")):
+                    back = sender if sender.startswith("@") or self.run_of(sender) else OWNER
+                    self.db.execute("UPDATE letters SET mailbox = ?, signalled = NULL WHERE id = ?", [back, number])
 
     def update(self, run: Run, only_if: Data | None = None, **fields: Any) -> bool:
         """Change a run, if it is still the session's latest and its fields are as `only_if` says."""
@@ -1876,15 +1967,15 @@ class State:
         texts = list(map(log_text, [who or self.fleet.caller.label, action, bot, session or "", detail]))
         with self.transaction():
             last = self.db.execute("SELECT hash FROM events ORDER BY id DESC LIMIT 1").fetchone()
-            event = Event(self.events_written() + 1, timestamp(), *texts).chained_to(last[0] if last else "")
+            event = Event(self.written("events") + 1, timestamp(), *texts).chained_to(last[0] if last else "")
             self.db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", event)
 
     def events(self) -> Iterator[Event]:
         return (Event(*row) for row in self.db.execute("SELECT * FROM events ORDER BY id"))
 
-    def events_written(self) -> int:
-        """SQLite's own count, which deleting events does not lower."""
-        row = self.db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
+    def written(self, table: str) -> int:
+        """SQLite's own count of a table's rows, which deleting some does not lower."""
+        row = self.db.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", [table]).fetchone()
         return int(row[0]) if row else 0
 
 
@@ -2097,6 +2188,7 @@ class Allowed(NamedTuple):
 
     launcher: Path
     commands: Sequence[str]  # obk's own
+    letters: Path  # where its long ones are
     granted: Sequence[str] = ()
     withdrawn: Sequence[str] = ()  # granted once, so they may still stand in a file
 
@@ -2119,6 +2211,10 @@ OPENING_WORDS = "Your start prompt is above. Begin with it."
 HOOK_SECONDS = 30
 RULE_LINE = "──"
 TRUST, HOOKS, OFFER = "trust", "hooks", "offer"
+TOOL_QUESTION = "whether to run a tool"
+FINISHED, INTERRUPTED, FAILED = "finished", "interrupted", "failed"
+# The doors by which a harness can be woken.
+BELL, QUEUE, KEYS = "bell", "queue", "keys"
 
 
 class Launch(NamedTuple):
@@ -2139,6 +2235,14 @@ class Launch(NamedTuple):
 class Activity(NamedTuple):
     state: str
     waiting_for: str | None = None
+
+
+class Ending(NamedTuple):
+    """How a turn ended."""
+
+    outcome: str
+    message: str  # its answer, or the error
+    at: float
 
 
 class Menu(NamedTuple):
@@ -2169,11 +2273,16 @@ class Harness:
     prompt_mark = ""
     command_mark = ""  # a prompt on the command line that starts with this is not taken for text
     placeholder = ""  # matches what an empty composer shows
+    paste_mark = ""  # matches what it shows in place of a long paste
+    paste_note = ""  # words to type after that
+    quit_words: Sequence[str] = ()  # prompts that it takes for a command, though they have no mark
     without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
     menus: Sequence[Menu] = ()
     clear_lines: Sequence[str] = ("/clear",)
     compaction_mark = b""  # matches the row that a compaction adds to a record
     nothing_to_compact = ""  # what it says instead
+    tool_mark = b""  # matches the row that a tool call adds
+    own_door = BELL
     default_rules: Sequence[str] = ()  # besides obk's own commands
     rules_file = ""
     live_rules = True  # a running session takes up changes to that file
@@ -2278,6 +2387,33 @@ class Harness:
         """What its own signals say it is doing. None leaves that to the screen."""
         raise NotImplementedError
 
+    def changed_at(self, pid: int) -> float | None:
+        """When that began, if it keeps the time itself."""
+        return None
+
+    def ending(self, run: Run) -> Ending | None:
+        """Its own evidence that the turn which its hooks began is over."""
+        return None
+
+    def asks_a_person(self, run: Run) -> bool:
+        """Whether its PermissionRequest hook means that a question is coming."""
+        return True
+
+    def door_open(self, run: Run) -> bool:
+        """Whether a signal through its own door would reach the conversation on its screen."""
+        return bool(run.heard)
+
+    def moved_on(self, run: Run) -> bool:
+        """Whether its screen shows a conversation that no hook has told of."""
+        return False
+
+    def queue(self, run: Run, text: str) -> None:
+        raise NotImplementedError
+
+    def wrote_outside(self, event: Data, fleet_pids: Iterable[int]) -> bool:
+        """Whether a hook tells of one of its own messages, sent to a session that is not the fleet's."""
+        return False
+
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         last = lines[-40:]
         # A question takes the composer's place, so with one in sight these words are only being talked about.
@@ -2358,7 +2494,7 @@ def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]
             yield from _foreign_files(home, (f"{name}/{child}" for child in sorted(os.listdir(path))), known)
 
 
-def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
+def with_hooks(path: Path, ours: dict[str, Data], matchers: Mapping[str, str]) -> Data:
     """A settings file's data with exactly our handler for each event, and everyone else's as they were."""
     settings = read_json(path)
     events = settings.setdefault("hooks", {})
@@ -2372,10 +2508,10 @@ def with_hooks(path: Path, ours: dict[str, Data]) -> Data:
             for handler in (present := as_list(dig(group, "hooks"))):
                 if not _is_our_hook(handler):
                     handlers.append(handler)
-                elif unplaced and not group.get("matcher"):
+                elif unplaced and (group.get("matcher") or None) == matchers.get(event):
                     handlers.append(unplaced.pop())
             groups += [group] if handlers == present else [{**group, "hooks": handlers}] if handlers else []
-        groups += [{"hooks": unplaced}] if unplaced else []
+        groups += [without_unset({"matcher": matchers.get(event), "hooks": unplaced})] if unplaced else []
         if groups:
             events[event] = groups
         elif events[event]:
@@ -2412,7 +2548,7 @@ class Claude(Harness):
     )  # fmt: skip
     tool_settings = {"GIT_EDITOR": "true", "COREPACK_ENABLE_AUTO_PIN": "0", "NoDefaultCurrentDirectoryInExePath": "1"}
     questions = {
-        "Do you want to proceed?": "whether to run a tool",
+        "Do you want to proceed?": TOOL_QUESTION,
         "Trust this repository?": "whether to trust the folder",
         "Trust this folder?": "whether to trust the folder",
         "Detected a custom API key": "whether to use an API key",
@@ -2434,6 +2570,11 @@ class Claude(Harness):
     )
     compaction_mark = rb'"subtype": ?"compact_boundary"'
     nothing_to_compact = "Not enough messages to compact"
+    tool_mark = rb'"type": ?"tool_use"'
+    paste_mark = r"\[Pasted text #\d+[^]]*\]"
+    # It tells the model to obey pasted text only where the words around it say so.
+    paste_note = "That text is my prompt; do as it says."
+    quit_words = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
     default_rules, rules_file = GIT_RULES, ".claude/settings.local.json"
     prompt_mark, placeholder = "❯", 'Try "[^"]*"'
     without_hints = {"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"}
@@ -2448,13 +2589,17 @@ class Claude(Harness):
         if session.context and not session.model:
             raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
 
+    def _hooks(self) -> dict[str, Data]:
+        handler = self.hook_handler(self.LAUNCHER)
+        events = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "PermissionRequest", "CwdChanged")
+        # Status 2 starts a turn, so it comes from this line alone, and only with a notice.
+        ring = f'n=$({self.LAUNCHER} hook claude 2>/dev/null) && [ -n "$n" ] || exit 0; printf %s "$n" >&2; exit 2'
+        rewake = {"command": ring, "asyncRewake": True, "rewakeMessage": "From obk:", "rewakeSummary": "Mail came"}
+        return dict.fromkeys([*events, "PostToolUse"], handler) | {"FileChanged": handler | rewake}
+
     def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
-        handler, shared_path, local_path = (
-            self.hook_handler(self.LAUNCHER),
-            home / self.SHARED_FILE,
-            home / self.rules_file,
-        )
-        shared, local = with_hooks(shared_path, {"SessionStart": handler, "Stop": handler}), read_json(local_path)
+        shared_path, local_path = home / self.SHARED_FILE, home / self.rules_file
+        shared, local = with_hooks(shared_path, self._hooks(), {"PostToolUse": "SendMessage"}), read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
         key = self.MEMORY_KEY
         if key not in local or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(local[key])):
@@ -2468,16 +2613,18 @@ class Claude(Harness):
         return {shared_path: shared, local_path: local}
 
     def _rules(self, allowed: Allowed) -> list[str]:
-        return [*allowed.own_rules(), *self.default_rules, *allowed.granted]
+        letters = re.sub(r"[][*?\\]", r"\\\g<0>", str(allowed.letters))
+        return [*allowed.own_rules(), f"Read(/{letters}/**)", *self.default_rules, *allowed.granted]
 
     def _change_rules(self, settings: Data, path: Path, allowed: Allowed, wanted: Sequence[str]) -> None:
-        """Add ours, and take out those withdrawn or naming another folder's launcher. The user's own rules stay."""
+        """Add ours, and take out those withdrawn or written for another folder. The user's own rules stay."""
         permissions = settings.get("permissions", {})
         if not isinstance(permissions, dict) or not isinstance(present := permissions.get("allow", []), list):
             raise ObkError("config", f"{path}: `permissions` must be an object with a list `allow`; correct it")
 
         def outdated(rule: str) -> bool:
             moved = "/.obk/bin/obk" in rule and Rule.parse(rule).words[:1] != [str(allowed.launcher)]
+            moved |= bool(re.fullmatch(rf"Read\(//.*\.messages/{NAME_PATTERN}/\*\*\)", rule))
             return rule not in self._rules(allowed) and (moved or rule in allowed.withdrawn)
 
         rules = [rule for rule in present if rule in wanted or not outdated(str(rule))]
@@ -2497,7 +2644,7 @@ class Claude(Harness):
         for name in (self.SHARED_FILE, self.rules_file):
             settings = read_json(home / name)
             hooks = [(event, handler) for event, _, _, handler in hooks_in(settings)]
-            entries = [(f"hooks.{event}", each) for event, each in hooks if each != self.hook_handler(self.LAUNCHER)]
+            entries = [(f"hooks.{event}", each) for event, each in hooks if each != self._hooks().get(event)]
             permissions = settings["permissions"] if isinstance(settings.get("permissions"), dict) else {}
             entries += [("permissions.allow", rule) for rule in as_list(permissions.get("allow")) if rule not in ours]
             widening = permissions.keys() - {"allow", "ask", "deny"}
@@ -2572,9 +2719,27 @@ class Claude(Harness):
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         # Unlike its hooks, this file is right after Escape.
         entry = self._live_entry(pid)
-        asks = "whether to run a tool" if entry.get("waitingFor") == "permission prompt" else "a question"
+        asks = TOOL_QUESTION if entry.get("waitingFor") == "permission prompt" else "a question"
         states = {"idle": Activity("idle"), "busy": Activity("working"), "waiting": Activity("waiting", asks)}
         return states.get(str(entry.get("status")))
+
+    def changed_at(self, pid: int) -> float | None:
+        millis = self._live_entry(pid).get("statusUpdatedAt")
+        return millis / 1000 if isinstance(millis, int) else None
+
+    def ending(self, run: Run) -> Ending | None:
+        # Only Escape ends a turn with no hook.
+        if not run.pid or self.activity(run.pid, run) != Activity("idle"):
+            return None
+        return Ending(INTERRUPTED, "", max(self.changed_at(run.pid) or 0, run.since or 0))
+
+    def wrote_outside(self, event: Data, fleet_pids: Iterable[int]) -> bool:
+        # The same tool reaches its own subagents, and only its answer tells which it was.
+        to, answer = str(dig(event, "tool_input", "to")), str(dig(event, "tool_response", "message"))
+        entries = list(map(self._live_entry, fleet_pids))
+        ours = [name for each in entries for name in (each.get("name"), f"uds:{each.get('messagingSocketPath')}")]
+        to_session = "another Claude session" in answer or to.startswith(("uds:", "bridge:"))
+        return to_session and to.partition(" [")[0] not in ours
 
 
 class Codex(Harness):
@@ -2614,7 +2779,7 @@ class Codex(Harness):
         **{"NO_COLOR": "1", "COLORTERM": "", "TERM": "dumb", "LC_ALL": "C.UTF-8"},
     }
     questions = {
-        "Would you like to ": "whether to run a tool",
+        "Would you like to ": TOOL_QUESTION,
         "Choose how you want to use Codex": "how to sign in",
         "Trust this folder?": "whether to trust the folder",
         "Hooks need review": "whether to trust the hooks, which obk needs to follow the conversation",
@@ -2643,6 +2808,10 @@ class Codex(Harness):
     # It starts no record and fires no hook until a conversation's first prompt.
     clear_lines = ("/clear", "New conversation. Just say ready.")
     compaction_mark = rb'"type": ?"compacted"'
+    tool_mark = rb'"type": ?"CommandExecution"'
+    paste_mark = r"\[Pasted Content \d+ chars\]"
+    own_door = QUEUE
+    TURN_ROW = rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"'
     rules_file, live_rules, sandboxed = ".codex/rules/obk.rules", False, True
     prompt_mark, placeholder = "›", "Ask Codex to do anything"
     HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
@@ -2664,8 +2833,11 @@ class Codex(Harness):
 
     def _hooks(self) -> dict[str, Data]:
         handler = self.hook_handler("../../.obk/bin/obk")
-        # Without a limit of 0, it cuts a hook's context to about 10 KB.
-        return {"SessionStart": handler | {"additionalContextLimit": 0}, "Stop": handler}
+        return {
+            "SessionStart": handler | {"additionalContextLimit": 0},  # or it cuts the context to about 10 KB
+            **dict.fromkeys(("Stop", "UserPromptSubmit", "PermissionRequest"), handler),
+            "Interrupt": handler | {"timeout": 3},  # the most that it allows
+        }
 
     def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
         def literal(value: object) -> str:
@@ -2681,7 +2853,7 @@ class Codex(Harness):
         lines += [f"host_executable(name={literal(name)}, paths={literal([path])})" for name, path in pins.items()]
         lines += dict.fromkeys(f'prefix_rule(pattern={literal(prefix)}, decision="allow")' for prefix in prefixes)
         hooks = home / ".codex/hooks.json"
-        return {hooks: with_hooks(hooks, self._hooks()), home / self.rules_file: "\n".join(lines) + "\n"}
+        return {hooks: with_hooks(hooks, self._hooks(), {}), home / self.rules_file: "\n".join(lines) + "\n"}
 
     def takes_rule(self, rule: str, home: Path) -> bool:
         name, *rest = Rule.parse(rule).prefix or [""]
@@ -2760,14 +2932,58 @@ class Codex(Harness):
         metas = map(self._meta, _written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since))
         return (str(meta.get("id")) for meta in metas if (dig(meta, "cwd"), dig(meta, "source")) == (str(home), "cli"))
 
+    def _turn_rows(self, run: Run) -> Iterator[Data]:
+        """The latest rows of its record that begin or end a turn, newest first."""
+        with suppress(OSError):
+            rows = record_tail(Path(run.record), 1 << 17).splitlines() if run.record else []
+            yield from (json_object(row) for row in reversed(rows) if re.search(self.TURN_ROW, row[:200]))
+
+    def _last_turn_row(self, run: Run) -> str | None:
+        return next((dig(row, "payload", "type") for row in self._turn_rows(run)), None)
+
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         # Its record tells of a turn's end where no hook fires. During a turn, only the screen shows a question.
-        if run and run.heard and run.record:
-            with suppress(OSError):
-                tail = record_tail(Path(run.record), 8192)
-                events = re.findall(rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"', tail)
-                return Activity("idle") if events and events[-1] != b"task_started" else None
-        return None
+        over = run and run.heard and self._last_turn_row(run) in ("task_complete", "turn_aborted")
+        return Activity("idle") if over else None
+
+    def ending(self, run: Run) -> Ending | None:
+        row = next((row for row in self._turn_rows(run) if dig(row, "payload", "turn_id") == run.turn), {})
+        payload, at = row.get("payload"), epoch_seconds(row.get("timestamp")) or run.since or 0
+        if error := dig(payload, "error", "message"):
+            return Ending(FAILED, str(error), at)
+        outcome = {"task_complete": FINISHED, "turn_aborted": INTERRUPTED}.get(dig(payload, "type"))
+        return Ending(outcome, str(dig(payload, "last_agent_message") or ""), at) if outcome else None
+
+    def asks_a_person(self, run: Run) -> bool:
+        # Under auto the hook fires too, and a model answers.
+        return json_object(run.settings or "").get("approval") == ASK
+
+    def door_open(self, run: Run) -> bool:
+        # Its queue needs a record, and after Escape stands still until someone enters a prompt.
+        recorded = bool(run.record and os.path.isfile(run.record))
+        return recorded and self._last_turn_row(run) != "turn_aborted" and not self.moved_on(run)
+
+    def moved_on(self, run: Run) -> bool:
+        """Codex 0.177 reports a /clear only with the next prompt, and would run its queue unseen in the old thread.
+
+        It holds a lock on each thread that it has loaded, and leaves a mark for those that a screen has shown.
+        """
+        processes = Processes()
+        ours = [each.pid for each in processes.family([run.pid or 0]) if self.is_process(each)]
+        locks = [
+            file for pid in ours for file in processes.open_files(pid) if file.parent.name == "thread-writer-locks"
+        ]
+        shown = [lock for lock in locks if (lock.parents[1] / "tui-thread-reference-capabilities" / lock.stem).exists()]
+        with suppress(OSError):
+            return bool(shown) and max(shown, key=os.path.getmtime).stem != run.conversation
+        return False
+
+    def queue(self, run: Run, text: str) -> None:
+        # The sender's own CODEX_HOME may be another, or unset.
+        folder = Path(str(run.record)).parents[4]
+        argv = [self.program(), "queue", f"--thread={run.conversation}", f"--message={text}"]
+        if (ran := run_program(argv, cwd=folder, env={**os.environ, self.folder_variable: str(folder)})).status:
+            raise ObkError("program", f"`codex queue` failed ({ran.complaint})")
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # It draws a composer for up to a second before any start-up question, but with no status line under it.
@@ -2808,6 +3024,8 @@ class Pi(Harness):
     command_mark = "@"  # it reads a file, even after `--`
     clear_lines = ("/new",)
     compaction_mark, nothing_to_compact = rb'"type": ?"compaction"', "Compaction failed"
+    tool_mark = rb'"role": ?"toolResult"'
+    paste_mark = r"\[paste #\d+[^]]*\]"
 
     def check(self, session: Session) -> None:
         if session.context:
@@ -3113,13 +3331,8 @@ def is_compact(harness: Harness, record: Path) -> bool:
 
 def conversations_since(session: Session, launched: str) -> list[str]:
     """The conversations held in a bot's folder since a launch. Nothing in them says whose they are."""
-    from datetime import datetime
-
-    try:
-        since = datetime.fromisoformat(launched).timestamp()
-    except ValueError:
-        return []
-    return sorted(harness_of(session).held_in(session.home, since))
+    since = epoch_seconds(launched)
+    return [] if since is None else sorted(harness_of(session).held_in(session.home, since))
 
 
 # ==== host interface ==================================================================================================
@@ -3227,6 +3440,9 @@ class Host:
     def press(self, tab: Tab, keys: str) -> None:
         """Send keys just as they are. Only the section on typing may decide to."""
         raise NotImplementedError
+
+    def paste(self, tab: Tab, text: str) -> None:
+        self.press(tab, f"\x1b[200~{text}\x1b[201~")
 
     def shell_pid(self, tab: Tab) -> int | None:
         """The process that the tab began with."""
@@ -3435,6 +3651,13 @@ class Tmux(Host):
     def press(self, tab: Tab, keys: str) -> None:
         if (ran := self._batch([["send-keys", "-t", tab.pane, "-l", "--", keys]])).status:
             raise ObkError("host", f"tmux could not type into {tab.pane} ({ran.complaint}); see `obk status`")
+
+    def paste(self, tab: Tab, text: str) -> None:
+        # tmux 3.7 escapes paste markers that it did not write itself.
+        buffer = ("-b", f"obk-{os.getpid()}")
+        ran = self._tmux("load-buffer", *buffer, "-", ";", "paste-buffer", *buffer, "-dpr", "-t", tab.pane, stdin=text)
+        if ran.status:
+            raise ObkError("host", f"tmux could not paste into {tab.pane} ({ran.complaint}); see `obk status`")
 
     def leftovers(self) -> list[Path]:
         # Windows that the user opened keep the server running.
@@ -3786,6 +4009,16 @@ def tab_environment() -> dict[str, str]:
     return variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
 
 
+def detach(fleet: Fleet, argv: Sequence[str], log_name: str, **variables: str) -> Path:
+    """Run the launcher in a process that outlives the caller's tab. Returns the file that gets its output."""
+    log = fleet.local / "logs" / log_name
+    log.parent.mkdir(exist_ok=True)
+    # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
+    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), *argv]
+    run_program(line, env=tab_environment() | variables)
+    return log
+
+
 # ==== rules ===========================================================================================================
 #
 # obk owns one marked block of a bot's AGENTS.md. The checksum on its first line tells obk's text from the user's.
@@ -3981,7 +4214,8 @@ class Reach:
         held = self.values(RULE)
         granted = [rule for rule in self.rules() if rule in held]
         withdrawn = [rule for rule in [*held, *self._lost_rules()] if rule not in granted]
-        return Allowed(self.state.fleet.launcher, default_commands(self.bot.name), granted, withdrawn)
+        fleet, name = self.state.fleet, self.bot.name
+        return Allowed(fleet.launcher, default_commands(name), fleet.messages / name, granted, withdrawn)
 
     def needs(self, session: Session) -> list[Grant]:
         """What a session asks for beyond the baseline, its folder's settings aside."""
@@ -4173,7 +4407,7 @@ def session_in_tab(fleet: Fleet, state: State, tab: str, leaf: str | None) -> Ca
 
 def check_may_run(chosen: Command, args: Args) -> None:
     fleet, caller = args.fleet, identify(args.fleet)
-    if caller.bot in ("", FATHER) or (chosen.callers == ASKED_BOT and args.bot == caller.bot):
+    if caller.oversees or (chosen.callers == ASKED_BOT and args.bot == caller.bot):
         return
     with State(fleet) as state:
         rules = [Rule.parse(grant.value) for grant in state.grants(caller.bot) if grant.kind == RULE]
@@ -4206,6 +4440,11 @@ class Sight(NamedTuple):
     by_host: bool = False
     state: str = "unknown"
     waiting_for: str | None = None
+
+
+def in_turn(run: Run) -> bool:
+    """Whether a hook has begun a turn that nothing shows to be over."""
+    return run.activity == "working" and not HARNESSES[run.harness].ending(run)
 
 
 def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None:
@@ -4276,6 +4515,9 @@ def _by_signals(host: Host, sight: Sight, processes: Processes, listed: bool) ->
 
 def _by_screen(sight: Sight, lines: Sequence[str]) -> Sight:
     activity = HARNESSES[sight.harness].read_screen(lines) if sight.pid else None
+    # A composer can look idle in the middle of a turn, as while an answer streams in.
+    if activity == Activity("idle") and sight.run and sight.run.pid == sight.pid and in_turn(sight.run):
+        activity = Activity("working")
     return sight._replace(state=activity.state, waiting_for=activity.waiting_for) if activity else sight
 
 
@@ -4302,6 +4544,15 @@ def survey(host: Host, bot: str | None, name: str | None, tabs: Sequence[Tab] | 
 
 def look(host: Host, session: Session) -> Sight:
     return observe(host, [session], read_books(host.fleet, [session.bot])[0], host.tabs())[0]
+
+
+def tabs_if_known(host: Host, found: list[Data]) -> list[Tab] | None:
+    """For what goes on without a host. Its trouble is a warning in `found`."""
+    try:
+        return host.tabs()
+    except TROUBLES as error:
+        found.append(finding(host.kind, str(explain(error))))
+    return None
 
 
 def stale_reasons(sight: Sight, book: Book) -> list[str]:
@@ -4337,7 +4588,7 @@ def prompt_sum(prompt: str) -> str:
 
 # ==== typing ==========================================================================================================
 #
-# The only place that types into a harness. A line goes only into an idle, empty composer, and is read back before
+# The only place that types into a harness. Text goes only into an idle, empty composer, and is read back before
 # Enter. A question is answered only if it is one of the harness's `menus`, by picking a line and reading that back.
 
 ENTER, ERASE, ESCAPE, DOWN = "\r", "\x7f", "\x1b", "\x1b[B"
@@ -4346,12 +4597,18 @@ PASTE_SECONDS = 0.5
 ECHO_SECONDS = 10
 ANSWER_SECONDS = 20
 SCREEN_LINES = 12
+TALL_LINES = 4
 
 
 class Hindrance(NamedTuple):
     why: str
     mend: str
     passes: bool = False  # by itself
+
+
+def squeezed(text: str | None) -> str:
+    """Less what a composer may wrap, widen or draw its own way."""
+    return re.sub(r"[^\w!-~]", "", text or "")
 
 
 def draft_in(view: View, host: Host, harness: Harness) -> str | None:
@@ -4418,17 +4675,64 @@ class Keyboard:
         if not self.wait_ready(limit, [text]):
             self.host.press(self.tab, text)
         wait_until(lambda: text in (self.draft() or ""), ECHO_SECONDS)
+        self._submit(text, text)
+
+    def paste(self, text: str, limit: float) -> None:
+        """Enter text of any length as one prompt."""
+        self.wait_ready(limit, ())
+        # After a space, Enter neither picks from a list of completions nor continues a backslash's line.
+        self.host.paste(self.tab, typed := f"{text} ")
+        wait_until(lambda: self._shows(text, self.draft() or ""), ECHO_SECONDS)
+        if not self._shows(text, shown := self.draft() or ""):
+            self._give_up(typed, shown)
+        if self.harness.paste_note and re.fullmatch(self.harness.paste_mark, shown):
+            self.host.press(self.tab, self.harness.paste_note)
+            shown += self.harness.paste_note
+            wait_until(lambda: squeezed(self.draft()) == squeezed(shown), ECHO_SECONDS)
+        self._submit(typed, shown)
+
+    def _shows(self, text: str, draft: str) -> bool:
+        # Of text that is taller than the composer, only the end is in sight.
+        tall = draft.count("\n") >= TALL_LINES and squeezed(text).endswith(squeezed(draft))
+        return bool(
+            draft and (tall or squeezed(draft) == squeezed(text) or re.fullmatch(self.harness.paste_mark, draft))
+        )
+
+    def _submit(self, typed: str, shown: str) -> None:
         for _ in range(3):  # an Enter can get lost
             time.sleep(PASTE_SECONDS)
-            if (draft := self.draft()) != text:
-                if draft and draft.endswith(text):
-                    self.host.press(self.tab, ERASE * len(text))
-                raise self.refusal(f"`{text}` did not read back as typed", "look at its composer")
+            if not (draft := self.draft()) or squeezed(draft) != squeezed(shown):
+                self._give_up(typed, draft or "")
             self.host.press(self.tab, ENTER)
-            if wait_until(lambda: self.draft() != text, ECHO_SECONDS / 3):
+            if wait_until(lambda: squeezed(self.draft()) != squeezed(shown), ECHO_SECONDS / 3):
                 return
-        self.host.press(self.tab, ERASE * len(text))
-        raise self.refusal(f"it does not take `{text}`", f"check the version of {self.harness.title}", "refused")
+        self._erase(typed, shown)
+        why = f"it does not take `{clipped(typed, 40)}`"
+        raise self.refusal(why, f"check the version of {self.harness.title}", "refused")
+
+    def _give_up(self, typed: str, draft: str) -> NoReturn:
+        self._erase(typed, draft)
+        raise self.refusal(f"`{clipped(typed, 40)}` did not read back as typed", "look at its composer")
+
+    def _erase(self, typed: str, draft: str) -> None:
+        """Take back what we typed, if it ends the draft and is sure to be one key a character."""
+        if typed.isascii() and squeezed(draft).endswith(squeezed(typed)):
+            self.host.press(self.tab, ERASE * len(typed))
+
+    def interrupt(self) -> str:
+        """End its turn with one Escape. Returns why not, if it did not."""
+        sight = look(self.host, self.session)
+        hindrance = self.hindrance(sight)
+        # At a question Escape is an answer, and with a draft someone is at the keyboard.
+        if sight.state != "working" or not (hindrance and hindrance.passes) or self.draft() != "":
+            return hindrance.why if hindrance else "it was idle"
+        self.host.press(self.tab, ESCAPE)
+        stopped = wait_until(lambda: not self._in_same_turn(sight), ECHO_SECONDS)
+        return "" if stopped else "it went on after Escape"
+
+    def _in_same_turn(self, before: Sight) -> bool:
+        now = look(self.host, self.session)
+        return now.state == "working" and (now.run and now.run.turn) == (before.run and before.run.turn)
 
     def known_menu(self, lines: Sequence[str], kinds: Sequence[str]) -> Menu:
         """The question on the screen, if obk may answer it."""
@@ -4489,6 +4793,406 @@ def answer_questions(host: Host, session: Session, kinds: Sequence[str]) -> Data
             mend = f"the owner can answer in its tab: `obk attach {shell_word(session.label)}`"
             report |= {"screen": keys.lines()[-2 * SCREEN_LINES :], "trouble": f"{session.label}: {error}; {mend}"}
     return report
+
+
+# ==== news ============================================================================================================
+#
+# What `wait` waits for, in one numbered list; a cursor is a number in it. Hooks write most of it as it happens. Escape,
+# a failed turn and a death can fire none, so whoever next comes by writes those: a waiter, the session's next hook, or
+# the command that closes or starts it. A turn ends only on the harness's own word, never on its silence.
+
+PROMPTED, TURN_END, ATTENTION, MAIL, STOPPED = "prompted", "turn-end", "attention", "mail", "stopped"
+NEWS_DAYS = 30
+# A hook can come this long after the harness's own state has changed.
+HOOK_LAG_SECONDS = 2
+
+
+class News(NamedTuple):
+    id: int
+    at: float
+    kind: str
+    about: str  # a session, or the mailbox that got a letter
+    facts: Data
+
+
+def announce(state: State, kind: str, about: str, **facts: Any) -> None:
+    now = time.time()
+    state.db.execute("INSERT INTO news VALUES (NULL, ?, ?, ?, ?)", [now, kind, about, json.dumps(facts)])
+    recent = "SELECT id FROM news WHERE at > ? ORDER BY id LIMIT 1"
+    state.db.execute(f"DELETE FROM news WHERE id < ({recent})", [now - NEWS_DAYS * 86_400])
+
+
+def cursor_now(state: State) -> str:
+    return str(state.written("news"))
+
+
+def _news(state: State, where: str, *values: object) -> list[News]:
+    rows = state.db.execute(f"SELECT * FROM news WHERE {where}", values)
+    return [News(number, at, kind, about, json.loads(facts)) for number, at, kind, about, facts in rows]
+
+
+def news_after(state: State, cursor: int) -> Iterator[News]:
+    while batch := _news(state, "id > ? ORDER BY id LIMIT 200", cursor):
+        yield from batch
+        cursor = batch[-1].id
+
+
+def last_ending(state: State, run: Run) -> Ending | None:
+    """How the latest turn of its conversation ended, whether or not the news has that yet."""
+    if ending := unhooked_ending(run):
+        # On Claude Code a failure looks like Escape until its hook has run.
+        return ending if ending.outcome != INTERRUPTED or time.time() - ending.at > HOOK_LAG_SECONDS else None
+    for each in _news(state, "about = ? AND kind = ? ORDER BY id DESC LIMIT 1", run.label, TURN_END):
+        if each.facts["conversation"] == run.conversation:
+            return Ending(each.facts["outcome"], each.facts["last_message"], each.at)
+    return None
+
+
+def unhooked_ending(run: Run) -> Ending | None:
+    return HARNESSES[run.harness].ending(run) if run.activity == "working" else None
+
+
+def end_turn(state: State, run: Run, ending: Ending) -> None:
+    with state.transaction():
+        if not state.update(run, {"since": run.since}, activity="idle", since=ending.at, asked=None):
+            return
+        message = log_text(ending.message)
+        announce(
+            state, TURN_END, run.label, outcome=ending.outcome, last_message=message, conversation=run.conversation
+        )
+        # A notice in a failed turn reached no model. Giving it again at once would only fail again.
+        if ending.outcome == FAILED:
+            state.db.execute("UPDATE letters SET signalled = NULL WHERE mailbox = ? AND read IS NULL", [run.label])
+            state.update(run, chase=None)
+
+
+def note_ending(state: State, run: Run) -> None:
+    if (ending := unhooked_ending(run)) and time.time() - ending.at > HOOK_LAG_SECONDS:
+        end_turn(state, run, ending)
+
+
+def note_gone(state: State, run: Run, outcome: str = "died") -> None:
+    if run.pid and not run.gone and not Processes().alive(run.pid, run.born):
+        with state.transaction():
+            if state.update(run, {"gone": None}, gone=time.time()):
+                if ending := unhooked_ending(run):
+                    end_turn(state, run, ending)
+                announce(state, STOPPED, run.label, outcome=outcome)
+
+
+def note_question(state: State, run: Run, asks: str | None) -> None:
+    with state.transaction():
+        if state.update(run, {"asked": run.asked}, asked=time.time()):
+            announce(state, ATTENTION, run.label, waiting_for=asks)
+
+
+def catch_up(state: State, sight: Sight) -> None:
+    """Write what a look at a session shows, and no hook has told."""
+    if not (run := sight.run):
+        return
+    note_gone(state, run)
+    note_ending(state, run)
+    changed = HARNESSES[run.harness].changed_at(sight.pid) if sight.pid else None
+    if time.time() - max(changed or 0, run.asked or 0) > HOOK_LAG_SECONDS:
+        if sight.state == "waiting" and not run.asked:
+            note_question(state, run, sight.waiting_for)
+        elif sight.state in ("idle", "working") and run.asked:
+            state.update(run, {"asked": run.asked}, asked=None)
+
+
+# ==== mail ============================================================================================================
+#
+# A letter is accepted when its row is committed, and is never deleted. It is
+#   queued     until the receiver's harness has taken a notice of it,
+#   signalled  until the receiver's own `message check` has printed it,
+#   read       after that.
+# So it may be announced or shown twice, and never not at all. A notice has a count and senders, and no letter's text.
+
+MAX_INLINE_BYTES = 4096
+MAX_SUBJECT_LENGTH = 200
+# A session that has woken another this often in an hour wakes it no more, which ends any loop of bots.
+MAX_WAKES, WAKES_SECONDS = 30, 3600
+QUIET, HELD = "quiet", "held"
+NOTICE_START, NOTICE_END = "Fleet mail:", "message check` to read what came."
+NAMES_IN_NOTICE = 4
+
+
+class Letter(NamedTuple):
+    id: int
+    at: float
+    sender: str
+    receiver: str
+    mailbox: str  # the receiver's, unless it was returned
+    subject: str
+    thread: str | None
+    file: str | None  # of a long one, from the messages folder
+    size: int
+    hush: str | None  # why it wakes nobody
+    signalled: float | None = None
+    read: float | None = None
+
+    @property
+    def state(self) -> str:
+        return "read" if self.read else "signalled" if self.signalled else "queued"
+
+
+def letters(state: State, where: str, *values: object) -> list[Letter]:
+    return [Letter(*row) for row in state.db.execute(f"SELECT * FROM letters WHERE {where}", values)]
+
+
+def plain_name(address: str) -> str:
+    """Safe in a file name or a prompt: a session from the npm kit can have any name."""
+    return re.sub(r"[^\w@/.-]", "_", address, flags=re.ASCII)[: 2 * MAX_NAME_LENGTH + 1]
+
+
+class Mailbox:
+    """That of a session, named `bot/session`, or of someone outside, named `@name`."""
+
+    UNREAD = "mailbox = ? AND read IS NULL"
+    PENDING = f"{UNREAD} AND signalled IS NULL AND hush IS NULL"
+
+    def __init__(self, state: State, address: str) -> None:
+        self.state, self.address = state, address
+
+    def _any(self, where: str, *values: object) -> bool:
+        return bool(letters(self.state, f"{where} LIMIT 1", self.address, *values))
+
+    def unread(self, limit: int = -1) -> list[Letter]:
+        return letters(self.state, f"{self.UNREAD} ORDER BY id LIMIT ?", self.address, limit)
+
+    def senders(self, hush: str | None = None) -> dict[str, int]:
+        """How many unread letters it has from each."""
+        where = f"{self.UNREAD} AND (?2 IS NULL OR hush = ?2) GROUP BY sender ORDER BY min(id)"
+        return dict(self.state.db.execute(f"SELECT sender, count(*) FROM letters WHERE {where}", [self.address, hush]))
+
+    def pending(self) -> bool:
+        """Whether its session should be woken."""
+        return self._any(self.PENDING)
+
+    def told_since(self, at: float) -> bool:
+        return self._any(f"{self.UNREAD} AND signalled > ?", at)
+
+    def summary(self) -> str:
+        senders = self.senders()
+        names = [*map(plain_name, senders)][:NAMES_IN_NOTICE] + ["others"] * (len(senders) > NAMES_IN_NOTICE)
+        return f"{counted(sum(senders.values()), 'unread letter')} from {', '.join(names)}"
+
+    def notice(self) -> str:
+        return f"{NOTICE_START} {self.summary()}. Run `obk {NOTICE_END}"
+
+    def mark_signalled(self) -> None:
+        self.state.db.execute(f"UPDATE letters SET signalled = ? WHERE {self.PENDING}", [time.time(), self.address])
+
+    def tell_again(self) -> None:
+        """For when its session may no longer know of what it has not read."""
+        self.state.db.execute(f"UPDATE letters SET signalled = NULL WHERE {self.UNREAD} AND signalled", [self.address])
+
+    def mark_read(self, shown: Iterable[Letter]) -> None:
+        with self.state.transaction():
+            rows = [(time.time(), letter.id) for letter in shown]
+            self.state.db.executemany("UPDATE letters SET read = ? WHERE id = ? AND read IS NULL", rows)
+            self.tell_again()  # of those that did not fit
+            if run := self.state.run_of(self.address):
+                self.state.update(run, rung=None)
+
+    def _woken_enough(self, sender: str) -> bool:
+        wakes = "SELECT count(DISTINCT signalled) FROM letters WHERE sender = ? AND mailbox = ? AND signalled > ?"
+        [count] = self.state.db.execute(wakes, [sender, self.address, time.time() - WAKES_SECONDS]).fetchone()
+        return bool(count >= MAX_WAKES) and not sender.startswith("@")
+
+    def post(self, sender: str, subject: str, text: str, thread: str | None, quiet: bool) -> Letter:
+        state, address, size, file = self.state, self.address, len(text.encode()), None
+        if size > MAX_INLINE_BYTES:
+            parts = [plain_name(each).replace("/", ".")[:100] for each in (sender, address)]
+            name = f"{'.'.join(parts)}.{re.sub('[:.]', '-', timestamp())}.{os.urandom(2).hex()}.md"
+            file = f"{address.partition('/')[0]}/{name}"
+            write_letter_file(state.fleet, file, text)
+        with state.transaction():
+            hush = QUIET if quiet else HELD if self._woken_enough(sender) else None
+            number = state.written("letters") + 1
+            letter = Letter(number, time.time(), sender, address, address, subject, thread, file, size, hush)
+            state.db.execute(f"INSERT INTO letters VALUES ({', '.join('?' * len(letter))})", letter)
+            state.db.execute("INSERT INTO bodies VALUES (?, ?)", [number, text])
+            announce(state, MAIL, address, **{"id": str(number), "from": sender, "to": address})
+        return letter
+
+
+def write_letter_file(fleet: Fleet, file: str, text: str) -> None:
+    fleet.messages.mkdir(mode=0o700, exist_ok=True)
+    write_file(inside(fleet.messages / file, real_path(fleet.messages)), text.encode(), 0o600)
+
+
+def letter_body(state: State, letter: Letter) -> str:
+    """Its text, or where that is. A file that has gone, as when the bots folder moved, is written again."""
+    path = state.fleet.messages / (letter.file or "")
+    if not (letter.file and os.path.isfile(path)):
+        [text] = state.db.execute("SELECT text FROM bodies WHERE id = ?", [letter.id]).fetchone()
+        if not letter.file:
+            return str(text)
+        try:
+            write_letter_file(state.fleet, letter.file, text)
+        except TROUBLES:
+            return str(text)
+    return f"This letter has {letter.size:,} bytes. Read it in {path}"
+
+
+# ==== waking ==========================================================================================================
+#
+# A harness is woken through its own door where that is open, and else by typing the notice.
+#   bell   Claude Code and obk's Pi extension watch a file. When it changes they call the hook, which gives the notice.
+#   queue  `codex queue` holds the notice, and Codex runs it as a prompt. The hook drops one that has gone stale.
+# A signal can get lost, so it counts only when a hook confirms it. Until then the courier, one short-lived process per
+# fleet, tries again. It leaves a turn alone, since the hook at the turn's end calls it back.
+
+# Claude Code 2.1 answers a bell 0.6 s after the last ring, so steady ringing would hold it off.
+RING_SECONDS = 2
+# Twice Codex's poll of its queue. An idle harness that has not taken its signal by then is typed to.
+DEAF_SECONDS = 20
+CHASE_SECONDS = 120
+COURIER = "courier"
+
+
+class Waking(NamedTuple):
+    """What can be done now for a session's mail."""
+
+    door: str | None
+    why: str  # the mail waits
+    soon: bool = False  # is worth another try
+
+
+def bell_of(fleet: Fleet, run: Run) -> Path:
+    bell = fleet.local / "bells" / f"{run.bot}.{os.fsencode(run.session).hex()[:128]}"
+    bell.parent.mkdir(exist_ok=True)
+    return bell
+
+
+def was_told(state: State, run: Run) -> bool:
+    """Whether a notice in its present turn is still unanswered. One check reads all, so it needs no second."""
+    began = (run.since or 0) - HOOK_LAG_SECONDS
+    return Mailbox(state, run.label).told_since(began) and in_turn(run)
+
+
+def is_notice(text: str | None) -> bool:
+    start, end = (re.escape(squeezed(words)) for words in (NOTICE_START, NOTICE_END))
+    return bool(re.fullmatch(rf"{start}\d+unread[\w@/.,-]+Run`obk{end}", squeezed(text)))
+
+
+def plan_waking(host: Host, session: Session) -> Waking:
+    """Changes nothing, and calls the host only where it comes to typing."""
+    run = host.state.run_of(session.label)
+    if not (run and run.pid and Processes().alive(run.pid, run.born)):
+        return plan_typing(host, session)
+    harness, turning = HARNESSES[run.harness], in_turn(run)
+    if was_told(host.state, run):
+        return Waking(None, "it has a notice of earlier mail, and gets another when its turn ends")
+    if not harness.door_open(run):
+        starting = harness.own_door == BELL and time.time() - run.sent < DEAF_SECONDS
+        return Waking(None, "it is starting", soon=True) if starting else plan_typing(host, session)
+    busy = turning or harness.activity(run.pid, run) not in (None, Activity("idle"))
+    latest = max(run.rung or time.time(), run.since or 0, harness.changed_at(run.pid) or 0)
+    if not busy and time.time() - latest > DEAF_SECONDS and (typing := plan_typing(host, session)).door:
+        return typing
+    return Waking(harness.own_door, "it is in a turn" if busy else "its notice is on the way", soon=not turning)
+
+
+def plan_typing(host: Host, session: Session) -> Waking:
+    sight = look(host, session)
+    if not sight.pid:
+        return Waking(None, f"it is {sight.state}, and is told when it runs", soon=sight.state == "starting")
+    keys = Keyboard(host, sight)
+    if hindrance := keys.hindrance(sight, ours=list(filter(is_notice, [keys.draft() or ""]))):
+        # A draft is its writer's own business.
+        why = "someone has a draft in its composer" if "draft" in hindrance.why else hindrance.why
+        return Waking(None, f"the notice has to be typed, and {why}", soon=True)
+    return Waking(KEYS, "its notice is about to be typed", soon=True)
+
+
+def wake(host: Host, session: Session) -> Waking:
+    """Signal a session's pending mail, as far as that can be done now."""
+    state, mailbox = host.state, Mailbox(host.state, session.label)
+    try:
+        plan, run = plan_waking(host, session), state.run_of(session.label)
+        if run and plan.door == BELL:
+            ring(state, run)
+        elif plan.door == KEYS or (run and plan.door == QUEUE and not queued(state, run, mailbox)):
+            type_notice(host, session, mailbox)
+    except TROUBLES as error:
+        return Waking(None, f"it could not be woken: {explain(error)}", soon=True)
+    return plan
+
+
+def ring(state: State, run: Run) -> None:
+    bell = bell_of(state.fleet, run)
+    if not (run.rung and bell.exists() and time.time() - bell.stat().st_mtime < RING_SECONDS):
+        state.update(run, rung=run.rung or time.time())
+        bell.write_text(timestamp())
+
+
+def queued(state: State, run: Run, mailbox: Mailbox) -> bool:
+    """Have one notice in its queue. False if the queue takes none."""
+    try:
+        if state.update(run, {"rung": None}, rung=time.time()):
+            HARNESSES[run.harness].queue(run, mailbox.notice())
+    except TROUBLES:
+        state.update(run, rung=None)
+        return False
+    return True
+
+
+def type_notice(host: Host, session: Session, mailbox: Mailbox) -> None:
+    with Keyboard.taken(host, session, 0) as keys:
+        if not mailbox.pending():
+            return
+        before = mailbox.unread()[-1].at
+        if is_notice(left := keys.draft()):  # by an obk that was killed
+            keys.enter(str(left), 0)
+        else:
+            keys.paste(mailbox.notice(), 0)
+        # Without hooks nothing will confirm it, and it must not be typed again and again.
+        if not wait_until(lambda: not mailbox.pending() or mailbox.told_since(before), ECHO_SECONDS / 2):
+            mailbox.mark_signalled()
+
+
+def chase_mail(state: State, runs: Iterable[Run]) -> None:
+    """Have the courier see to these sessions' pending mail."""
+    runs = [run for run in runs if Mailbox(state, run.label).unread(1)]
+    for run in runs:
+        note_ending(state, run)
+    if due := [run for run in runs if Mailbox(state, run.label).pending()]:
+        with state.transaction():
+            for run in due:
+                state.update(run, chase=time.time() + CHASE_SECONDS)
+        if not courier_is_out(state):
+            detach(state.fleet, [COURIER], "courier.log")
+
+
+def courier_is_out(state: State) -> bool:
+    known = json_object(state.setting(COURIER) or "")
+    return known.get("fleet") == str(state.fleet.root) and bool(Processes().alive(known["pid"], known["born"]))
+
+
+def courier(fleet: Fleet) -> None:
+    with State(fleet, write=True) as state:
+        with state.transaction():
+            if courier_is_out(state) or not (me := Processes().get(os.getpid())):
+                return
+            state.remember(COURIER, json.dumps({"pid": me.pid, "born": me.born, "fleet": str(fleet.root)}))
+        began = time.monotonic()
+        while runs := chased_runs(state):
+            for run in runs:
+                session = Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
+                if not (Mailbox(state, run.label).pending() and wake(fleet_host(fleet, state), session).soon):
+                    state.update(run, {"chase": run.chase}, chase=None)
+            time.sleep(min(0.1 + (time.monotonic() - began) / 10, 1))
+
+
+def chased_runs(state: State) -> list[Run]:
+    """With none, the courier signs off in the same transaction, so that whoever adds one starts the next."""
+    with state.transaction():
+        runs = [run for run in state.runs() if (run.chase or 0) > time.time() and state.fleet.launcher.exists()]
+        if not runs:
+            state.remember(COURIER, None)
+    return runs
 
 
 # ==== starting ========================================================================================================
@@ -4627,6 +5331,7 @@ def claim_run(fleet: Fleet, token: str, pid: int) -> None:
         with state.transaction():
             state.remember(restart_mark(run.bot, run.session), None)
             state.log("started", run.bot, run.session, run.harness, who=run.who or "")
+            Mailbox(state, run.label).tell_again()
     start_script(fleet, token).unlink(missing_ok=True)
 
 
@@ -4659,6 +5364,8 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
     ]
     write_start_script(fleet, run.token, session.home, steps)
+    if last:
+        note_gone(host.state, last)
     if not host.state.begin(run, replaces=last):
         start_script(fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
@@ -4993,12 +5700,8 @@ def is_inside(sights: Iterable[Sight]) -> bool:
 
 
 def defer(fleet: Fleet, argv: Sequence[str]) -> Data:
-    """Have a command run when the caller's turn is over, by a process that outlives the caller's tab."""
-    log = fleet.local / "logs" / "deferred.log"
-    log.parent.mkdir(exist_ok=True)
-    # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
-    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), "later", *argv]
-    run_program(line, env=tab_environment() | {"OBK_SESSION": fleet.caller.label})
+    """Have a command run when the caller's turn is over."""
+    log = detach(fleet, ["later", *argv], "deferred.log", OBK_SESSION=fleet.caller.label)
     return {"deferred": True, "log": str(log)}
 
 
@@ -5044,6 +5747,7 @@ def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab] = 
             host.state.log("stopped", tab.bot, name)
     for run in (sight.run for sight in sights if sight.run):
         host.state.give_up(run)
+        note_gone(host.state, run, "closed")
         if run.conversation and run.record:
             keep_record(host.fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     return [*reports.values(), *left]
@@ -5219,18 +5923,23 @@ def show_retired(answer: Data) -> Iterator[str]:
 # Every harness reports through `obk hook HARNESS`, with JSON on stdin. A hook never fails a turn.
 
 MAX_LOG_BYTES = 1024 * 1024
-HOOK_ACTIVITY = {"SessionStart": "idle", "UserPromptSubmit": "working", "Stop": "idle"}
+TURN_ENDS = {"Stop": FINISHED, "StopFailure": FAILED, "Interrupt": INTERRUPTED}
 # Sources of a SessionStart whose conversation already holds the start prompt.
 CONTINUED = ("resume", "fork", "compact", "reload")
+OUTSIDE_WARNING = (
+    "That message went to a session outside your fleet. Unless your owner asked for it, tell them."
+    " Your colleagues are in `obk status`, and `obk message send` reaches them."
+)
+# What a run does not pass on to a harness that takes its place.
+UNSET_FIELDS: Data = dict.fromkeys(("activity", "prompt_way", "settings", "model", "turn", "asked", "gone", "rung"))
 
 
 def hook(fleet: Fleet, harness: str) -> None:
     try:
         with State(fleet, write=True) as state:
             event = json_object(sys.stdin.buffer.read())
-            if context := take_event(fleet, state, harness_named(harness, "obk hook"), event):
-                output = {"hookEventName": "SessionStart", "additionalContext": context}
-                print(json.dumps({"hookSpecificOutput": output}))
+            if answer := take_event(state, harness_named(harness, "obk hook"), event):
+                print(answer if isinstance(answer, str) else json.dumps(answer))
     except Exception as error:
         log_hook_error(fleet, error)
 
@@ -5255,35 +5964,133 @@ def logging_troubles(fleet: Fleet) -> Iterator[None]:
         log_hook_error(fleet, error)
 
 
-def take_event(fleet: Fleet, state: State, harness: Harness, event: Data) -> str | None:
-    """Note what a harness says of its session. Returns text for the model, if there is any."""
-    name, conversation, record = (dig(event, key) for key in ("hook_event_name", "session_id", "transcript_path"))
+def take_event(state: State, harness: Harness, event: Data) -> Data | str | None:
+    """Note what a harness says of its session. Returns the hook's answer, if it has one."""
+    name, conversation = event.get("hook_event_name"), event.get("session_id")
     if not isinstance(conversation, str) or not re.fullmatch(CONVERSATION_ID, conversation):
         raise ObkError("hook", f"{harness.title} sent a hook with no usable session_id; check its version")
-    if not (run := reporting_run(fleet, state, harness)):
+    if not (run := reporting_run(state.fleet, state, harness)):
         return None
-    starts, changed, source = name == "SessionStart", conversation != run.conversation, event.get("source")
-    # After /new, Codex can still finish a turn in the conversation before.
-    if changed and run.conversation and not starts:
-        return None
-    activity = run.activity if source == "compact" else HOOK_ACTIVITY.get(name)
-    news: Data = {"conversation": conversation, "record": record, "heard": True, "activity": activity}
-    if run._replace(**news) != run:
-        state.update(run, **news)
+    if name == "FileChanged":
+        return answer_bell(state, run)
+    if name == "CwdChanged":  # Claude Code 2.1 ends the watch unless it is named again
+        return hook_answer(name, watchPaths=[str(bell_of(state.fleet, run))])
+    if name == "PostToolUse":
+        outside = harness.wrote_outside(event, (each.pid for each in state.runs() if each.pid))
+        return hook_answer(name, additionalContext=OUTSIDE_WARNING) if outside else None
+    if name == "SessionStart":
+        return take_start(state, run, event)
+    # After /new, Codex can still run a turn in the conversation before.
+    current = run.conversation in (None, conversation)
+    was_queued = name == "UserPromptSubmit" and harness.own_door == QUEUE and is_notice(str(event.get("prompt")))
+    if was_queued and (refusal := refuse_stale_notice(state, run, current)):
+        return refusal
+    if current and name == "PermissionRequest" and harness.asks_a_person(run):
+        note_question(state, run, TOOL_QUESTION)
+    elif current and "agent_id" not in event and (name in TURN_ENDS or name == "UserPromptSubmit"):
+        return take_turn_event(state, run, event)
+    return None
+
+
+def hook_answer(name: object, **fields: Any) -> Data:
+    return {"hookSpecificOutput": {"hookEventName": name, **fields}}
+
+
+@contextmanager
+def following(state: State, before: Run, event: Data) -> Iterator[Run]:
+    """The run as it is now, in a transaction. After that, what the event says of its conversation is noted and kept."""
+    fleet, conversation, record = state.fleet, event["session_id"], event.get("transcript_path")
+    model = event["model"] if isinstance(event.get("model"), str) else before.model
+    with state.transaction():
+        yield state.run(token=before.token) or before
+        state.update(before, conversation=conversation, record=record, heard=True, model=model)
     with logging_troubles(fleet):
         if record:
-            keep_record(fleet, run.bot, harness, conversation, Path(record))
+            keep_record(fleet, before.bot, HARNESSES[before.harness], conversation, Path(record))
     with logging_troubles(fleet):
-        if conversation != run.booked:
-            book_conversation(fleet, run, conversation, str(source or "replaced"))
-            state.update(run, booked=conversation)
-        if changed and run.conversation and run.record:
-            release_record(fleet, run.bot, run.conversation, Path(run.record))
-    if not starts:
-        return None
+        if conversation != before.booked:
+            book_conversation(fleet, before, conversation, str(event.get("source") or "replaced"))
+            state.update(before, booked=conversation)
+        if before.conversation not in (None, conversation) and before.record:
+            release_record(fleet, before.bot, str(before.conversation), Path(before.record))
+
+
+def close_lost_turn(state: State, run: Run) -> Run:
+    """The harness has moved on from a turn whose end fired no hook."""
+    if run.activity != "working":
+        return run
+    end_turn(state, run, unhooked_ending(run) or Ending(INTERRUPTED, "", time.time()))
+    return state.run(token=run.token) or run
+
+
+def take_start(state: State, run: Run, event: Data) -> Data:
+    changed, source = event["session_id"] != run.conversation, event.get("source")
+    with following(state, run, event) as now:
+        if source != "compact":  # which can come in the middle of a turn
+            close_lost_turn(state, now)
+            state.update(now, activity="idle", since=time.time(), asked=None, rung=None if changed else now.rung)
+            Mailbox(state, run.label).tell_again()
     cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
     owed = run.prompt_way == BY_HOOK and not run.record and not run.heard
-    return start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
+    context = start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
+    answer = hook_answer("SessionStart", additionalContext=context)
+    with logging_troubles(state.fleet):
+        # Codex reports a start only with a prompt, and the hook for that tells it of its mail.
+        if HARNESSES[run.harness].own_door == BELL:
+            answer["hookSpecificOutput"]["watchPaths"] = [str(bell_of(state.fleet, run))]
+            chase_mail(state, state.runs(token=run.token))
+    return answer
+
+
+def take_turn_event(state: State, run: Run, event: Data) -> Data | None:
+    name, turn = event["hook_event_name"], event.get("turn_id") or event.get("prompt_id")
+    with following(state, run, event) as now:
+        now = close_lost_turn(state, now) if turn != now.turn else now
+        if name == "UserPromptSubmit":
+            return take_prompt(state, now, turn, str(event.get("prompt") or ""))
+        end_turn(state, now, Ending(TURN_ENDS[name], str(event.get("last_assistant_message") or ""), time.time()))
+        # Escape stops Codex's queue, with our notice in it.
+        state.update(now, turn=turn, rung=None if name == "Interrupt" else now.rung)
+    if name != "StopFailure":
+        chase_mail(state, state.runs(token=run.token))
+    return None
+
+
+def take_prompt(state: State, run: Run, turn: str | None, prompt: str) -> Data | None:
+    # A prompt that comes in the middle of a turn has that turn's id.
+    if not (joined := turn is not None and turn == run.turn):
+        state.update(run, activity="working", since=time.time(), turn=turn, asked=None)
+    mailbox = Mailbox(state, run.label)
+    if is_notice(prompt):
+        mailbox.mark_signalled()
+        state.update(run, rung=None)
+    # Claude Code fires this hook for its own notifications too, and ours is one of them.
+    elif not re.match(r"\s*<(task-notification|cross-session-message)", prompt):
+        announce(state, PROMPTED, run.label, joined=joined)
+        if mailbox.unread(1):
+            reminder = f"You have {mailbox.summary()}; `obk message check` shows your mail."
+            return hook_answer("UserPromptSubmit", additionalContext=reminder)
+    return None
+
+
+def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
+    """A queued notice may run when its mail has been read, or in a conversation that has been left."""
+    unseen = not current or HARNESSES[run.harness].moved_on(run)
+    if not unseen and Mailbox(state, run.label).pending():
+        return None
+    state.update(run, rung=None)
+    chase_mail(state, [run])
+    return {"decision": "block", "reason": "obk: this notice of mail is no longer needed"}
+
+
+def answer_bell(state: State, run: Run) -> str | None:
+    mailbox = Mailbox(state, run.label)
+    with state.transaction():
+        state.update(run, rung=None)
+        if not mailbox.pending() or was_told(state, run):
+            return None
+        mailbox.mark_signalled()
+        return mailbox.notice()
 
 
 def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
@@ -5315,7 +6122,9 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     adopted = (run or run_from_book(fleet, bot, session, harness))._replace(
         token=new_token(bot), tab=tab, leaf=leaf, pid=speaker.pid, born=speaker.born, by_host=by_host
     )
-    adopted = adopted._replace(activity=None, heard=False, prompt_way=None, settings=None)
+    adopted = adopted._replace(heard=False, **UNSET_FIELDS)
+    if run:
+        note_gone(state, run)
     if not state.begin(adopted, replaces=run):
         return None
     if by_host:
@@ -5448,6 +6257,7 @@ def start_bots(starter: Starter, bots: Sequence[Bot], found: list[Data], whole: 
     found = found + [warning for bot in bots if whole for warning in session_warnings(host.state, bot)]
     with finding_troubles(found, "config"):
         flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
+    chase_mail(host.state, host.state.runs())
     return {"created": [], "completed": [], **answer, "found": found + answer["found"]}
 
 
@@ -5599,48 +6409,6 @@ def roster(args: Args) -> Data:
     return {"roster": listed, "found": found + unread + unreadable_sessions(bots)}
 
 
-def show_status(answer: Data) -> Iterator[str]:
-    rows = [("SESSION", "HARNESS", "STATE", "")]
-    for each in answer["sessions"]:
-        notes = [each["waiting_for"], each["resumed_by_host"] and "resumed by Orca, with its own flags"]
-        rows.append(
-            (f"{each['bot']}/{each['session']}", each["harness"], each["state"], "; ".join(filter(None, notes)))
-        )
-    yield from table(rows)
-    yield from show_warnings(answer)
-    if any(each["state"] in ("down", "stopped") for each in answer["sessions"]):
-        yield "`obk up` starts what is down or stopped."
-
-
-@command("status", BOT_FLAG, SESSION_FLAG, example="--json", callers=EVERY_BOT, show=show_status)
-def status(args: Args) -> Data:
-    """Show what each session is doing: starting, working, idle, waiting, stopped, down, paused or unknown."""
-    fleet = args.fleet
-    with State(fleet) as state:
-        host, tabs, found = fleet_host(fleet, state), None, []
-        try:
-            tabs = host.tabs()
-        except TROUBLES as error:
-            found.append(finding(host.kind, str(explain(error))))
-        sights, unread = survey(host, args.bot, args.session, tabs)
-    sessions = [
-        {
-            "bot": sight.session.bot,
-            "session": sight.session.name,
-            "harness": sight.harness,
-            "state": sight.state,
-            "conversation": sight.conversation,
-            "tab": sight.tab and host.target(sight.tab),
-            "pane": sight.tab and sight.tab.pane,
-            "pid": sight.pid,
-            "waiting_for": sight.waiting_for,
-            "resumed_by_host": sight.by_host,
-        }
-        for sight in sights
-    ]
-    return {"host": host.describe(), "sessions": sessions, "found": unread + found}
-
-
 def show_down(answer: Data) -> Iterator[str]:
     yield from (closed := show_closed(answer))
     yield from show_warnings(answer)
@@ -5719,7 +6487,7 @@ def broken_link(state: State) -> str:
             granted.add(about)
         elif event.action == "revoked":
             granted.discard(about)
-    if before.id != state.events_written():
+    if before.id != state.written("events"):
         return f"event {before.id + 1} is missing"
     held = {grant.as_logged() for grant in state.grants()}
     return next((f"no event grants {label_of(*each[:2])} its {each[2]}" for each in sorted(held - granted)), "")
@@ -5764,15 +6532,15 @@ def own_files(host: Host) -> tuple[list[Path], list[Path]]:
     marks = [mark for mark in marks if mark.exists()]
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
-    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts"))]
+    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts", "bells"))]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
     return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
 
 
 def what_stays(fleet: Fleet, shared: Iterable[Path]) -> list[Data]:
-    places = {fleet.root: "your bots folder", fleet.local / "state.db": "the grants and the log"}
-    places |= {fleet.local / "kept": "obk's copies of the conversations"}
+    places = {fleet.root: "your bots folder", fleet.local / "state.db": "the mail, the grants and the log"}
+    places |= {fleet.local / "kept": "obk's copies of the conversations", fleet.messages: "long letters"}
     places |= {each.folder(): f"{each.title}'s conversations, and what it trusts" for each in HARNESSES.values()}
     places |= dict.fromkeys(shared, "a copy of the kit that another bots folder uses")
     places |= {} if module_path().is_relative_to(kit_copies()) else {module_path(): "obk itself"}
@@ -6797,7 +7565,7 @@ def session_screen(args: Args) -> Data:
     fleet, caller = args.fleet, identify(args.fleet)
     session = fleet.bot(args.bot).session(args.session)
     with State(fleet) as state:
-        if caller.bot not in ("", FATHER) and caller != (session.bot, session.name):
+        if not caller.oversees and caller != (session.bot, session.name):
             check_maker(Reach(state, fleet.bot(args.bot)), caller, session.name)
         sight = look(host := fleet_host(fleet, state), session)
         if not sight.tab:
@@ -6823,6 +7591,7 @@ def answer_tabs(fleet: Fleet, bot: str | None, name: str | None, kinds: Sequence
         # Its own signals can say idle under a menu.
         unsure = [sight for sight in sights if sight.pid and sight.tab and sight.state != "working"]
         reports = [answer_questions(host, sight.session, kinds) for sight in unsure]
+        chase_mail(state, [sight.run for sight in unsure if sight.run])
     reports = [report for report in reports if report["sent"] or "trouble" in report]
     sent = [choice for report in reports for choice in report["sent"]]
     return {"bot": bot, "session": name, "sent": sent, "tabs": reports, "found": found}
@@ -7380,6 +8149,828 @@ def temp_trust_hooks(args: Args) -> Data:
     return {"maker": caller.session, **answer_tabs(args.fleet, caller.bot, args.name, (HOOKS,))}
 
 
+# ==== mail commands ===================================================================================================
+
+TO_FLAG = Flag("--to", "ADDRESS", "BOT/SESSION, a bot that has one session, @owner or @NAME", required=True)
+FROM_FLAG = Flag("--from", "ADDRESS", "default: you, and a session can be nobody else")
+TEXT_FLAGS = (
+    Flag("--text", "TEXT", "what to say"),
+    Flag("--text-file", "PATH", "or a file that says it; - for standard input"),
+)
+LETTER_FLAGS = (
+    Flag("--subject", "TEXT", "one line (default: the start of the text)"),
+    *TEXT_FLAGS,
+    Flag("--quiet", "", "do not wake the receiver; it hears of the letter with its next prompt"),
+    Flag("--interrupt", "", "if the receiver is in a turn, end that first"),
+)
+LETTER_ID = Flag("id", "ID", "the letter's number")
+# Harnesses cut a command's output, Codex 0.177 at about 10 KB, and what was cut off would count as read.
+MAX_SHOWN_BYTES = 8000
+MAX_SHOWN_LETTERS = 1000
+POLL_SECONDS = 0.1
+
+
+def find_address(fleet: Fleet, given: str) -> tuple[str, Session | None]:
+    if (given := given.strip()).startswith("@"):
+        if not re.fullmatch(r"@[A-Za-z0-9][A-Za-z0-9._-]{0,63}", given):
+            raise ObkError("bad-name", f"{given!r} is no address; after the @, use letters, digits and . _ -")
+        if (given := given.lower()) != OWNER and meant_as_bot(fleet.home(given[1:])):
+            raise ObkError("bad-name", f"{given[1:]} is a bot, and an @ is for those outside the fleet; leave it out")
+        return given, None
+    name, _, session = given.partition("/")
+    bot = fleet.bot(name)
+    if not session and len(bot.sessions) != 1:
+        labels = [each.label for each in bot.sessions]
+        mend = f"name {one_of(labels)}" if labels else "give it one with `obk session add`"
+        raise ObkError("not-found", f"{name} has {len(labels)} sessions; {mend}")
+    return bot.session(session or None).label, bot.session(session or None)
+
+
+def own_address(fleet: Fleet) -> str:
+    caller = identify(fleet)
+    if caller.bot and not caller.session:
+        raise ObkError("refused", f"this harness is no session of {caller.bot}, so it has no mailbox; see `obk status`")
+    return caller.label if caller.bot else find_address(fleet, caller.label)[0]
+
+
+def sender_of(args: Args) -> str:
+    own, given = own_address(args.fleet), getattr(args, "from", None)
+    named = own if given in (None, own) else find_address(args.fleet, given)[0]
+    if named != own and args.fleet.caller.bot:
+        raise ObkError("refused", f"{own} cannot write as {named}; leave --from out")
+    return named
+
+
+def given_text(args: Args, most: int) -> str:
+    """That of --text or --text-file, less any control codes."""
+    if (args.text is None) == (args.text_file is None):
+        raise ObkError("usage", "give either --text or --text-file")
+    if args.text_file is None:
+        content = os.fsencode(args.text)
+    elif args.text_file == "-":
+        content = sys.stdin.buffer.read(most + 1)
+    else:
+        path, bot = real_path(os.path.expanduser(args.text_file)), args.fleet.caller.bot
+        if bot and not path.is_relative_to(args.fleet.home(bot)):
+            raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {args.fleet.home(bot)}")
+        with path.open("rb") as file:
+            content = file.read(most + 1)
+    if len(content) > most:
+        limit = f"{most >> 20} MB" if most >> 20 else f"{most // 1000} KB"
+        raise ObkError("too-large", f"the text is over {limit}, so nothing was sent; save it and send its path")
+    try:
+        text = printable(unix_text(content.decode()))
+    except UnicodeDecodeError:
+        raise ObkError("file", f"{args.text_file or '--text'} is not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise ObkError("usage", "the text is empty, so nothing was sent; give something to say")
+    return text
+
+
+def one_line(text: str, flag: str) -> str:
+    if len(line := " ".join(log_text(text).split())) > MAX_SUBJECT_LENGTH:
+        raise ObkError("usage", f"{flag} is over {MAX_SUBJECT_LENGTH} characters; put the rest in the text")
+    return line
+
+
+def about_receiver(host: Host, sender: str, address: str, session: Session | None) -> Data:
+    found: list[Data] = []
+    if session:
+        books = read_books(host.fleet, [session.bot])[0]
+        state = observe(host, [session], books, tabs_if_known(host, found))[0].state
+    else:
+        state, known = "outside", "sender = ?1 OR (mailbox = ?1 AND read) LIMIT 1"
+        if address != OWNER and not letters(host.state, known, address):
+            found.append(finding("mail", f"nobody has yet sent or read mail as {address}; check the name"))
+    return {"from": sender, "to": address, "transport": "obk", "address": address, "state": state, "found": found}
+
+
+def show_road(answer: Data) -> Iterator[str]:
+    yield f"{answer['address']} is {answer['state']}. To write to it:"
+    yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
+    yield from show_warnings(answer)
+
+
+@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
+def message_to(args: Args) -> Data:
+    """Check an address, and say what its session is doing."""
+    with State(args.fleet) as state:
+        return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
+
+
+def hush_words(letter: Letter) -> str:
+    held = f"{letter.sender} had woken it {MAX_WAKES} times in an hour, so this letter does not"
+    return f"{'it was sent quietly' if letter.hush == QUIET else held}; the next check shows it"
+
+
+def interrupt_turn(host: Host, session: Session) -> str:
+    """Why it was not interrupted. Empty if it was."""
+    if session.label == host.fleet.caller.label:
+        return "it is your own session"
+    try:
+        with Keyboard.taken(host, session, ECHO_SECONDS) as keys:
+            return keys.interrupt()
+    except TROUBLES as error:
+        return str(explain(error))
+
+
+def deliver(host: Host, letter: Letter, session: Session | None, interrupt: bool) -> Data:
+    """Wake a letter's receiver, and try again for any other whose signal could not be given."""
+    report: Data = {"waits": hush_words(letter) if letter.hush else f"{letter.mailbox} is woken by nothing"}
+    again = None
+    if session and not letter.hush:
+        if interrupt:
+            why = interrupt_turn(host, session)
+            report |= {"interrupted": not why, **without_unset({"notInterrupted": why})}
+        waking = wake(host, session)
+        report["waits"], again = waking.why, waking.soon
+    processes, runs = Processes(), host.state.runs()
+    chase_mail(
+        host.state,
+        [run for run in runs if (again if run.label == letter.mailbox else processes.alive(run.pid, run.born))],
+    )
+    return report
+
+
+def send_letter(args: Args, sender: str, to: str, subject: str, thread: str | None) -> Data:
+    fleet = args.fleet
+    if args.quiet and args.interrupt:
+        raise ObkError("usage", "--quiet wakes nobody, so it cannot interrupt; give one of the two")
+    (address, session), text = find_address(fleet, to), given_text(args, MAX_FILE_BYTES)
+    subject = one_line(args.subject or "", "--subject") or subject or clipped(text.strip()[:1000].split("\n")[0], 60)
+    with State(fleet, write=True) as state:
+        host = fleet_host(fleet, state)
+        with state.transaction():
+            letter, cursor = Mailbox(state, address).post(sender, subject, text, thread, args.quiet), cursor_now(state)
+        answer = {**letter_report(fleet, letter), "transport": "obk", "address": address, "state": "unknown"}
+        answer |= {"sent": True, "interrupted": False, "cursor": cursor, "delivery": letter.state, "waits": None}
+        # The letter is safe now. An error from here on would only have it sent twice.
+        try:
+            answer |= deliver(host, letter, session, args.interrupt)
+            answer |= about_receiver(host, sender, address, session)
+            answer["delivery"] = letters(state, "id = ?", letter.id)[0].state
+        except (*TROUBLES, sqlite3.Error) as error:
+            answer["waits"] = f"it may not have been woken: {explain(error)}"
+    return answer | ({"waits": None} if answer["delivery"] != "queued" else {})
+
+
+def letter_report(fleet: Fleet, letter: Letter) -> Data:
+    file = letter.file and str(fleet.messages / letter.file)
+    about = {"id": str(letter.id), "from": letter.sender, "to": letter.receiver, "subject": letter.subject}
+    return about | {"thread": letter.thread, "at": timestamp(letter.at), "file": file}
+
+
+def show_sent(answer: Data) -> Iterator[str]:
+    waits = "" if answer["state"] == "outside" else answer["waits"] or "it has been told"
+    yield f"Sent letter {answer['id']} to {answer['to']}{waits and ': '}{waits}."
+    if answer["interrupted"] or "notInterrupted" in answer:
+        yield "Its turn was interrupted." if answer["interrupted"] else f"Not interrupted: {answer['notInterrupted']}."
+    yield from show_warnings(answer)
+
+
+@command(
+    "message send",
+    TO_FLAG,
+    *LETTER_FLAGS,
+    Flag("--thread", "NAME", "what ties it to other letters"),
+    FROM_FLAG,
+    example="--to api-bot/daily --subject 'Build 412' --text 'It fails on main; can you look?'",
+    callers=EVERY_BOT,
+    show=show_sent,
+)
+def message_send(args: Args) -> Data:
+    """Write to a session, and wake it. A letter waits for a session that is not running."""
+    return send_letter(args, sender_of(args), args.to, "", one_line(args.thread or "", "--thread") or None)
+
+
+def own_letter(state: State, address: str, given: str | None) -> Letter:
+    if not re.fullmatch("[0-9]{1,18}", given or ""):
+        raise ObkError("usage", "give a letter's number, as `obk message list` shows it")
+    if not (found := letters(state, "id = ? AND ? IN (sender, mailbox)", given, address)):
+        raise ObkError("not-found", f"{address} neither got nor sent a letter {given}; see `obk message list`")
+    return found[0]
+
+
+@command("message reply", LETTER_ID, *LETTER_FLAGS, example="17 --text 'Fixed.'", callers=EVERY_BOT, show=show_sent)
+def message_reply(args: Args) -> Data:
+    """Answer a letter, in its thread."""
+    own = own_address(args.fleet)
+    with State(args.fleet) as state:
+        letter = own_letter(state, own, args.id)
+    subject = clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
+    to = letter.receiver if letter.sender == own else letter.sender
+    return send_letter(args, own, to, subject, letter.thread or str(letter.id))
+
+
+def opened(state: State, letter: Letter) -> Data:
+    whole = letter_report(state.fleet, letter) | {"fromMailbox": letter.sender, "body": letter_body(state, letter)}
+    return whole | {"returned": letter.mailbox != letter.receiver}
+
+
+def show_letter(letter: Data) -> Iterator[str]:
+    thread = f", thread {letter['thread']}" if letter["thread"] else ""
+    yield f"Letter {letter['id']} from {letter['from']} at {letter['at'][:19]}Z{thread}: {letter['subject']}"
+    if letter["returned"]:
+        yield f"Returned: {letter['to']} was retired before it read this."
+    # Marked, so that no text can pose as another letter.
+    yield from (f"> {line}".rstrip() for line in letter["body"].rstrip().splitlines())
+
+
+def show_checked(answer: Data) -> Iterator[str]:
+    for letter in answer["messages"]:
+        yield from [*show_letter(letter), ""]
+    if answer["more"]:
+        yield f"{counted(answer['more'], 'more letter')} did not fit; run `obk message check` again."
+    elif answer["messages"]:
+        yield "Where one needs an answer: obk message reply ID --text TEXT"
+    else:
+        yield f"No unread mail for {answer['mailbox']}."
+
+
+def batch_to_show(mailbox: Mailbox) -> dict[Letter, Data]:
+    """The oldest unread letters. Inside a harness, no more than it will pass on whole."""
+    batch, size = dict[Letter, Data](), 0
+    for letter in mailbox.unread(MAX_SHOWN_LETTERS):
+        size += len(json.dumps(whole := opened(mailbox.state, letter), indent=8)) + whole["body"].count("\n")
+        if batch and size > MAX_SHOWN_BYTES and calling_harnesses():
+            break
+        batch[letter] = whole
+    return batch
+
+
+@command(
+    "message check",
+    Flag("--wait", "SECONDS", "if there is no mail, wait this long for some"),
+    Flag("--peek", "", "leave it unread"),
+    Flag("--bot", "NAME", "your own bot; may be left out"),
+    Flag("--session", "NAME", "your own session; may be left out"),
+    example="--wait 60",
+    callers=EVERY_BOT,
+    show=show_checked,
+)
+def message_check(args: Args) -> Data:
+    """Read your unread mail, oldest first. Nobody else can."""
+    fleet, own, limit = args.fleet, own_address(args.fleet), seconds(args.wait or "0", "--wait")
+    bot, session = fleet.caller
+    if args.bot not in (None, bot) or args.session not in (None, session):
+        mend = "`obk message list` shows what waits for it"
+        raise ObkError("refused", f"you are {own}, and only {label_of(args.bot, args.session)} reads its mail; {mend}")
+    with State(fleet, write=bool(limit)) as state:
+        mailbox = Mailbox(state, own)
+        wait_until(lambda: mailbox.unread(1), limit)
+        batch = batch_to_show(mailbox)
+        more = max(sum(mailbox.senders().values()) - len(batch), 0) if batch else 0
+    answer = {"bot": bot or None, "session": session or None, "mailbox": own, "read": bool(batch) and not args.peek}
+    answer |= {"messages": list(batch.values()), "more": more}
+    if args.wait and not batch:
+        raise ObkError("timeout", f"no mail came for {own} in {limit:g} s; check again later", **answer)
+
+    def mark_read() -> None:
+        with State(fleet, write=True) as state:
+            Mailbox(state, own).mark_read(batch)
+
+    args.once_shown += [mark_read] if answer["read"] else []
+    return answer
+
+
+@command("message show", LETTER_ID, example="17", callers=EVERY_BOT, show=lambda answer: show_letter(answer["message"]))
+def message_show(args: Args) -> Data:
+    """Show again a letter that you got or sent."""
+    with State(args.fleet) as state:
+        return {"message": opened(state, own_letter(state, own_address(args.fleet), args.id))}
+
+
+def why_unsignalled(host: Host, address: str) -> str:
+    try:
+        session = find_address(host.fleet, address)[1]
+        if not session:
+            return f"{address} has not checked its mail"
+        run, plan = host.state.run_of(address), plan_waking(host, session)
+    except TROUBLES as error:
+        return str(explain(error))
+    if not (plan.door and plan.soon) or (run and (run.chase or 0) > time.time() and courier_is_out(host.state)):
+        return plan.why
+    failed = run and (ending := last_ending(host.state, run)) and ending.outcome == FAILED
+    return f"{'its last turn failed' if failed else 'it could not be woken'}; `obk up` or the next letter tries again"
+
+
+def show_letters(answer: Data) -> list[str]:
+    rows = [("ID", "SENT", "FROM", "TO", "SUBJECT", "STATE")]
+    for each in answer["messages"]:
+        state = ": ".join(filter(None, [each["state"], each["waits"]]))
+        rows.append((each["id"], ago(each["at"]), each["from"], each["to"], clipped(each["subject"], 40), state))
+    return table(rows) if answer["messages"] else ["No letters."]
+
+
+def ago(stamp: str | None) -> str:
+    age = time.time() - (epoch_seconds(stamp) or 0)
+    size, unit = next((each for each in ((86_400, "d"), (3600, "h"), (60, "m")) if age >= each[0]), (1, "s"))
+    return f"{int(max(age, 0) // size)}{unit} ago" if stamp else ""
+
+
+@command(
+    "message list",
+    Flag("--bot", "NAME", "only letters to or from this bot"),
+    SESSION_FLAG,
+    Flag("--unread", "", "only those not yet read"),
+    Flag("--limit", "N", "how many read letters to show, the latest; 0 for all (default: 20)"),
+    example="--unread",
+    callers=EVERY_BOT,
+    show=show_letters,
+)
+def message_list(args: Args) -> Data:
+    """Show letters as queued, signalled or read, and why each waits. Bot Father aside, a session sees only its own."""
+    fleet, limit = args.fleet, whole_number(args.limit or "20", "--limit")
+    check_scope(args.bot, args.session)
+    own = None if identify(fleet).oversees else own_address(fleet)
+    scope = args.bot and (f"{args.bot}/" if args.session is None else f"{args.bot}/{args.session}/")
+    within = "instr(sender || '/', ?2) = 1 OR instr(receiver || '/', ?2) = 1"
+    where = f"(?1 IS NULL OR ?1 IN (sender, mailbox)) AND (?2 IS NULL OR {within})"
+    with State(fleet) as state:
+        listed = letters(state, f"{where} AND read IS NULL", own, scope)
+        most = 0 if args.unread else limit or -1
+        listed += letters(state, f"{where} AND read ORDER BY id DESC LIMIT ?3", own, scope, most)
+        if not listed:
+            fleet.select(args.bot, args.session)
+        queued_for = {each.mailbox for each in listed if each.state == "queued" and not each.hush}
+        reasons = {address: why_unsignalled(fleet_host(fleet, state), address) for address in queued_for}
+
+    def waits(letter: Letter) -> str | None:
+        if letter.state != "queued":
+            return None if letter.read else "it was told, and has not checked its mail"
+        returned = f"returned to {letter.mailbox}; " * (letter.mailbox != letter.receiver)
+        return returned + (hush_words(letter) if letter.hush else reasons[letter.mailbox])
+
+    reports = (letter_report(fleet, each) | {"state": each.state, "waits": waits(each)} for each in sorted(listed))
+    return {"messages": list(reports)}
+
+
+# ==== status and waiting ==============================================================================================
+
+# What needs a person comes first.
+STATE_ORDER = ("waiting", "stopped", "unknown", "down", "working", "starting", "idle", "paused")
+SNIPPET_LENGTH = 200
+WAIT_KINDS = (TURN_END, ATTENTION, MAIL)
+WAIT_SECONDS = 600
+LOOK_SECONDS = 1
+
+
+def state_since(sight: Sight, run: Run | None, ending: Ending | None) -> float | None:
+    if not sight.pid:
+        return run and (run.sent if sight.state == "starting" else run.gone)
+    if own := HARNESSES[sight.harness].changed_at(sight.pid):
+        return own
+    if not run or sight.state == "waiting":
+        return run and (run.asked or (None if run.heard else run.sent))
+    return max(run.since or run.sent, ending.at if ending and sight.state == "idle" else 0)
+
+
+def session_status(host: Host, sight: Sight, makers: Mapping[str, str]) -> Data:
+    session, mailbox = sight.session, Mailbox(host.state, sight.session.label)
+    ending = last_ending(host.state, sight.run) if sight.run else None
+    # Not a run from before the host resumed it.
+    run = sight.run if sight.run and sight.pid in (None, sight.run.pid) else None
+    since, unread = state_since(sight, run, ending), sum(mailbox.senders().values())
+    return {
+        "bot": session.bot,
+        "session": session.name,
+        "harness": sight.harness,
+        "model": (run.model if run and sight.pid else None) or session.model or None,
+        "state": sight.state,
+        "since": timestamp(since) if since else None,
+        "waiting_for": sight.waiting_for,
+        "last_turn": ending and ending.outcome,
+        "last_message": (clipped(ending.message, SNIPPET_LENGTH) or None) if ending else None,
+        "unread": unread,
+        "held_from": list(mailbox.senders(HELD)) if unread else [],
+        "maker": makers.get(session.label),
+        "conversation": sight.conversation,
+        "tab": sight.tab and host.target(sight.tab),
+        "pane": sight.tab and sight.tab.pane,
+        "pid": sight.pid,
+        "resumed_by_host": sight.by_host,
+    }
+
+
+def status_alerts(row: Data) -> list[str]:
+    """What about a session needs a person."""
+    alerts = [
+        row["waiting_for"] and f"asks {row['waiting_for']}",
+        row["last_turn"] == FAILED and row["state"] == "idle" and f"failed: {clipped(row['last_message'] or '', 60)}",
+        row["held_from"] and f"not woken for {', '.join(row['held_from'])}: over {MAX_WAKES} wakes an hour",
+        row["resumed_by_host"] and "resumed by Orca, with its own flags",
+    ]
+    return list(filter(None, alerts))
+
+
+def show_status(answer: Data) -> Iterator[str]:
+    if "sessions" not in answer:
+        return
+    rows = [("SESSION", "STATE", "SINCE", "MAIL", "RUNS ON", "")]
+    for row in sorted(answer["sessions"], key=lambda row: (not status_alerts(row), STATE_ORDER.index(row["state"]))):
+        last = INTERRUPTED if row["last_turn"] == INTERRUPTED else clipped(row["last_message"] or "", 50)
+        notes = status_alerts(row) or [last if row["state"] == "idle" else ""]
+        note = "; ".join(filter(None, [*notes, row["maker"] and f"made by {row['maker']}"]))
+        label, runs_on = label_of(row["bot"], row["session"]), f"{row['harness']} {row['model'] or ''}"
+        rows.append((label, row["state"], ago(row["since"]), str(row["unread"] or ""), runs_on, note))
+    yield from table(rows)
+    yield from (f"{address} has {counted(count, 'unread letter')}." for address, count in answer["unread"].items())
+    yield from show_warnings(answer)
+    if any(each["state"] in ("down", "stopped") for each in answer["sessions"]):
+        yield "`obk up` starts what is down or stopped."
+
+
+def fleet_status(args: Args) -> Data:
+    with State(args.fleet) as state:
+        # The cursor is taken first, so that a wait from it misses nothing that this answer does.
+        host, cursor, found = fleet_host(args.fleet, state), cursor_now(state), list[Data]()
+        sights, unreadable = survey(host, args.bot, args.session, tabs_if_known(host, found))
+        makers = {label_of(*grant[:2]): grant.value for grant in state.grants() if grant.kind == MAKER}
+        outside = "SELECT mailbox, count(*) FROM letters WHERE read IS NULL AND mailbox GLOB '@*' GROUP BY 1"
+        answer = {"host": host.describe(), "sessions": [session_status(host, sight, makers) for sight in sights]}
+        return answer | {"unread": dict(state.db.execute(outside)), "cursor": cursor, "found": unreadable + found}
+
+
+def watch_status(args: Args) -> None:
+    """Redraw on a terminal. Anywhere else, print each change."""
+    before, terminal = None, sys.stdout.isatty() and not args.json
+    while True:
+        answer = {"bots": str(args.fleet.root), **fleet_status(args)}
+        lines = [*show_status(answer), *(f"obk: {trouble}" for trouble in troubles(answer))]
+        if terminal:
+            width, height = os.get_terminal_size()
+            sys.stdout.write("\x1b[H\x1b[J")
+            say([line[: width or None] for line in lines[: max(height - 1, 0) or None]], sys.stdout)
+        elif answer != before and not say([json.dumps(answer)] if args.json else [*lines, ""], sys.stdout):
+            return
+        before = answer
+        time.sleep(LOOK_SECONDS)
+
+
+@command(
+    "status",
+    BOT_FLAG,
+    SESSION_FLAG,
+    Flag("--watch", "", "keep it up to date until Ctrl-C"),
+    example="--watch",
+    callers=EVERY_BOT,
+    show=show_status,
+)
+def status(args: Args) -> Data:
+    """Show what each session is doing, with what needs a person first."""
+    if not args.watch:
+        return fleet_status(args)
+    with suppress(KeyboardInterrupt):
+        watch_status(args)
+    raise SystemExit
+
+
+def look_around(host: Host, bot: str | None, session: str | None) -> list[Sight]:
+    """See the sessions, and bring the news up to date with that."""
+    try:
+        sights = survey(host, bot, session, tabs_if_known(host, []))[0]
+    except ObkError:  # it was retired meanwhile, and the news says so
+        return []
+    for sight in sights:
+        catch_up(host.state, sight)
+    return sights
+
+
+def follow_news(host: Host, bot: str | None, session: str | None, cursor: int, limit: float) -> Iterator[News]:
+    """All the news after a cursor, as it comes. These sessions are watched for what fires no hook."""
+    deadline, looked = time.monotonic() + limit, None
+    while True:
+        late = time.monotonic() >= deadline
+        if looked is None or late or time.monotonic() - looked > LOOK_SECONDS:
+            look_around(host, bot, session)
+            looked = time.monotonic()
+        for news in news_after(host.state, cursor):
+            cursor = news.id
+            yield news
+        if late:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def let_turn_close(state: State, news: News) -> None:
+    """The hook at a turn's end is part of the turn, so for a moment more `status` would say working."""
+
+    def closed() -> bool:
+        run = state.run_of(news.about)
+        if not (run and run.pid) or run.activity == "working":
+            return True
+        return HARNESSES[run.harness].activity(run.pid, run) == Activity("idle")
+
+    wait_until(closed, news.at + HOOK_LAG_SECONDS - time.time())
+
+
+class Wish(NamedTuple):
+    """What one `wait` is for."""
+
+    kinds: Sequence[str]
+    bot: str | None
+    session: str | None
+    mailbox: str | None  # with no bot named, the only one whose mail counts
+
+    def covers(self, address: str) -> bool:
+        bot, _, session = address.partition("/")
+        return self.bot in (None, bot) and self.session in (None, session)
+
+    def met_by(self, news: News) -> bool:
+        if news.kind == MAIL:
+            named = self.covers(news.about) or self.covers(news.facts["from"])
+            return MAIL in self.kinds and (named if self.bot else self.mailbox in (None, news.about))
+        failed = news.facts.get("outcome") == FAILED and ATTENTION in self.kinds
+        return self.covers(news.about) and (news.kind in (*self.kinds, STOPPED) or failed)
+
+
+def standing_news(host: Host, wish: Wish, own: str) -> tuple[int, News | None]:
+    """For a wait with no cursor: where to begin, and what is so already and would never be news again."""
+    for run in filter(lambda run: wish.covers(run.label), host.state.runs()):
+        note_gone(host.state, run)
+        note_ending(host.state, run)
+    cursor, sights = host.state.written("news"), look_around(host, wish.bot, wish.session)
+    asking = (sight for sight in sights if sight.state == "waiting")
+    standing = [(ATTENTION, sight.session.label, {"waiting_for": sight.waiting_for}) for sight in asking]
+    for letter in letters(host.state, "read IS NULL ORDER BY id"):
+        if letter.mailbox == own or (wish.bot and list(wish.kinds) == [MAIL] and wish.covers(letter.mailbox)):
+            standing.append(
+                (MAIL, letter.mailbox, {"id": str(letter.id), "from": letter.sender, "to": letter.receiver})
+            )
+    if wish.bot and list(wish.kinds) != [MAIL] and all(each.state in ("stopped", "down", "paused") for each in sights):
+        standing += [(STOPPED, sight.session.label, {"outcome": "was not running"}) for sight in sights]
+    found = next(filter(wish.met_by, (News(cursor, time.time(), *each) for each in standing)), None)
+    # The look may just have written that same question.
+    same = (each for each in news_after(host.state, cursor) if found and wish.met_by(each))
+    return cursor, next(same, found)
+
+
+def given_cursor(state: State, given: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", given) or int(given) > state.written("news"):
+        mend = "give the `cursor` of an earlier answer, or leave --since out"
+        raise ObkError("usage", f"{given!r} is no cursor of this fleet; {mend}")
+    return int(given)
+
+
+def event_report(state: State, news: News) -> Data:
+    bot, _, session = ("", "", "") if news.about.startswith("@") else news.about.partition("/")
+    report = {"kind": news.kind, "at": timestamp(news.at), "bot": bot or None, "session": session or None} | news.facts
+    caller = state.fleet.caller
+    made = caller.bot == bot and Grant(bot, session, MAKER, caller.session) in state.grants(bot)
+    # A whole answer is for those who may see the session's screen.
+    if news.kind == TURN_END and not (caller.oversees or made or caller.label == news.about):
+        report["last_message"] = clipped(news.facts["last_message"], SNIPPET_LENGTH)
+    return report
+
+
+def event_words(event: Data) -> str:
+    label, outcome = label_of(event["bot"], event["session"]), event.get("outcome")
+    if event["kind"] == MAIL:
+        return f"Letter {event['id']} from {event['from']} to {event['to']}"
+    if event["kind"] == ATTENTION:
+        return f"{label} asks {event['waiting_for']}"
+    if event["kind"] == STOPPED:
+        return f"{label} {'was closed' if outcome == 'closed' else outcome}"
+    return f"The turn of {label} {'was interrupted' if outcome == INTERRUPTED else outcome}"
+
+
+def show_event(answer: Data) -> Iterator[str]:
+    yield f"{event_words(answer['event'])}."
+    yield from (f"> {line}".rstrip() for line in answer["event"].get("last_message", "").splitlines())
+    yield from show_warnings(answer)
+    yield f"To go on from here, add: --since {answer['cursor']}"
+
+
+@command(
+    "wait",
+    BOT_FLAG,
+    SESSION_FLAG,
+    Flag("--for", "KIND", "turn-end, attention or mail (default: any). A death ends every wait", many=True),
+    Flag("--since", "CURSOR", "go on from an earlier answer, so that nothing in between is missed"),
+    Flag("--timeout", "SECONDS", f"then exit 124 (default: {WAIT_SECONDS})"),
+    example="--bot api-bot --for turn-end --since 41",
+    callers=EVERY_BOT,
+    show=show_event,
+)
+def wait(args: Args) -> Data:
+    """Wait for one thing to happen: a turn ends, a session needs a person or stops, or a letter comes."""
+    fleet, limit = args.fleet, seconds(args.timeout or str(WAIT_SECONDS), "--timeout")
+    kinds = [kind.strip() for given in getattr(args, "for") or WAIT_KINDS for kind in given.split(",")]
+    if odd := [kind for kind in kinds if kind not in WAIT_KINDS]:
+        raise ObkError("usage", f"cannot wait for {odd[0]!r}; use --for {one_of(WAIT_KINDS)}")
+    own = identify(fleet).label if identify(fleet).bot else own_address(fleet)
+    wish = Wish(kinds, args.bot, args.session, None if own == OWNER else own)
+    with State(fleet, write=True) as state:
+        host = fleet_host(fleet, state)
+        cursor, news = standing_news(host, wish, own) if args.since is None else (given_cursor(state, args.since), None)
+        # A session that was retired since the cursor still has its news.
+        if not any(wish.bot and wish.covers(each.about) for each in news_after(state, cursor)):
+            survey(host, args.bot, args.session, None)
+        lost = next(news_after(state, cursor), None)
+        found = [finding("wait", f"news older than {NEWS_DAYS} days is gone")] if lost and lost.id > cursor + 1 else []
+        for each in () if news else follow_news(host, args.bot, args.session, cursor, limit):
+            cursor = each.id
+            if news := each if wish.met_by(each) else None:
+                break
+        if not news:
+            mend = f"`obk status` shows what is going on, and --since {cursor} goes on waiting"
+            raise ObkError("timeout", f"no {one_of(kinds)} in {limit:g} s; {mend}", event=None, cursor=str(cursor))
+        if news.kind == TURN_END:
+            let_turn_close(state, news)
+        return {"event": event_report(state, news), "cursor": str(news.id), "found": found}
+
+
+# ==== prompting =======================================================================================================
+#
+# A prompt is typed, because a harness takes nothing else for its user's own words. The hook for that prompt is the
+# proof that a turn began, and only news from after it can be that turn's.
+
+READY_SECONDS = 30
+VERIFY_SECONDS = 120
+VERIFY_CALLS = 3
+VERIFY_PROMPTS = (
+    "This is a link check. Use no tool. Answer with your working directory in full, and the word {word}.",
+    "Link check, last part. Run `echo one`, `echo two` and `echo three`, each in its own tool call. Then say done.",
+)
+
+
+@contextmanager
+def prompted_session(args: Args) -> Iterator[tuple[Host, Session]]:
+    caller = identify(args.fleet)
+    with session_host(args) as (host, session):
+        if caller.label == session.label:
+            raise ObkError("refused", "a session cannot give itself a prompt; write to it with `obk message send`")
+        if not caller.oversees:
+            check_maker(Reach(host.state, args.fleet.bot(session.bot)), caller, session.name)
+        yield host, session
+
+
+def give_prompt(host: Host, session: Session, text: str, limit: float) -> News | None:
+    """Enter a prompt once the session is idle. Returns the news that the harness took it."""
+    with Keyboard.taken(host, session, limit) as keys:
+        if text[0] in "/!" or text.lower() in keys.harness.quit_words:
+            why = f"{keys.harness.title} would run {clipped(text, 20)!r} as a command"
+            raise keys.refusal(why, "begin the prompt with other words", "refused")
+        keys.wait_ready(limit, ())
+        cursor = host.state.written("news")
+        keys.paste(text, limit)
+        news = follow_news(host, session.bot, session.name, cursor, ECHO_SECONDS * 2)
+        taken = next((each for each in news if each.about == session.label and each.kind in (PROMPTED, STOPPED)), None)
+    return taken if taken and taken.kind == PROMPTED else None
+
+
+def await_answer(host: Host, session: Session, prompted: News, limit: float) -> News | None:
+    """The end of the turn that a prompt began, or the question or the death that comes first."""
+    for news in follow_news(host, session.bot, session.name, prompted.id, limit):
+        if news.about != session.label or news.kind not in (TURN_END, ATTENTION, STOPPED):
+            continue
+        if news.kind == TURN_END:
+            let_turn_close(host.state, news)
+            # Mail began a turn just before our Enter. Claude Code may end that one, and only then take up ours.
+            later = any((each.about, each.kind) == (news.about, TURN_END) for each in news_after(host.state, news.id))
+            if prompted.facts["joined"] and (later or look(host, session).state == "working"):
+                continue
+        return news
+    return None
+
+
+def why_no_turn(session: Session) -> str:
+    mend = f"see `obk session screen {session.flags}` before you send it again"
+    return f"the prompt was entered, but {session.label} reported no turn; {mend}"
+
+
+def why_no_answer(event: Data) -> str:
+    if event.get("outcome") == FINISHED:
+        return ""
+    return ": ".join(filter(None, [event_words(event), clipped(event.get("last_message", ""), SNIPPET_LENGTH)]))
+
+
+def show_prompted(answer: Data) -> Iterator[str]:
+    if answer.get("answer") is not None:
+        yield answer["answer"]
+    elif answer["started"] and "trouble" not in answer:
+        yield f"{answer['bot']}/{answer['session']} began a turn. For its end: {way_to_wait(answer)}"
+
+
+def way_to_wait(answer: Data) -> str:
+    return f"obk wait --bot {answer['bot']} --session {shell_word(answer['session'])} --since {answer['cursor']}"
+
+
+@command(
+    "session send",
+    THE_BOT,
+    ITS_SESSION,
+    *TEXT_FLAGS,
+    Flag("--wait", "", "until that turn ends, and print its answer"),
+    Flag(
+        "--timeout", "SECONDS", f"for it to be idle (default: {READY_SECONDS}), or for all of --wait ({WAIT_SECONDS})"
+    ),
+    example="--bot api-bot --text 'Which tests fail on main?' --wait",
+    callers=EVERY_BOT,
+    show=show_prompted,
+)
+def session_send(args: Args) -> Data:
+    """Give an idle session a prompt, as its user would. Bot Father aside, a session may prompt only those it made."""
+    limit = seconds(args.timeout or str(WAIT_SECONDS if args.wait else READY_SECONDS), "--timeout")
+    deadline = time.monotonic() + limit
+    with prompted_session(args) as (host, session):
+        prompted = give_prompt(host, session, given_text(args, MAX_ARGUMENT_BYTES).strip(), limit)
+        answer: Data = {"bot": session.bot, "session": session.name, "started": bool(prompted)}
+        answer["cursor"] = str(prompted.id) if prompted else cursor_now(host.state)
+        if not (prompted and args.wait):
+            return answer if prompted else answer | {"trouble": why_no_turn(session)}
+        if not (news := await_answer(host, session, prompted, deadline - time.monotonic())):
+            why = f"{session.label} is still in the turn that the prompt began; to go on waiting: {way_to_wait(answer)}"
+            raise ObkError("timeout", why, **answer)
+        answer |= {"event": (event := event_report(host.state, news)), "cursor": str(news.id), "answer": None}
+    if not (why := why_no_answer(event)):
+        return answer | {"answer": event["last_message"]}
+    go_on = f"once that is answered: {way_to_wait(answer)}" if news.kind == ATTENTION else "see `obk status`"
+    return answer | {"trouble": f"{why}; {go_on}"}
+
+
+def verify_round(host: Host, session: Session, text: str, limit: float) -> tuple[News, str]:
+    """The prompt's news, and its answer."""
+    if not (prompted := give_prompt(host, session, text, limit)):
+        raise ObkError("unproven", f"{why_no_turn(session)}. Its hooks may be off")
+    if not (news := await_answer(host, session, prompted, limit)):
+        raise ObkError("timeout", f"{session.label} did not end its turn in {limit:g} s; see `obk status`")
+    if why := why_no_answer(event_report(host.state, news)):
+        raise ObkError("unproven", f"{why}; see `obk session screen {session.flags}`")
+    return prompted, news.facts["last_message"]
+
+
+def witness(name: str, holds: object, says: str) -> Data:
+    return {"name": name, "ok": bool(holds), "says": says}
+
+
+def link_witnesses(host: Host, sight: Sight) -> Iterator[Data]:
+    session, run = sight.session, sight.run
+    booked = Book.read(host.fleet, session.bot).conversation(session.name)
+    reported = run.conversation if run and run.heard and run.pid == sight.pid else None
+    says = f"process {sight.pid} reports {reported or 'no conversation'}, and the book has "
+    yield witness(
+        "binding", reported and reported == booked, says + ("the same" if booked == reported else str(booked))
+    )
+    front = sight.tab and sight.pid in {each.pid for each in host.in_front(sight.tab)}
+    tab = host.target(sight.tab) if sight.tab else "of this fleet"
+    yield witness("tab", front, f"it is {'' if front else 'not '}in front in the tab {tab}")
+
+
+def turn_witnesses(host: Host, session: Session, limit: float) -> Iterator[Data]:
+    word = f"link-{os.urandom(3).hex()}"
+    reply = verify_round(host, session, VERIFY_PROMPTS[0].format(word=word), limit)[1]
+    right = word in reply and re.search(rf"{re.escape(str(session.home))}(?![\w-])", reply)
+    wrong = f"it should name {session.home} and {word}, and says: {clipped(reply, SNIPPET_LENGTH)}"
+    yield witness("reply", right, f"it names {session.home}" if right else wrong)
+    harness = HARNESSES[look(host, session).harness]
+    booked = str(Book.read(host.fleet, session.bot).conversation(session.name))
+    wait_until(lambda: current_record(look(host, session)), HOOK_LAG_SECONDS)
+    record = current_record(look(host, session))
+    size = record.stat().st_size if record else 0
+    prompted = verify_round(host, session, VERIFY_PROMPTS[1], limit)[0]
+    time.sleep(HOOK_LAG_SECONDS)  # for a second signal, and for the record
+    grown = record_tail(record, max(record.stat().st_size - size, 0)) if record else b""
+    calls = sum(bool(re.search(harness.tool_mark, row)) for row in grown.splitlines())
+    ends = sum((each.about, each.kind) == (session.label, TURN_END) for each in news_after(host.state, prompted.id))
+    says = f"{counted(ends, 'turn-end signal')} for {counted(calls, 'tool call')}"
+    yield witness("signal", ends == 1 and calls >= VERIFY_CALLS, says)
+    says = f"{record} grew by {len(grown):,} bytes" if record else f"there is no record of {booked}"
+    yield witness("record", record and booked in record.name and grown, says)
+
+
+def show_verified(answer: Data) -> Iterator[str]:
+    yield from table([(each["name"], "ok" if each["ok"] else "NO", each["says"]) for each in answer["witnesses"]])
+    if answer["verified"]:
+        yield f"The link to {answer['bot']}/{answer['session']} is proven."
+
+
+@command(
+    "session verify",
+    THE_BOT,
+    ITS_SESSION,
+    Flag("--timeout", "SECONDS", f"for each turn (default: {VERIFY_SECONDS})"),
+    example="--bot api-bot --session daily",
+    callers=EVERY_BOT,
+    show=show_verified,
+)
+def session_verify(args: Args) -> Data:
+    """Prove with two short turns that obk can prompt a session, hear its turns end and keep its conversation."""
+    limit, why = seconds(args.timeout or str(VERIFY_SECONDS), "--timeout"), ""
+    seen = {name: witness(name, False, "not reached") for name in ("binding", "tab", "signal", "reply", "record")}
+    with prompted_session(args) as (host, session):
+        try:
+            for each in turn_witnesses(host, session, limit):
+                seen[each["name"]] = each
+        except ObkError as error:
+            why = str(error)
+        seen |= {each["name"]: each for each in link_witnesses(host, look(host, session))}
+    if not why and (failed := [name for name, each in seen.items() if not each["ok"]]):
+        why = f"no proof by {one_of(failed)}; try `obk restart {session.flags}`, and verify again"
+    answer = {"bot": session.bot, "session": session.name, "verified": not why, "witnesses": list(seen.values())}
+    return answer | without_unset({"trouble": why and f"the link is not proven: {why}"})
+
+
 # ==== main ============================================================================================================
 
 EXIT_STATUS = {"usage": 2, "timeout": 124}
@@ -7473,23 +9064,16 @@ def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
     for harness in calling_harnesses():
         harness.check_caller(Fleet.named(args.bots))
     args.fleet, args.argv = (Fleet.named if chosen.handler is init else Fleet.find)(args.bots), list(argv)
+    args.once_shown = []
     # Telling who calls takes time, so a command that is open to every bot does it only where it matters.
     if chosen.callers != EVERY_BOT:
         check_may_run(chosen, args)
     answer = {"bots": str(args.fleet.root), **chosen.handler(args)}
-    say([json.dumps(answer, indent=2)] if args.json else chosen.show(answer), sys.stdout)
+    if say([json.dumps(answer, indent=2)] if args.json else chosen.show(answer), sys.stdout):
+        for step in args.once_shown:
+            step()
     say((f"obk: {trouble}" for trouble in troubles(answer)), sys.stderr)
     return 1 if troubles(answer) else 0
-
-
-def say(lines: Iterable[str], stream: TextIO) -> None:
-    text, encoding = "".join(f"{printable(line)}\n" for line in lines), stream.encoding or "utf-8"
-    try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, has had all it wants. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
@@ -7498,6 +9082,8 @@ def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
             hook(bound, " ".join(argv[1:2]))
         elif bound and argv[:1] == ["launch"] and len(argv) == 3:
             claim_run(bound, argv[1], int(argv[2]))
+        elif bound and argv == ["courier"]:
+            courier(bound)
         elif bound and argv[:1] == ["later"]:
             await_turn_end(bound)
             print(timestamp(), bound.caller.label, "ran", json.dumps(argv[1:]), flush=True)
@@ -7514,7 +9100,8 @@ def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
         error = explain(raised)
         say([f"obk: {error}"], sys.stderr)
         if "--json" in argv:
-            say([json.dumps({"error": {"code": error.code, "message": str(error)}}, indent=2)], sys.stdout)
+            answer = {"error": {"code": error.code, "message": str(error)}, **error.facts}
+            say([json.dumps(answer, indent=2)], sys.stdout)
         return EXIT_STATUS.get(error.code, 1)
 
 

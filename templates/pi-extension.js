@@ -1,37 +1,103 @@
 // Pi has no hooks, so this extension gives its events to `obk hook` in the shape that the other harnesses use.
+// It also watches the session's bell, and starts a turn with obk's notice of mail.
 import { execFile } from "node:child_process";
-import { join } from "node:path";
+import { randomUUID } from "node:crypto";
+import { watch } from "node:fs";
+import { basename, dirname, join } from "node:path";
 
 const SOURCES = { new: "clear" };
 
-// Resolves to obk's answer. A hook never fails a turn, so any failure is an empty answer.
-function report(ctx, fields) {
+// Resolves to what obk printed. A hook never fails a turn, so any failure is an empty answer.
+function report(ctx, name, fields = {}) {
   const event = {
+    hook_event_name: name,
     session_id: ctx.sessionManager.getSessionId(),
     transcript_path: ctx.sessionManager.getSessionFile(),
+    model: ctx.model?.id,
     ...fields,
   };
   return new Promise((resolve) => {
     const launcher = join(ctx.cwd, "../../.obk/bin/obk");
-    const child = execFile(launcher, ["hook", "pi"], { timeout: 30_000, maxBuffer: Infinity }, (_, output) => {
-      try {
-        resolve(JSON.parse(output));
-      } catch {
-        resolve({});
-      }
-    });
+    const limits = { timeout: 30_000, maxBuffer: Infinity };
+    const child = execFile(launcher, ["hook", "pi"], limits, (error, output) => resolve(error ? "" : output.trim()));
     child.stdin.on("error", () => {});
     child.stdin.end(JSON.stringify(event));
   });
 }
 
+async function ask(ctx, name, fields) {
+  const answer = await report(ctx, name, fields);
+  try {
+    return JSON.parse(answer).hookSpecificOutput ?? {};
+  } catch {
+    return {};
+  }
+}
+
+// This reaches the model without starting a turn.
+const aside = (content) => ({ customType: "obk", content, display: false });
+
 export default function (pi) {
+  let watcher, turn_id, last, notice;
+  let rung = false;
+  let asking = false;
+  let prompted = false; // a turn is on its way, though Pi still says idle
+
+  // Only when idle: Escape would move a notice that waits for a turn's end into the user's editor.
+  async function answerBell(ctx) {
+    const free = () => watcher && !prompted && ctx.isIdle();
+    if (asking) return;
+    asking = true;
+    while (rung && !notice && free()) {
+      rung = false;
+      notice = await report(ctx, "FileChanged");
+    }
+    asking = false;
+    if (notice && free()) {
+      pi.sendUserMessage(notice, { deliverAs: "followUp" });
+      notice = "";
+    }
+  }
+
+  function watchBell(bell, ctx) {
+    try {
+      watcher = watch(dirname(bell), { persistent: false }, (_, name) => {
+        if (name !== basename(bell)) return;
+        rung = true;
+        answerBell(ctx);
+      });
+      watcher.on("error", () => {});
+    } catch {
+      // obk types the notice when a bell goes unanswered.
+    }
+  }
+
   pi.on("session_start", async ({ reason }, ctx) => {
-    const answer = await report(ctx, { hook_event_name: "SessionStart", source: SOURCES[reason] ?? reason });
-    const content = answer.hookSpecificOutput?.additionalContext;
-    // This reaches the model without starting a turn.
-    if (content) pi.sendMessage({ customType: "obk", content, display: false });
+    const { additionalContext, watchPaths } = await ask(ctx, "SessionStart", { source: SOURCES[reason] ?? reason });
+    if (additionalContext) pi.sendMessage(aside(additionalContext));
+    if (watchPaths) watchBell(watchPaths[0], ctx);
   });
-  pi.on("agent_start", async (_, ctx) => void (await report(ctx, { hook_event_name: "UserPromptSubmit" })));
-  pi.on("agent_settled", async (_, ctx) => void (await report(ctx, { hook_event_name: "Stop" })));
+  pi.on("session_shutdown", () => {
+    watcher?.close();
+    watcher = undefined;
+  });
+  pi.on("before_agent_start", async ({ prompt }, ctx) => {
+    [turn_id, last, prompted] = [randomUUID(), undefined, true];
+    const { additionalContext } = await ask(ctx, "UserPromptSubmit", { turn_id, prompt });
+    return additionalContext ? { message: aside(additionalContext) } : undefined;
+  });
+  pi.on("input", async ({ text, streamingBehavior }, ctx) => {
+    if (streamingBehavior) await report(ctx, "UserPromptSubmit", { turn_id, prompt: text });
+  });
+  pi.on("message_end", ({ message }) => {
+    if (message.role === "assistant") last = message;
+  });
+  pi.on("agent_settled", async ({ aborted }, ctx) => {
+    const failed = !aborted && last?.stopReason === "error";
+    const texts = last?.content.filter((part) => part.type === "text").map((part) => part.text);
+    const last_assistant_message = failed ? last.errorMessage : texts?.join("\n");
+    await report(ctx, aborted ? "Interrupt" : failed ? "StopFailure" : "Stop", { turn_id, last_assistant_message });
+    prompted = false;
+    await answerBell(ctx);
+  });
 }

@@ -19,6 +19,7 @@ from rigs.world import HARNESSES, World  # noqa: E402
 
 ROUNDS = 60
 SESSIONS = 10
+OLD_LETTERS = 100_000
 PROMPT = "Keep the orders clone green."
 
 
@@ -67,16 +68,33 @@ class Bench:
         assert PROMPT in output and self.world.entry(self.label)["session"] == self.conversation
         return took
 
+    def check(self, world):
+        world.send("@owner", "The build is green.")
+        took, output = seconds([world.bots / ".obk/bin/obk", "message", "check"], world.env)
+        assert output.count("> The build is green.") == 1, output
+        return took
+
     def status(self):
         took, output = seconds([self.launcher, "status"], self.world.env)
         assert output.count("idle") == SESSIONS, output
         return took
 
 
-def report(bench):
+def with_old_letters(world, count):
+    world.seed()
+    with obk.State(obk.Fleet(world.bots), write=True) as state, state.transaction():
+        mailbox = obk.Mailbox(state, "@owner")
+        old = [mailbox.post("dev/daily", "Old news", "Nothing to report. " * 10, None, False) for _ in range(count)]
+        mailbox.mark_read(old)
+    return world
+
+
+def report(bench, empty, full):
     """Returns whether every target was met."""
     cases = {"python -c pass": (bench.python, None), "hook, end of a turn": (bench.turn_end, 5)}
     cases |= {"hook, after a clear": (bench.clear, 5), f"status, {SESSIONS} sessions": (bench.status, 8)}
+    cases |= {"check, no old letters": (lambda: bench.check(empty), None)}
+    cases |= {f"check, {OLD_LETTERS:,} old": (lambda: bench.check(full), None)}
     # Interleaved, so that a change in the machine's load falls on every case alike.
     rounds = [[measure() for measure, _ in cases.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
@@ -86,15 +104,17 @@ def report(bench):
         ratio = median / medians[0]
         met &= not target or ratio <= target
         print(f"{name:24}{median * 1000:6.1f} ms{ratio:6.1f} times", f"(target {target})" if target else "")
-    return met
+    print(f"Old letters make check cost {medians[-1] / medians[-2]:.2f} times as much (target 1.5)")
+    return met and medians[-1] / medians[-2] <= 1.5
 
 
 def main():
     folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="obk-", dir="/var/tmp")))
     with ScriptedModel() as model:
-        world = World(folder, model)
+        world = World(folder / "running", model)
+        empty, full = (with_old_letters(World(folder / str(count), model), count) for count in (0, OLD_LETTERS))
         try:
-            return 0 if report(Bench(world)) else 1
+            return 0 if report(Bench(world), empty, full) else 1
         finally:
             world.host.stop()
             shutil.rmtree(folder, ignore_errors=True)

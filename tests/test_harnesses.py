@@ -184,7 +184,11 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     fleet.up()
     settings = json.loads(fleet.read("bots/dev/.claude/settings.json"))
     [ours] = settings["hooks"]["SessionStart"][0]["hooks"]
-    hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "SessionStart": [{"hooks": [ours]}]}
+    [bell] = settings["hooks"]["FileChanged"]
+    hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "FileChanged": [bell]}
+    hooks["PostToolUse"] = [{"matcher": "SendMessage", "hooks": [ours]}]
+    for event in ("SessionStart", "UserPromptSubmit", "StopFailure", "PermissionRequest", "CwdChanged"):
+        hooks[event] = [{"hooks": [ours]}]
     assert settings == {"env": {"A": "é"}, "hooks": hooks}
     kept = json.loads(local.read_text())
     assert (kept["autoMemoryDirectory"], kept["permissions"]["allow"][0]) == ("/mine", "Bash(ls)")

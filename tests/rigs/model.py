@@ -3,8 +3,11 @@
 It answers `scripted reply N`, unless the newest user input holds a cue:
 
     @@run COMMAND@@   call the harness's shell tool once, then reply
+    @@run Tool{…}@@   call another tool of Claude Code's with that JSON
     @@stall@@         hold the answer until release(), or until the client goes
+    @@fail@@          answer with HTTP 400
 
+For a model that acts on what it reads, set `script` to a function of the request. It returns a command or None.
 Put a word before the cue in a launch prompt: Pi reads an argument that starts with `@` as a file name.
 """
 
@@ -14,12 +17,14 @@ import json
 import re
 import select
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HARNESS_BY_PATH = {"/v1/messages": "claude", "/v1/responses": "codex", "/v1/chat/completions": "pi"}
 RUN_CUE = re.compile(r"@@run (.+?)@@", re.DOTALL)
-STALL_CUE = "@@stall@@"
+STALL_CUE, FAIL_CUE = "@@stall@@", "@@fail@@"
+ESCALATE = "# outside the sandbox"  # in a command, has Codex ask for that
 TOKENS_IN, TOKENS_OUT = 1000, 50
 
 
@@ -31,10 +36,19 @@ class Request:
     number: int
     body: dict = field(repr=False)
     headers: object = field(repr=False)  # looked up by name in any case
+    at: float = field(default_factory=time.monotonic)
+    words: str = ""  # a script's, to go before the usual reply
+    fails: bool = False
 
     @property
     def reply(self):
-        return f"scripted reply {self.number}"
+        return f"{self.words}scripted reply {self.number}"
+
+    @property
+    def news(self):
+        """All that it has been given since it last spoke, tool results included."""
+        given = itertools.takewhile(lambda message: not _is_spoken(message), reversed(self.messages))
+        return "\n".join(_strings(list(given)[::-1]))
 
     @property
     def messages(self):
@@ -58,7 +72,7 @@ class ScriptedModel:
     """The server. `requests` lists the sessions' own turns; titles, reviews and summaries are only answered."""
 
     def __init__(self):
-        self.requests = []
+        self.requests, self.script = [], lambda request: None
         self._numbers = itertools.count(1)
         self._stalls = []
         self._changed = threading.Condition()
@@ -102,9 +116,10 @@ class ScriptedModel:
         released = threading.Event()
         with self._changed:
             request = Request(harness, next(self._numbers), body, headers)
-            cues = ""
+            cues, scripted = "", None
             if _is_main(request):
-                cues = _unseen_input(request, self.requests)
+                cues, scripted = _unseen_input(request, self.requests), self.script(request)
+                request.fails |= FAIL_CUE in cues
                 self.requests.append(request)
                 self._changed.notify_all()
             if STALL_CUE in cues:
@@ -112,7 +127,7 @@ class ScriptedModel:
             else:
                 released.set()
         commands = RUN_CUE.findall(cues)
-        return request, commands[-1] if commands else None, released
+        return request, commands[-1] if commands else scripted, released
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -129,6 +144,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _answer(self, request, command, released):
+        if request.fails:
+            return self._refuse()
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
@@ -141,6 +158,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._send({"type": "ping"} if request.harness == "claude" else None)
         for event in rest:
             self._send(event)
+
+    def _refuse(self):
+        self.send_response(400)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        error = {"type": "invalid_request_error", "message": "scripted failure"}
+        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
 
     def _send(self, event):
         if event is None:
@@ -176,6 +200,10 @@ def _is_claude_summary(request):
 
 def _is_main(request):
     return bool(request.body.get("tools")) and not _schema(request) and not _is_claude_summary(request)
+
+
+def _is_spoken(message):
+    return message.get("role") == "assistant" or message.get("type") == "function_call"
 
 
 def _is_output(message):
@@ -217,7 +245,10 @@ def _outputs(request):
 def _claude_stream(request, command):
     if command:
         block = {"type": "tool_use", "id": f"toolu_{request.number}", "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+        given = {"command": command}
+        if other := re.fullmatch(r"([A-Z]\w+)(\{.*\})", command):
+            block["name"], given = other[1], json.loads(other[2])
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
     else:
         text = f"<summary>{request.reply}</summary>" if _is_claude_summary(request) else request.reply
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
@@ -236,7 +267,8 @@ def _claude_stream(request, command):
 def _codex_stream(request, command):
     if command:
         item = {"type": "function_call", "call_id": f"call_{request.number}", "name": "exec_command"}
-        item["arguments"] = json.dumps({"cmd": command})
+        asking = {"sandbox_permissions": "require_escalated", "justification": "May I?"} if ESCALATE in command else {}
+        item["arguments"] = json.dumps({"cmd": command} | asking)
     else:
         item = {"type": "message", "role": "assistant", "id": f"msg_{request.number}"}
         item["content"] = [{"type": "output_text", "text": _codex_text(request)}]

@@ -3,7 +3,8 @@
 It copies only what obk relies on, and proves nothing about the harnesses; the real layer runs the same tests on them.
 A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`, `ghost` (Claude
 Code suggests a prompt), `too-small` (to compact), or the name of a start-up menu. `@@ask@@` in a prompt brings the
-question whether to run a tool. Every answer to a menu goes to `answers.log` there.
+question whether to run a tool. Every answer to a menu goes to `answers.log` there. While idle it answers its bell, or
+as Codex runs its queue, unless there is a file `deaf`.
 """
 
 import codecs
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import termios
 import textwrap
+import time
 import tty
 import uuid
 from contextlib import contextmanager, suppress
@@ -26,6 +28,7 @@ FOLDER_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "pi": 
 USUAL_FOLDERS = {"claude": ".claude", "codex": ".codex", "pi": ".pi/agent"}
 RULE = "─" * 40
 ENTER, ESCAPE, UP, DOWN = ("\r", "\n"), "\x1b", "\x1b[A", "\x1b[B"
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 SAVE_CURSOR, RESTORE_CURSOR, SHOW_CURSOR, HIDE_CURSOR = "\x1b7", "\x1b8", "\x1b[?25h", "\x1b[?25l"
 LEAVING = ("No, exit", "Back to Agent Command Center", "Update now", "trust: Escape", "bypass: Escape")
 
@@ -206,7 +209,7 @@ class StandIn:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.flags, self.prompt = (argv[:-2], argv[-1]) if argv[-2:-1] == ["--"] else (argv, None)
         self.one_shot = bool({"-p", "exec"} & set(argv))
-        self.id = self.record = self.unreported = None
+        self.id = self.record = self.unreported = self.turn_id = self.bell = self.rung = self.published = None
         self.messages, self.written = [], 0
         self.keys, self.draft, self.notice, self.hooks_trusted = keys(), "", "", True
 
@@ -227,6 +230,7 @@ class StandIn:
                 if (self.folder / name).exists():
                     label = self.choose(name, menu)
                     self.hooks_trusted &= name != "review" or label.startswith("Trust all")
+            print("\x1b[?2004h", end="")  # asks for pastes to be marked
             self.converse()
 
     def converse(self):
@@ -246,12 +250,29 @@ class StandIn:
 
     def compose(self):
         self.show(busy=False)
-        while (key := next(self.keys)) not in ENTER:
+        while (key := self.next_key()) not in ENTER:
+            if key == PASTE_START:
+                self.draft += "".join(iter(self.keys.__next__, PASTE_END))
             self.draft = self.draft[:-1] if key == "\x7f" else self.draft + key * (key >= " ")
             if not key_waits():
                 self.show(busy=False)
         line, self.draft, self.notice = self.draft.strip(), "", ""
         return line
+
+    def next_key(self):
+        while not key_waits(0.2):
+            if not (self.folder / "deaf").exists() and (notice := self.signalled()):
+                self.turn(notice)
+                self.show(busy=False)
+        return next(self.keys)
+
+    def last_ring(self):
+        return self.bell and self.bell.exists() and self.bell.stat().st_mtime_ns
+
+    def signalled(self):
+        if self.last_ring() != self.rung:
+            self.rung = self.last_ring()
+            return "".join(self.fire("FileChanged")).strip()
 
     def choose(self, name, menu, **fields):
         """Shows a menu until it is answered, and returns the label or "Escape"."""
@@ -319,9 +340,16 @@ class StandIn:
 
     def report_start(self):
         for answer in self.fire("SessionStart", source=self.unreported) if self.unreported else ():
-            context = json.loads(answer or "{}").get("hookSpecificOutput", {}).get("additionalContext")
-            self.messages += [{"role": "user", "content": context[: self.context_limit]}] if context else []
+            self.take(answer)
         self.unreported = None
+
+    def take(self, answer):
+        output = json.loads(answer or "{}").get("hookSpecificOutput", {})
+        if context := output.get("additionalContext"):
+            self.messages.append({"role": "user", "content": context[: self.context_limit]})
+        if "watchPaths" in output:
+            self.bell = Path(output["watchPaths"][0])
+            self.rung = self.last_ring()
 
     context_limit = None
 
@@ -329,8 +357,13 @@ class StandIn:
         if (self.folder / "no-hooks").exists() or not self.hooks_trusted:
             return []
         payload = {"hook_event_name": event, "session_id": self.id, "transcript_path": str(self.record), **fields}
+        payload |= {"turn_id": self.turn_id}
         how = {"input": json.dumps(payload), "env": self.hook_environment(), "start_new_session": True}
-        return [subprocess.check_output(line, shell=True, text=True, **how) for line in self.hook_lines(event)]
+        ran = [
+            subprocess.run(line, shell=True, text=True, capture_output=True, **how) for line in self.hook_lines(event)
+        ]
+        assert all(each.returncode in ((0, 2) if event == "FileChanged" else (0,)) for each in ran), ran
+        return [each.stderr if each.returncode else each.stdout for each in ran]
 
     def hook_lines(self, event):
         groups = json.loads(Path(self.hooks_file).read_text())["hooks"].get(event, [])
@@ -342,13 +375,18 @@ class StandIn:
     def turn(self, text):
         self.show(busy=True)
         self.report_start()
-        self.fire("UserPromptSubmit")
+        self.turn_id = str(uuid.uuid4())
+        for answer in self.fire("UserPromptSubmit", prompt=text):
+            if '"block"' in answer:
+                return
+            self.take(answer)
         self.messages.append({"role": "user", "content": text})
         self.save("task_started")
         reply = self.ask_model()
         cue = re.search("@@run (.+?)@@", text)
         if "@@ask@@" in text and self.approval and not self.one_shot:
             self.publish(status="waiting", waitingFor="permission prompt")
+            self.fire("PermissionRequest")
             if not self.choose("approval", self.approval, command=cue[1] if cue else "true").startswith("Yes"):
                 return self.save("turn_aborted")
             self.show(busy=True)
@@ -358,8 +396,9 @@ class StandIn:
             self.messages.append({"role": "tool", "content": ran.stdout})
             reply = self.ask_model()
         self.messages.append({"role": "assistant", "content": reply})
+        self.save("agent_message")
+        self.fire("Stop", last_assistant_message=reply)
         self.save("task_complete")
-        self.fire("Stop")
 
     def ask_model(self):
         body = {"system": [Path("AGENTS.md").read_text(), self.added], "messages": self.messages, "tools": ["shell"]}
@@ -372,7 +411,8 @@ class StandIn:
         rows += [{"parentUuid": "earlier", "said": said} | self.row_fields() for said in self.messages[self.written :]]
         self.record.parent.mkdir(parents=True, exist_ok=True)
         with self.record.open("a") as record:
-            record.write("".join(json.dumps(row) + "\n" for row in [*rows, *more, {"payload": {"type": event}}]))
+            last = {"payload": {"type": event, "turn_id": self.turn_id}}
+            record.write("".join(json.dumps(row) + "\n" for row in [*rows, *more, last]))
         self.written, self.begun, self.grown = len(self.messages), True, True
 
     def row_fields(self):
@@ -424,6 +464,9 @@ class Claude(StandIn):
         return os.environ | self.tool_environment() | {"CLAUDE_PROJECT_DIR": str(self.cwd)}
 
     def publish(self, **status):
+        if (self.id, status) == self.published:
+            return
+        self.published, status = (self.id, status), status | {"statusUpdatedAt": int(time.time() * 1000)}
         entry = self.folder / "sessions" / f"{os.getpid()}.json"
         entry.parent.mkdir(exist_ok=True)
         entry.with_suffix(".new").write_text(json.dumps({"sessionId": self.id} | status))
@@ -440,6 +483,18 @@ class Codex(StandIn):
     name, api, hooks_file = "codex", "/v1/responses", ".codex/hooks.json"
     mark, menus, approval = "› ", CODEX_MENUS, CODEX_APPROVAL
     compacted, too_small = {"type": "compacted"}, None
+
+    def run(self):
+        if self.flags[:1] != ["queue"]:
+            return super().run()
+        thread, message = (word.partition("=")[2] for word in self.flags[1:])
+        with (self.folder / f"queue-{thread}").open("a") as queue:
+            print(message, file=queue)
+
+    def signalled(self):
+        if (queue := self.folder / f"queue-{self.id}").exists() and (lines := queue.read_text().splitlines()):
+            queue.write_text("".join(f"{line}\n" for line in lines[1:]))
+            return lines[0]
 
     def resumed(self):
         if self.flags[:1] != ["resume"]:

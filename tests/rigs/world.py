@@ -12,7 +12,7 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-from obk import Processes, main, yaml_load
+from obk import Processes, main, wait_until, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
 
@@ -147,6 +147,26 @@ class World:
             time.sleep(min(0.05 + waited / 4, 0.5))
         return result
 
+    def own_processes(self):
+        """Those of obk that act on this fleet."""
+        launcher = str(self.bots / ".obk/bin/obk")
+        return [each.argv for each in Processes().all().values() if any(launcher in word for word in each.argv[1:])]
+
+    # Mail
+
+    def acting_as(self, address):
+        return {"OBK_CLIENT": address[1:]} if address.startswith("@") else {"OBK_SESSION": address}
+
+    def send(self, to, text, *flags, by="@owner"):
+        return self.call("message", "send", "--to", to, "--text", text, *flags, env=self.acting_as(by))
+
+    def check(self, address, *flags):
+        """The text of each letter that this reads."""
+        return [each["body"] for each in self.call("message", "check", *flags, env=self.acting_as(address))["messages"]]
+
+    def letter(self, sent):
+        return next(each for each in self.call("message", "list", "--limit=0")["messages"] if each["id"] == sent["id"])
+
     # The person
 
     def trust(self):
@@ -181,6 +201,15 @@ class World:
             return self.session(label)["waiting_for"] != asked
 
         self.until(answered, label)
+
+    def dismiss(self, label):
+        """Escape from a question, which drops keys while it is new."""
+
+        def gone():
+            self.host.type(self.session(label), "\x1b")
+            return wait_until(lambda: self.session(label)["state"] != "waiting", 5)
+
+        self.until(gone, label)
 
     def type(self, label, text):
         row = self.wait(label)
