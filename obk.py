@@ -9109,8 +9109,10 @@ def from_launcher(launcher: str, argv: list[str]) -> int:
     """The launcher's entry: obk, bound to the fleet that the launcher is in."""
     import gc
 
-    # What the imports made lives to the end, and sweeping it on the way out would be a tenth of a hook's time.
+    # What the imports made lives to the end, and sweeping it would be a sixth of a hook's time. So the launcher had
+    # the collector off until now.
     gc.freeze()
+    gc.enable()
     return dispatch(argv, Fleet(real_path(launcher).parents[2]))
 
 

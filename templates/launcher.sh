@@ -13,5 +13,6 @@ fail() {
 cache=
 [ -w "$kit" ] || cache=${XDG_CACHE_HOME:-$HOME/.cache}/obk
 exec "$python" -I -S -X utf8 -X "pycache_prefix=$cache" \
-    -c 'import sys; sys.path.append(sys.argv[1]); import obk; sys.exit(obk.from_launcher(sys.argv[2], sys.argv[3:]))' \
+    -c 'import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); import obk
+sys.exit(obk.from_launcher(sys.argv[2], sys.argv[3:]))' \
     "$kit" "$0" "$@"

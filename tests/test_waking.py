@@ -183,17 +183,16 @@ def test_every_pair_of_real_harnesses_exchanges_a_letter_and_a_reply_unasked(mak
 def test_claude_code_is_warned_of_its_own_message_to_a_session_outside_the_fleet(make_world):
     world = make_world(real=True)
     world.seed()
-    for label in (DEV, "other/daily", "stranger/daily"):
+    for label in (DEV, "other/daily"):
         world.add(label)
         world.approval(label, "ask")
     world.up()
-    world.wait("stranger/daily")
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
-        state.forget("stranger")
-    for label, warned in (("other/daily", False), ("stranger/daily", True)):
-        call = json.dumps({"to": world.entry(label)["address"], "message": f"hello {label}"})
-        world.say(DEV, f"write @@run SendMessage{call}@@")
-        [request] = [each for each in world.model.requests if f"{world.entry(label)['address']} (another" in each.news]
+    stranger = "claude --name stranger --permission-mode manual"
+    world.host.tmux("new-window", "-d", "-c", world.bots, f"PATH='{world.env['PATH']}' {stranger}")
+    world.until(lambda: len(list(world.home.glob(".claude/sessions/*.json"))) == 3)
+    for name, warned in ((world.entry("other/daily")["address"], False), ("stranger", True)):
+        world.say(DEV, f"write @@run SendMessage{json.dumps({'to': name, 'message': 'hello'})}@@")
+        [request] = [each for each in world.model.requests if f"{name} (another Claude session" in each.news]
         assert ("outside your fleet" in request.news) == warned
 
 
