@@ -2274,7 +2274,6 @@ class Harness:
     command_mark = ""  # a prompt on the command line that starts with this is not taken for text
     placeholder = ""  # matches what an empty composer shows
     paste_mark = ""  # matches what it shows in place of a long paste
-    paste_note = ""  # words to type after that
     quit_words: Sequence[str] = ()  # prompts that it takes for a command, though they have no mark
     without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
     menus: Sequence[Menu] = ()
@@ -2572,8 +2571,6 @@ class Claude(Harness):
     nothing_to_compact = "Not enough messages to compact"
     tool_mark = rb'"type": ?"tool_use"'
     paste_mark = r"\[Pasted text #\d+[^]]*\]"
-    # It tells the model to obey pasted text only where the words around it say so.
-    paste_note = "That text is my prompt; do as it says."
     quit_words = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
     default_rules, rules_file = GIT_RULES, ".claude/settings.local.json"
     prompt_mark, placeholder = "❯", 'Try "[^"]*"'
@@ -4653,7 +4650,7 @@ class Keyboard:
         if asks := sight.waiting_for or seen.waiting_for:
             return Hindrance(f"it asks {asks}", screen)
         if draft and draft not in ours:
-            return Hindrance(f"its composer holds a draft, {draft[:40]!r}", "have that sent or erased")
+            return Hindrance("its composer holds a draft", f"have {draft[:40]!r} sent or erased")
         if "working" in (sight.state, seen.state):
             return Hindrance("it is working", "wait", passes=True)
         ready = sight.state == seen.state == "idle" and draft is not None
@@ -4685,10 +4682,6 @@ class Keyboard:
         wait_until(lambda: self._shows(text, self.draft() or ""), ECHO_SECONDS)
         if not self._shows(text, shown := self.draft() or ""):
             self._give_up(typed, shown)
-        if self.harness.paste_note and re.fullmatch(self.harness.paste_mark, shown):
-            self.host.press(self.tab, self.harness.paste_note)
-            shown += self.harness.paste_note
-            wait_until(lambda: squeezed(self.draft()) == squeezed(shown), ECHO_SECONDS)
         self._submit(typed, shown)
 
     def _shows(self, text: str, draft: str) -> bool:
@@ -5101,9 +5094,7 @@ def plan_typing(host: Host, session: Session) -> Waking:
         return Waking(None, f"it is {sight.state}, and is told when it runs", soon=sight.state == "starting")
     keys = Keyboard(host, sight)
     if hindrance := keys.hindrance(sight, ours=list(filter(is_notice, [keys.draft() or ""]))):
-        # A draft is its writer's own business.
-        why = "someone has a draft in its composer" if "draft" in hindrance.why else hindrance.why
-        return Waking(None, f"the notice has to be typed, and {why}", soon=True)
+        return Waking(None, f"the notice has to be typed, and {hindrance.why}", soon=True)
     return Waking(KEYS, "its notice is about to be typed", soon=True)
 
 
@@ -8905,6 +8896,8 @@ def witness(name: str, holds: object, says: str) -> Data:
 
 
 def link_witnesses(host: Host, sight: Sight) -> Iterator[Data]:
+    if not (sight.pid and sight.tab):
+        return
     session, run = sight.session, sight.run
     booked = Book.read(host.fleet, session.bot).conversation(session.name)
     reported = run.conversation if run and run.heard and run.pid == sight.pid else None
@@ -8912,9 +8905,8 @@ def link_witnesses(host: Host, sight: Sight) -> Iterator[Data]:
     yield witness(
         "binding", reported and reported == booked, says + ("the same" if booked == reported else str(booked))
     )
-    front = sight.tab and sight.pid in {each.pid for each in host.in_front(sight.tab)}
-    tab = host.target(sight.tab) if sight.tab else "of this fleet"
-    yield witness("tab", front, f"it is {'' if front else 'not '}in front in the tab {tab}")
+    front = sight.pid in {each.pid for each in host.in_front(sight.tab)}
+    yield witness("tab", front, f"it is {'' if front else 'not '}in front in the tab {host.target(sight.tab)}")
 
 
 def turn_witnesses(host: Host, session: Session, limit: float) -> Iterator[Data]:

@@ -26,7 +26,6 @@ def test_a_real_harness_takes_any_prompt_as_text_and_proves_its_link(make_world,
         answer = world.call(*SEND, "--text", text, "--wait")
         request = world.model.requests[-1]
         assert text.strip() in request.news and (answer["started"], answer["answer"]) == (True, request.reply)
-    assert ("do as it says" in request.news) == (harness == "claude")
     assert "scripted failure" in world.call(*SEND, "--text", "break @@fail@@", "--wait", status=1)["trouble"]
     world.model.script = passes_link_check
     assert witnesses(world.call(*VERIFY)) == dict.fromkeys(("binding", "tab", "signal", "reply", "record"), True)

@@ -64,7 +64,7 @@ def test_a_draft_is_left_whole_a_compact_keeps_the_conversation_and_a_clear_repl
     world.say(DEV, "remember the heron")
     row, before = write_draft(world), len(world.model.requests)
     first = row["conversation"]
-    assert_refuses(world, f"holds a draft, '{DRAFT}'")
+    assert_refuses(world, f"holds a draft; have '{DRAFT}'")
     assert world.obk("session", "screen", *DAILY)["draft"] == DRAFT
     assert DRAFT in world.run("session", "screen", *DAILY).stdout
     world.type(DEV, " and the rest")
@@ -205,7 +205,7 @@ def test_a_draft_is_seen_wherever_orca_puts_it_and_an_unreadable_screen_gets_no_
     row = write_draft(world, "a draft of several lines " * 12 + "that ends here")
     for marks in ("", "❯›"):
         orca.set(draft_marks=marks)
-        assert "holds a draft, 'a draft of several" in world.refusal("session", "clear", *DAILY)
+        assert "holds a draft; have 'a draft of several" in world.refusal("session", "clear", *DAILY)
     assert len(sends(orca)) == 1
 
     world.host.type(row, "\r")
