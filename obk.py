@@ -76,7 +76,7 @@ def explain(error: Exception) -> ObkError:
         return ObkError(
             "state",
             f"cannot use .obk/state.db ({error}); check the disk and the folder's permissions. If the file is damaged,"
-            " move it away and run `obk up`: the books name the conversations",
+            " move it away and run `obk up`: the books name the conversations, but the mail and the grants go with it",
         )
     if not isinstance(error, OSError):
         return ObkError("internal", f"unexpected {error!r}; this is a fault in obk {__version__}, please report it")
@@ -1363,6 +1363,12 @@ class Caller(NamedTuple):
         return self.bot in ("", FATHER)
 
 
+def is_within(label: str, bot: str | None, session: str | None) -> bool:
+    """Whether --bot and --session cover a session."""
+    its_bot, _, name = label.partition("/")
+    return bot in (None, its_bot) and session in (None, name)
+
+
 def label_of(bot: str | None, session: str | None) -> str:
     return "/".join(filter(None, [bot, session]))
 
@@ -1650,7 +1656,7 @@ CREATE TABLE runs (
     bot TEXT NOT NULL, session TEXT NOT NULL, harness TEXT NOT NULL, token TEXT NOT NULL UNIQUE, sent REAL NOT NULL,
     conversation TEXT, booked TEXT, record TEXT, tab TEXT, leaf TEXT, pid INTEGER, born TEXT,
     activity TEXT, heard INTEGER NOT NULL, prompt_way TEXT, told TEXT, settings TEXT, by_host INTEGER NOT NULL,
-    who TEXT, model TEXT, since REAL, turn TEXT, asked REAL, gone REAL, rung REAL, chase REAL,
+    who TEXT, model TEXT, since REAL, turn TEXT, closing TEXT, asked REAL, gone REAL, rung REAL, chase REAL,
     PRIMARY KEY (bot, session)
 );
 CREATE TABLE grants (
@@ -1801,9 +1807,10 @@ class Run(NamedTuple):
     model: str | None = None  # by the latest hook that named one
     since: float | None = None  # when `activity` began
     turn: str | None = None  # the harness's id for its latest turn
+    closing: str | None = None  # what that turn's Stop hook said, as JSON, until the news has it
     asked: float | None = None  # when the news told of the question that it waits on
     gone: float | None = None  # when the news told of its end
-    rung: float | None = None  # when it was given a signal for mail that it has not taken yet
+    rung: float | None = None  # since when a signal for its mail is on the way; None once taken, needless or lost
     chase: float | None = None  # until when the courier tries to wake it
 
     @property
@@ -1929,18 +1936,12 @@ class State:
         return self.update(run, {"pid": None}, sent=0)
 
     def forget(self, bot: str, session: str | None = None) -> None:
-        """Drop what a session or a whole bot has, so that a later one of that name inherits nothing."""
+        """Drop the runs and grants of a session or a whole bot, so that a later one of that name inherits nothing."""
         with self.transaction():
             self.regrant(taken=[grant for grant in self.grants(bot) if session in (None, grant.session)])
             for run in (run for run in self.runs(bot=bot) if session in (None, run.session)):
                 self.remember(restart_mark(bot, run.session), None)
                 self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
-            # Unread letters go back to their senders, or to the owner where those are gone too.
-            unread = self.db.execute("SELECT id, sender, mailbox FROM letters WHERE read IS NULL").fetchall()
-            for number, sender, mailbox in unread:
-                if mailbox == label_of(bot, session) or (session is None and mailbox.startswith(f"{bot}/")):
-                    back = sender if sender.startswith("@") or self.run_of(sender) else OWNER
-                    self.db.execute("UPDATE letters SET mailbox = ?, signalled = NULL WHERE id = ?", [back, number])
 
     def update(self, run: Run, only_if: Data | None = None, **fields: Any) -> bool:
         """Change a run, if it is still the session's latest and its fields are as `only_if` says."""
@@ -2394,6 +2395,18 @@ class Harness:
         """Its own evidence that the turn which its hooks began is over."""
         return None
 
+    def stop_is_last(self, event: Data) -> bool:
+        """False if someone else's Stop hook could still have the turn go on, and `goes_on` would show that."""
+        return False
+
+    def goes_on(self, run: Run) -> bool:
+        """Whether it is still in the turn whose Stop hook has fired."""
+        return False
+
+    def is_aside(self, record: Path) -> bool:
+        """Whether a record is that of a chat beside the conversation."""
+        return False
+
     def asks_a_person(self, run: Run) -> bool:
         """Whether its PermissionRequest hook means that a question is coming."""
         return True
@@ -2718,7 +2731,20 @@ class Claude(Harness):
         entry = self._live_entry(pid)
         asks = TOOL_QUESTION if entry.get("waitingFor") == "permission prompt" else "a question"
         states = {"idle": Activity("idle"), "busy": Activity("working"), "waiting": Activity("waiting", asks)}
-        return states.get(str(entry.get("status")))
+        states["shell"] = states["idle"]  # with a command in the background
+        # It also says busy between turns, for as long as a subagent runs.
+        between = run and run.turn and run.activity == "idle" and not run.closing and self._busy_since_before(run)
+        return Activity("idle") if between else states.get(str(entry.get("status")))
+
+    def _busy_since_before(self, run: Run) -> bool:
+        busy = self._live_entry(run.pid or 0).get("status") == "busy"
+        return busy and (self.changed_at(run.pid or 0) or 0) <= (run.since or 0)
+
+    def stop_is_last(self, event: Data) -> bool:
+        return any(dig(task, "type") != "shell" for task in as_list(event.get("background_tasks")))
+
+    def goes_on(self, run: Run) -> bool:
+        return self._busy_since_before(run) or self.activity(run.pid or 0, run) == Activity("waiting", TOOL_QUESTION)
 
     def changed_at(self, pid: int) -> float | None:
         millis = self._live_entry(pid).get("statusUpdatedAt")
@@ -2926,7 +2952,8 @@ class Codex(Harness):
         return _folder_in(dig(self._meta(record), "cwd"))
 
     def held_in(self, home: Path, since: float) -> Iterator[str]:
-        metas = map(self._meta, _written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since))
+        records = _written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since)
+        metas = (self._meta(record) for record in records if not self.is_aside(record))
         return (str(meta.get("id")) for meta in metas if (dig(meta, "cwd"), dig(meta, "source")) == (str(home), "cli"))
 
     def _turn_rows(self, run: Run) -> Iterator[Data]:
@@ -2951,6 +2978,14 @@ class Codex(Harness):
         outcome = {"task_complete": FINISHED, "turn_aborted": INTERRUPTED}.get(dig(payload, "type"))
         return Ending(outcome, str(dig(payload, "last_agent_message") or ""), at) if outcome else None
 
+    def goes_on(self, run: Run) -> bool:
+        last = next(self._turn_rows(run), {}).get("payload")
+        return (dig(last, "type"), dig(last, "turn_id")) == ("task_started", run.turn)
+
+    def is_aside(self, record: Path) -> bool:
+        # Its hooks report /side just as they do /fork, and nothing when the user comes back.
+        return bool(dig(self._meta(record), "attached_thread"))
+
     def asks_a_person(self, run: Run) -> bool:
         # Under auto the hook fires too, and a model answers.
         return json_object(run.settings or "").get("approval") == ASK
@@ -2966,14 +3001,17 @@ class Codex(Harness):
         It holds a lock on each thread that it has loaded, and leaves a mark for those that a screen has shown.
         """
         processes = Processes()
-        ours = [each.pid for each in processes.family([run.pid or 0]) if self.is_process(each)]
-        locks = [
-            file for pid in ours for file in processes.open_files(pid) if file.parent.name == "thread-writer-locks"
-        ]
-        shown = [lock for lock in locks if (lock.parents[1] / "tui-thread-reference-capabilities" / lock.stem).exists()]
+        files = (processes.open_files(each.pid) for each in processes.family([run.pid or 0]) if self.is_process(each))
+        locks = [file for opened in files for file in opened if file.parent.name == "thread-writer-locks"]
         with suppress(OSError):
-            return bool(shown) and max(shown, key=os.path.getmtime).stem != run.conversation
+            newest = max(filter(self._is_shown, locks), key=os.path.getmtime, default=None)
+            return bool(newest and newest.stem != run.conversation and newest.stat().st_mtime > (run.since or 0))
         return False
+
+    def _is_shown(self, lock: Path) -> bool:
+        folder = lock.parents[1]
+        marked = (folder / "tui-thread-reference-capabilities" / lock.stem).exists()
+        return marked and not any(map(self.is_aside, folder.glob(f"sessions/*/*/*/rollout-*-{lock.stem}.jsonl")))
 
     def queue(self, run: Run, text: str) -> None:
         # The sender's own CODEX_HOME may be another, or unset.
@@ -3084,6 +3122,9 @@ class Pi(Harness):
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         return Activity(run.activity) if run and run.activity else None
+
+    def stop_is_last(self, event: Data) -> bool:
+        return True
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Its editor has no mark: it is whatever stands between the last two rules.
@@ -4604,8 +4645,10 @@ class Hindrance(NamedTuple):
 
 
 def squeezed(text: str | None) -> str:
-    """Less what a composer may wrap, widen or draw its own way."""
-    return re.sub(r"[^\w!-~]", "", text or "")
+    """Less what a composer may wrap, widen, drop or draw its own way. The four codes are letters that show nothing."""
+    import unicodedata
+
+    return re.sub(r"[^\w!-~]|[\u115f\u1160\u3164\uffa0]", "", unicodedata.normalize("NFD", text or ""))
 
 
 def draft_in(view: View, host: Host, harness: Harness) -> str | None:
@@ -4685,19 +4728,26 @@ class Keyboard:
         self._submit(typed, shown)
 
     def _shows(self, text: str, draft: str) -> bool:
+        if re.fullmatch(self.harness.paste_mark, draft):
+            return True
+        # A line that is the path of a picture becomes an attachment, and moves to the front.
+        if (rest := re.sub(r"\[Image #\d+\]", " ", draft)) != draft:
+            return all(squeezed(word) in squeezed(text) for word in rest.split())
         # Of text that is taller than the composer, only the end is in sight.
-        tall = draft.count("\n") >= TALL_LINES and squeezed(text).endswith(squeezed(draft))
-        return bool(
-            draft and (tall or squeezed(draft) == squeezed(text) or re.fullmatch(self.harness.paste_mark, draft))
-        )
+        if draft.count("\n") >= TALL_LINES:
+            return squeezed(text).endswith(squeezed(draft))
+        return bool(draft) and squeezed(draft) == squeezed(text)
 
     def _submit(self, typed: str, shown: str) -> None:
+        def unchanged(draft: str | None) -> bool:
+            return bool(draft) and squeezed(draft) == squeezed(shown)
+
         for _ in range(3):  # an Enter can get lost
             time.sleep(PASTE_SECONDS)
-            if not (draft := self.draft()) or squeezed(draft) != squeezed(shown):
+            if not unchanged(draft := self.draft()):
                 self._give_up(typed, draft or "")
             self.host.press(self.tab, ENTER)
-            if wait_until(lambda: squeezed(self.draft()) != squeezed(shown), ECHO_SECONDS / 3):
+            if wait_until(lambda: not unchanged(self.draft()), ECHO_SECONDS / 3):
                 return
         self._erase(typed, shown)
         why = f"it does not take `{clipped(typed, 40)}`"
@@ -4792,7 +4842,8 @@ def answer_questions(host: Host, session: Session, kinds: Sequence[str]) -> Data
 #
 # What `wait` waits for, in one numbered list; a cursor is a number in it. Hooks write most of it as it happens. Escape,
 # a failed turn and a death can fire none, so whoever next comes by writes those: a waiter, the session's next hook, or
-# the command that closes or starts it. A turn ends only on the harness's own word, never on its silence.
+# the command that closes or starts it. A turn ends only on the harness's own word, never on its silence. Even a Stop
+# hook is not yet that word, since a user's own can have the turn go on; so its answer waits in the run's `closing`.
 
 PROMPTED, TURN_END, ATTENTION, MAIL, STOPPED = "prompted", "turn-end", "attention", "mail", "stopped"
 NEWS_DAYS = 30
@@ -4808,59 +4859,64 @@ class News(NamedTuple):
     facts: Data
 
 
-def announce(state: State, kind: str, about: str, **facts: Any) -> None:
+def announce(state: State, kind: str, about: str, facts: Data, at: float | None = None) -> None:
     now = time.time()
-    state.db.execute("INSERT INTO news VALUES (NULL, ?, ?, ?, ?)", [now, kind, about, json.dumps(facts)])
+    state.db.execute("INSERT INTO news VALUES (NULL, ?, ?, ?, ?)", [at or now, kind, about, json.dumps(facts)])
     recent = "SELECT id FROM news WHERE at > ? ORDER BY id LIMIT 1"
     state.db.execute(f"DELETE FROM news WHERE id < ({recent})", [now - NEWS_DAYS * 86_400])
 
 
-def cursor_now(state: State) -> str:
-    return str(state.written("news"))
-
-
-def _news(state: State, where: str, *values: object) -> list[News]:
+def read_news(state: State, where: str, *values: object) -> list[News]:
     rows = state.db.execute(f"SELECT * FROM news WHERE {where}", values)
     return [News(number, at, kind, about, json.loads(facts)) for number, at, kind, about, facts in rows]
 
 
 def news_after(state: State, cursor: int) -> Iterator[News]:
-    while batch := _news(state, "id > ? ORDER BY id LIMIT 200", cursor):
+    while batch := read_news(state, "id > ? ORDER BY id LIMIT 200", cursor):
         yield from batch
         cursor = batch[-1].id
 
 
+def latest_news(state: State, kind: str, about: str) -> News | None:
+    return next(iter(read_news(state, "about = ? AND kind = ? ORDER BY id DESC LIMIT 1", about, kind)), None)
+
+
+def untold_ending(run: Run, lag: float = HOOK_LAG_SECONDS) -> Ending | None:
+    """The end of its latest turn, if that is over and the news lacks it."""
+    harness = HARNESSES[run.harness]
+    own = harness.ending(run) if run.closing or run.activity == "working" else None
+    if run.closing and not (own and own.outcome == FAILED):
+        return None if harness.goes_on(run) else Ending(*json.loads(run.closing))
+    # On Claude Code a failure looks like Escape until its hook has run.
+    return None if own and own.outcome == INTERRUPTED and time.time() - own.at < lag else own
+
+
 def last_ending(state: State, run: Run) -> Ending | None:
     """How the latest turn of its conversation ended, whether or not the news has that yet."""
-    if ending := unhooked_ending(run):
-        # On Claude Code a failure looks like Escape until its hook has run.
-        return ending if ending.outcome != INTERRUPTED or time.time() - ending.at > HOOK_LAG_SECONDS else None
-    for each in _news(state, "about = ? AND kind = ? ORDER BY id DESC LIMIT 1", run.label, TURN_END):
-        if each.facts["conversation"] == run.conversation:
-            return Ending(each.facts["outcome"], each.facts["last_message"], each.at)
+    if run.closing or (run.activity == "working" and not in_turn(run)):
+        return untold_ending(run) or (Ending(*json.loads(run.closing)) if run.closing else None)
+    news = latest_news(state, TURN_END, run.label)
+    if news and news.facts["conversation"] == run.conversation:
+        return Ending(news.facts["outcome"], news.facts["last_message"], news.at)
     return None
 
 
-def unhooked_ending(run: Run) -> Ending | None:
-    return HARNESSES[run.harness].ending(run) if run.activity == "working" else None
-
-
 def end_turn(state: State, run: Run, ending: Ending) -> None:
+    """Tell of a turn's end, unless someone else has since `run` was read."""
     with state.transaction():
-        if not state.update(run, {"since": run.since}, activity="idle", since=ending.at, asked=None):
+        as_read = {"since": run.since, "closing": run.closing}
+        if not state.update(run, as_read, activity="idle", since=ending.at, closing=None, asked=None):
             return
-        message = log_text(ending.message)
-        announce(
-            state, TURN_END, run.label, outcome=ending.outcome, last_message=message, conversation=run.conversation
-        )
+        facts = {"outcome": ending.outcome, "last_message": log_text(ending.message), "conversation": run.conversation}
+        announce(state, TURN_END, run.label, facts, ending.at)
         # A notice in a failed turn reached no model. Giving it again at once would only fail again.
         if ending.outcome == FAILED:
             state.db.execute("UPDATE letters SET signalled = NULL WHERE mailbox = ? AND read IS NULL", [run.label])
             state.update(run, chase=None)
 
 
-def note_ending(state: State, run: Run) -> None:
-    if (ending := unhooked_ending(run)) and time.time() - ending.at > HOOK_LAG_SECONDS:
+def note_ending(state: State, run: Run, lag: float = HOOK_LAG_SECONDS) -> None:
+    if ending := untold_ending(run, lag):
         end_turn(state, run, ending)
 
 
@@ -4868,15 +4924,21 @@ def note_gone(state: State, run: Run, outcome: str = "died") -> None:
     if run.pid and not run.gone and not Processes().alive(run.pid, run.born):
         with state.transaction():
             if state.update(run, {"gone": None}, gone=time.time()):
-                if ending := unhooked_ending(run):
-                    end_turn(state, run, ending)
-                announce(state, STOPPED, run.label, outcome=outcome)
+                note_ending(state, run, lag=0)
+                announce(state, STOPPED, run.label, {"outcome": outcome})
+
+
+def settle_news(state: State) -> None:
+    """Before a cursor is given out, so that what is over already does not come after it."""
+    for run in state.runs():
+        note_ending(state, run, lag=HOOK_LAG_SECONDS / 4)
+        note_gone(state, run)
 
 
 def note_question(state: State, run: Run, asks: str | None) -> None:
     with state.transaction():
         if state.update(run, {"asked": run.asked}, asked=time.time()):
-            announce(state, ATTENTION, run.label, waiting_for=asks)
+            announce(state, ATTENTION, run.label, {"waiting_for": asks})
 
 
 def catch_up(state: State, sight: Sight) -> None:
@@ -4903,8 +4965,9 @@ def catch_up(state: State, sight: Sight) -> None:
 
 MAX_INLINE_BYTES = 4096
 MAX_SUBJECT_LENGTH = 200
-# A session that has woken another this often in an hour wakes it no more, which ends any loop of bots.
-MAX_WAKES, WAKES_SECONDS = 30, 3600
+# How often one session may wake another, in so many seconds. Two that answer each other without end stop there.
+MAX_WAKES = {3600: 30, 86_400: 150}
+WAKES_WORDS = "30 times in an hour or 150 in a day"
 QUIET, HELD = "quiet", "held"
 NOTICE_START, NOTICE_END = "Fleet mail:", "message check` to read what came."
 NAMES_IN_NOTICE = 4
@@ -4985,15 +5048,24 @@ class Mailbox:
             rows = [(time.time(), letter.id) for letter in shown]
             self.state.db.executemany("UPDATE letters SET read = ? WHERE id = ? AND read IS NULL", rows)
             self.tell_again()  # of those that did not fit
-            if run := self.state.run_of(self.address):
+            if (run := self.state.run_of(self.address)) and not self.pending():
                 self.state.update(run, rung=None)
 
     def _woken_enough(self, sender: str) -> bool:
         wakes = "SELECT count(DISTINCT signalled) FROM letters WHERE sender = ? AND mailbox = ? AND signalled > ?"
-        [count] = self.state.db.execute(wakes, [sender, self.address, time.time() - WAKES_SECONDS]).fetchone()
-        return bool(count >= MAX_WAKES) and not sender.startswith("@")
+        return not sender.startswith("@") and any(
+            self.state.db.execute(wakes, [sender, self.address, time.time() - span]).fetchone()[0] >= most
+            for span, most in MAX_WAKES.items()
+        )
 
-    def post(self, sender: str, subject: str, text: str, thread: str | None, quiet: bool) -> Letter:
+    def release(self) -> None:
+        """Let held letters wake it after all, where their sender is within the limits again."""
+        for sender in (each for each in self.senders(HELD) if not self._woken_enough(each)):
+            free = f"UPDATE letters SET hush = NULL WHERE {self.UNREAD} AND sender = ? AND hush = ?"
+            self.state.db.execute(free, [self.address, sender, HELD])
+
+    def post(self, sender: str, subject: str, text: str, thread: str | None, quiet: bool) -> tuple[Letter, int]:
+        """Returns the letter, and the number of its news."""
         state, address, size, file = self.state, self.address, len(text.encode()), None
         if size > MAX_INLINE_BYTES:
             parts = [plain_name(each).replace("/", ".")[:100] for each in (sender, address)]
@@ -5006,8 +5078,17 @@ class Mailbox:
             letter = Letter(number, time.time(), sender, address, address, subject, thread, file, size, hush)
             state.db.execute(f"INSERT INTO letters VALUES ({', '.join('?' * len(letter))})", letter)
             state.db.execute("INSERT INTO bodies VALUES (?, ?)", [number, text])
-            announce(state, MAIL, address, **{"id": str(number), "from": sender, "to": address})
-        return letter
+            self._announce(letter)
+            return letter, state.written("news")
+
+    def take_back(self, letter: Letter) -> None:
+        self.state.db.execute(
+            "UPDATE letters SET mailbox = ?, signalled = NULL WHERE id = ?", [self.address, letter.id]
+        )
+        self._announce(letter)
+
+    def _announce(self, letter: Letter) -> None:
+        announce(self.state, MAIL, self.address, {"id": str(letter.id), "from": letter.sender, "to": letter.receiver})
 
 
 def write_letter_file(fleet: Fleet, file: str, text: str) -> None:
@@ -5035,7 +5116,7 @@ def letter_body(state: State, letter: Letter) -> str:
 #   bell   Claude Code and obk's Pi extension watch a file. When it changes they call the hook, which gives the notice.
 #   queue  `codex queue` holds the notice, and Codex runs it as a prompt. The hook drops one that has gone stale.
 # A signal can get lost, so it counts only when a hook confirms it. Until then the courier, one short-lived process per
-# fleet, tries again. It leaves a turn alone, since the hook at the turn's end calls it back.
+# fleet, tries again. It leaves a turn alone where it can, since the hook at the turn's end calls it back.
 
 # Claude Code 2.1 answers a bell 0.6 s after the last ring, so steady ringing would hold it off.
 RING_SECONDS = 2
@@ -5077,21 +5158,28 @@ def plan_waking(host: Host, session: Session) -> Waking:
         return plan_typing(host, session)
     harness, turning = HARNESSES[run.harness], in_turn(run)
     if was_told(host.state, run):
-        return Waking(None, "it has a notice of earlier mail, and gets another when its turn ends")
+        # Soon, because on Claude Code Escape ends that turn with no hook.
+        return Waking(None, "it has a notice of earlier mail, and gets another when its turn ends", soon=True)
     if not harness.door_open(run):
         starting = harness.own_door == BELL and time.time() - run.sent < DEAF_SECONDS
         return Waking(None, "it is starting", soon=True) if starting else plan_typing(host, session)
     busy = turning or harness.activity(run.pid, run) not in (None, Activity("idle"))
-    latest = max(run.rung or time.time(), run.since or 0, harness.changed_at(run.pid) or 0)
-    if not busy and time.time() - latest > DEAF_SECONDS and (typing := plan_typing(host, session)).door:
+    if not busy and seems_deaf(run) and (typing := plan_typing(host, session)).door:
         return typing
     return Waking(harness.own_door, "it is in a turn" if busy else "its notice is on the way", soon=not turning)
 
 
+def seems_deaf(run: Run) -> bool:
+    idle_since = max(run.since or 0, HARNESSES[run.harness].changed_at(run.pid or 0) or 0)
+    return run.rung is not None and time.time() - max(run.rung, idle_since) > DEAF_SECONDS
+
+
 def plan_typing(host: Host, session: Session) -> Waking:
     sight = look(host, session)
+    if sight.state == "starting" and not sight.pid:
+        return Waking(None, "it is starting", soon=True)
     if not sight.pid:
-        return Waking(None, f"it is {sight.state}, and is told when it runs", soon=sight.state == "starting")
+        return Waking(None, f"it is {sight.state}, and is told at `obk {'unpause' if session.paused else 'up'}`")
     keys = Keyboard(host, sight)
     if hindrance := keys.hindrance(sight, ours=list(filter(is_notice, [keys.draft() or ""]))):
         return Waking(None, f"the notice has to be typed, and {hindrance.why}", soon=True)
@@ -5105,10 +5193,13 @@ def wake(host: Host, session: Session) -> Waking:
         plan, run = plan_waking(host, session), state.run_of(session.label)
         if run and plan.door == BELL:
             ring(state, run)
-        elif plan.door == KEYS or (run and plan.door == QUEUE and not queued(state, run, mailbox)):
+        elif run and plan.door == QUEUE:
+            if not queue_notice(state, run, mailbox):
+                type_notice(host, session, mailbox)
+        elif plan.door == KEYS:
             type_notice(host, session, mailbox)
     except TROUBLES as error:
-        return Waking(None, f"it could not be woken: {explain(error)}", soon=True)
+        return Waking(None, f"obk will try again to wake it ({explain(error)})", soon=True)
     return plan
 
 
@@ -5119,7 +5210,7 @@ def ring(state: State, run: Run) -> None:
         bell.write_text(timestamp())
 
 
-def queued(state: State, run: Run, mailbox: Mailbox) -> bool:
+def queue_notice(state: State, run: Run, mailbox: Mailbox) -> bool:
     """Have one notice in its queue. False if the queue takes none."""
     try:
         if state.update(run, {"rung": None}, rung=time.time()):
@@ -5134,7 +5225,9 @@ def type_notice(host: Host, session: Session, mailbox: Mailbox) -> None:
     with Keyboard.taken(host, session, 0) as keys:
         if not mailbox.pending():
             return
-        before = mailbox.unread()[-1].at
+        before = time.time()
+        if run := host.state.run_of(session.label):
+            host.state.update(run, rung=None)
         if is_notice(left := keys.draft()):  # by an obk that was killed
             keys.enter(str(left), 0)
         else:
@@ -5157,6 +5250,17 @@ def chase_mail(state: State, runs: Iterable[Run]) -> None:
             detach(state.fleet, [COURIER], "courier.log")
 
 
+def return_mail(state: State, bot: str, session: str | None = None) -> None:
+    """A retired session's unread letters go back to their senders, or to the owner where those are gone too."""
+    takers = set()
+    with state.transaction():
+        for letter in letters(state, "read IS NULL"):
+            if is_within(letter.mailbox, bot, session):
+                takers.add(back := letter.sender if letter.sender[0] == "@" or state.run_of(letter.sender) else OWNER)
+                Mailbox(state, back).take_back(letter)
+    chase_mail(state, [run for run in state.runs() if run.label in takers])
+
+
 def courier_is_out(state: State) -> bool:
     known = json_object(state.setting(COURIER) or "")
     return known.get("fleet") == str(state.fleet.root) and bool(Processes().alive(known["pid"], known["born"]))
@@ -5174,6 +5278,8 @@ def courier(fleet: Fleet) -> None:
                 session = Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
                 if not (Mailbox(state, run.label).pending() and wake(fleet_host(fleet, state), session).soon):
                     state.update(run, {"chase": run.chase}, chase=None)
+                elif run.pid and HARNESSES[run.harness].activity(run.pid, run) == Activity("working"):
+                    state.update(run, {"chase": run.chase}, chase=time.time() + CHASE_SECONDS)
             time.sleep(min(0.1 + (time.monotonic() - began) / 10, 1))
 
 
@@ -5850,6 +5956,7 @@ def take_off_bot(host: Host, bot_name: str, name: str) -> None:
         if bot.has(name) or run or any(grant.session == name for grant in state.grants(bot_name)):
             state.forget(bot_name, name)
             state.log("retired", bot_name, name)
+    return_mail(state, bot_name, name)
     if run:
         start_script(fleet, run.token).unlink(missing_ok=True)
 
@@ -5886,6 +5993,7 @@ def retire_bot(host: Host, name: str, argv: Sequence[str]) -> Data:
         if "moved" in answer or state.grants(name):
             state.forget(name)
             state.log("retired", name)
+    return_mail(state, name)
     return answer if "moved" in answer else answer | {"project": None, "moved": str(places[-2])}
 
 
@@ -5922,7 +6030,9 @@ OUTSIDE_WARNING = (
     " Your colleagues are in `obk status`, and `obk message send` reaches them."
 )
 # What a run does not pass on to a harness that takes its place.
-UNSET_FIELDS: Data = dict.fromkeys(("activity", "prompt_way", "settings", "model", "turn", "asked", "gone", "rung"))
+UNSET_FIELDS: Data = dict.fromkeys(
+    ("activity", "prompt_way", "settings", "model", "turn", "closing", "asked", "gone", "rung")
+)
 
 
 def hook(fleet: Fleet, harness: str) -> None:
@@ -5969,6 +6079,8 @@ def take_event(state: State, harness: Harness, event: Data) -> Data | str | None
     if name == "PostToolUse":
         outside = harness.wrote_outside(event, (each.pid for each in state.runs() if each.pid))
         return hook_answer(name, additionalContext=OUTSIDE_WARNING) if outside else None
+    if conversation != run.conversation and harness.is_aside(Path(str(event.get("transcript_path")))):
+        return None
     if name == "SessionStart":
         return take_start(state, run, event)
     # After /new, Codex can still run a turn in the conversation before.
@@ -5976,11 +6088,12 @@ def take_event(state: State, harness: Harness, event: Data) -> Data | str | None
     was_queued = name == "UserPromptSubmit" and harness.own_door == QUEUE and is_notice(str(event.get("prompt")))
     if was_queued and (refusal := refuse_stale_notice(state, run, current)):
         return refusal
+    answer = None
+    if current and "agent_id" not in event and name in (*TURN_ENDS, "UserPromptSubmit", "PermissionRequest"):
+        answer = take_turn_event(state, run, event)
     if current and name == "PermissionRequest" and harness.asks_a_person(run):
-        note_question(state, run, TOOL_QUESTION)
-    elif current and "agent_id" not in event and (name in TURN_ENDS or name == "UserPromptSubmit"):
-        return take_turn_event(state, run, event)
-    return None
+        note_question(state, state.run(token=run.token) or run, TOOL_QUESTION)
+    return answer
 
 
 def hook_answer(name: object, **fields: Any) -> Data:
@@ -6007,10 +6120,10 @@ def following(state: State, before: Run, event: Data) -> Iterator[Run]:
 
 
 def close_lost_turn(state: State, run: Run) -> Run:
-    """The harness has moved on from a turn whose end fired no hook."""
-    if run.activity != "working":
-        return run
-    end_turn(state, run, unhooked_ending(run) or Ending(INTERRUPTED, "", time.time()))
+    """The harness has moved on, so the turn before is over, though the news may lack that."""
+    if run.closing or run.activity == "working":
+        stopped = Ending(*json.loads(run.closing)) if run.closing else Ending(INTERRUPTED, "", time.time())
+        end_turn(state, run, untold_ending(run, lag=0) or stopped)
     return state.run(token=run.token) or run
 
 
@@ -6019,7 +6132,8 @@ def take_start(state: State, run: Run, event: Data) -> Data:
     with following(state, run, event) as now:
         if source != "compact":  # which can come in the middle of a turn
             close_lost_turn(state, now)
-            state.update(now, activity="idle", since=time.time(), asked=None, rung=None if changed else now.rung)
+            state.update(now, activity="idle", since=time.time(), turn=None, asked=None)
+            state.update(now, rung=None if changed else now.rung)
             Mailbox(state, run.label).tell_again()
     cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
     owed = run.prompt_way == BY_HOOK and not run.record and not run.heard
@@ -6035,29 +6149,43 @@ def take_start(state: State, run: Run, event: Data) -> Data:
 
 def take_turn_event(state: State, run: Run, event: Data) -> Data | None:
     name, turn = event["hook_event_name"], event.get("turn_id") or event.get("prompt_id")
+    answer = None
     with following(state, run, event) as now:
-        now = close_lost_turn(state, now) if turn != now.turn else now
+        if turn != now.turn:
+            now = close_lost_turn(state, now)
         if name == "UserPromptSubmit":
-            return take_prompt(state, now, turn, str(event.get("prompt") or ""))
-        end_turn(state, now, Ending(TURN_ENDS[name], str(event.get("last_assistant_message") or ""), time.time()))
-        # Escape stops Codex's queue, with our notice in it.
-        state.update(now, turn=turn, rung=None if name == "Interrupt" else now.rung)
-    if name != "StopFailure":
+            answer = take_prompt(state, now, turn, str(event.get("prompt") or ""))
+        elif name in TURN_ENDS:
+            take_ending(state, now, event)
+        elif now.activity != "working":  # a question, in a turn that no prompt's hook began or that a Stop hook renewed
+            state.update(now, activity="working", since=time.time(), closing=None)
+        state.update(now, turn=turn)
+    if name in ("Stop", "Interrupt"):
         chase_mail(state, state.runs(token=run.token))
-    return None
+    return answer
+
+
+def take_ending(state: State, run: Run, event: Data) -> None:
+    ending = Ending(TURN_ENDS[event["hook_event_name"]], str(event.get("last_assistant_message") or ""), time.time())
+    if ending.outcome == FINISHED and not HARNESSES[run.harness].stop_is_last(event):
+        state.update(run, activity="idle", since=ending.at, closing=json.dumps(ending), asked=None)
+    else:
+        end_turn(state, run, ending)
+    if ending.outcome == INTERRUPTED:  # Escape stops Codex's queue, with our notice in it
+        state.update(run, rung=None)
 
 
 def take_prompt(state: State, run: Run, turn: str | None, prompt: str) -> Data | None:
     # A prompt that comes in the middle of a turn has that turn's id.
     if not (joined := turn is not None and turn == run.turn):
-        state.update(run, activity="working", since=time.time(), turn=turn, asked=None)
+        state.update(run, activity="working", since=time.time(), closing=None, asked=None)
     mailbox = Mailbox(state, run.label)
     if is_notice(prompt):
         mailbox.mark_signalled()
         state.update(run, rung=None)
     # Claude Code fires this hook for its own notifications too, and ours is one of them.
     elif not re.match(r"\s*<(task-notification|cross-session-message)", prompt):
-        announce(state, PROMPTED, run.label, joined=joined)
+        announce(state, PROMPTED, run.label, {"joined": joined})
         if mailbox.unread(1):
             reminder = f"You have {mailbox.summary()}; `obk message check` shows your mail."
             return hook_answer("UserPromptSubmit", additionalContext=reminder)
@@ -6066,7 +6194,7 @@ def take_prompt(state: State, run: Run, turn: str | None, prompt: str) -> Data |
 
 def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
     """A queued notice may run when its mail has been read, or in a conversation that has been left."""
-    unseen = not current or HARNESSES[run.harness].moved_on(run)
+    unseen = not current or (run.rung and HARNESSES[run.harness].moved_on(run))
     if not unseen and Mailbox(state, run.label).pending():
         return None
     state.update(run, rung=None)
@@ -6077,8 +6205,10 @@ def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
 def answer_bell(state: State, run: Run) -> str | None:
     mailbox = Mailbox(state, run.label)
     with state.transaction():
+        # One ring can reach a watcher twice.
+        rung = state.runs(token=run.token)[0].rung
         state.update(run, rung=None)
-        if not mailbox.pending() or was_told(state, run):
+        if not (rung and mailbox.pending()) or was_told(state, run):
             return None
         mailbox.mark_signalled()
         return mailbox.notice()
@@ -6248,7 +6378,9 @@ def start_bots(starter: Starter, bots: Sequence[Bot], found: list[Data], whole: 
     found = found + [warning for bot in bots if whole for warning in session_warnings(host.state, bot)]
     with finding_troubles(found, "config"):
         flag_setting(fleet.defaults(), "keep_conversations", fleet.root / "defaults.yaml")
-    chase_mail(host.state, host.state.runs())
+    for run in (runs := host.state.runs()):
+        Mailbox(host.state, run.label).release()
+    chase_mail(host.state, runs)
     return {"created": [], "completed": [], **answer, "found": found + answer["found"]}
 
 
@@ -7256,6 +7388,7 @@ def forget_namesake(state: State, book: Book, session: Session) -> None:
     if "temporary" in book.entry(session.name):
         book.note(session.name, temporary=None)
     state.forget(session.bot, session.name)
+    return_mail(state, session.bot, session.name)
 
 
 def show_added(answer: Data) -> Iterator[str]:
@@ -8149,23 +8282,32 @@ TEXT_FLAGS = (
     Flag("--text-file", "PATH", "or a file that says it; - for standard input"),
 )
 LETTER_FLAGS = (
-    Flag("--subject", "TEXT", "one line (default: the start of the text)"),
+    Flag("--subject", "TEXT", "one line, which the owner and Bot Father can see too"),
     *TEXT_FLAGS,
     Flag("--quiet", "", "do not wake the receiver; it hears of the letter with its next prompt"),
     Flag("--interrupt", "", "if the receiver is in a turn, end that first"),
 )
 LETTER_ID = Flag("id", "ID", "the letter's number")
-# Harnesses cut a command's output, Codex 0.177 at about 10 KB, and what was cut off would count as read.
+# Harnesses cut a command's long output, and what was cut off would count as read.
 MAX_SHOWN_BYTES = 8000
 MAX_SHOWN_LETTERS = 1000
 POLL_SECONDS = 0.1
 
 
+def outside_address(given: str) -> str:
+    if not re.fullmatch(r"@[A-Za-z0-9][A-Za-z0-9._-]{0,63}", given):
+        raise ObkError("bad-name", f"{given!r} is no address; after the @, use letters, digits and . _ -")
+    return given.lower()
+
+
+def is_known(fleet: Fleet, outsider: str) -> bool:
+    with State(fleet) as state:
+        return outsider == OWNER or bool(letters(state, "sender = ?1 OR (mailbox = ?1 AND read) LIMIT 1", outsider))
+
+
 def find_address(fleet: Fleet, given: str) -> tuple[str, Session | None]:
     if (given := given.strip()).startswith("@"):
-        if not re.fullmatch(r"@[A-Za-z0-9][A-Za-z0-9._-]{0,63}", given):
-            raise ObkError("bad-name", f"{given!r} is no address; after the @, use letters, digits and . _ -")
-        if (given := given.lower()) != OWNER and meant_as_bot(fleet.home(given[1:])):
+        if meant_as_bot(fleet.home((given := outside_address(given))[1:])) and not is_known(fleet, given):
             raise ObkError("bad-name", f"{given[1:]} is a bot, and an @ is for those outside the fleet; leave it out")
         return given, None
     name, _, session = given.partition("/")
@@ -8181,7 +8323,7 @@ def own_address(fleet: Fleet) -> str:
     caller = identify(fleet)
     if caller.bot and not caller.session:
         raise ObkError("refused", f"this harness is no session of {caller.bot}, so it has no mailbox; see `obk status`")
-    return caller.label if caller.bot else find_address(fleet, caller.label)[0]
+    return caller.label if caller.bot else outside_address(caller.label)
 
 
 def sender_of(args: Args) -> str:
@@ -8230,8 +8372,8 @@ def about_receiver(host: Host, sender: str, address: str, session: Session | Non
         books = read_books(host.fleet, [session.bot])[0]
         state = observe(host, [session], books, tabs_if_known(host, found))[0].state
     else:
-        state, known = "outside", "sender = ?1 OR (mailbox = ?1 AND read) LIMIT 1"
-        if address != OWNER and not letters(host.state, known, address):
+        state = "outside"
+        if not is_known(host.fleet, address):
             found.append(finding("mail", f"nobody has yet sent or read mail as {address}; check the name"))
     return {"from": sender, "to": address, "transport": "obk", "address": address, "state": state, "found": found}
 
@@ -8250,8 +8392,9 @@ def message_to(args: Args) -> Data:
 
 
 def hush_words(letter: Letter) -> str:
-    held = f"{letter.sender} had woken it {MAX_WAKES} times in an hour, so this letter does not"
-    return f"{'it was sent quietly' if letter.hush == QUIET else held}; the next check shows it"
+    if letter.hush == QUIET:
+        return "it was sent quietly; the next check shows it"
+    return f"{letter.sender} had woken it {WAKES_WORDS}; the next check shows it, or a later `obk up` wakes it"
 
 
 def interrupt_turn(host: Host, session: Session) -> str:
@@ -8266,21 +8409,27 @@ def interrupt_turn(host: Host, session: Session) -> str:
 
 
 def deliver(host: Host, letter: Letter, session: Session | None, interrupt: bool) -> Data:
-    """Wake a letter's receiver, and try again for any other whose signal could not be given."""
-    report: Data = {"waits": hush_words(letter) if letter.hush else f"{letter.mailbox} is woken by nothing"}
-    again = None
-    if session and not letter.hush:
-        if interrupt:
-            why = interrupt_turn(host, session)
-            report |= {"interrupted": not why, **without_unset({"notInterrupted": why})}
-        waking = wake(host, session)
-        report["waits"], again = waking.why, waking.soon
-    processes, runs = Processes(), host.state.runs()
-    chase_mail(
-        host.state,
-        [run for run in runs if (again if run.label == letter.mailbox else processes.alive(run.pid, run.born))],
-    )
-    return report
+    """Wake a letter's receiver. Returns why the letter waits, and what came of interrupting."""
+    if letter.hush or not session:
+        why = hush_words(letter) if letter.hush else f"nothing wakes {letter.mailbox}"
+        return {"waits": why} | ({"notInterrupted": "this letter wakes nobody"} if interrupt else {})
+    why_not = interrupt_turn(host, session) if interrupt else ""
+    waking = wake(host, session)
+    if waking.soon:
+        chase_mail(host.state, host.state.runs(bot=session.bot, session=session.name))
+    return {"waits": waking.why, "interrupted": interrupt and not why_not} | without_unset({"notInterrupted": why_not})
+
+
+def retry_others(state: State, receiver: str) -> None:
+    """For signals that could not be given. A session whose turns fail is left until it has mail of its own."""
+    processes = Processes()
+    waiting = [run for run in state.runs() if run.label != receiver and Mailbox(state, run.label).pending()]
+    chase_mail(state, [run for run in waiting if processes.alive(run.pid, run.born) and not has_failed(state, run)])
+
+
+def has_failed(state: State, run: Run) -> bool:
+    ending = last_ending(state, run)
+    return bool(ending and ending.outcome == FAILED)
 
 
 def send_letter(args: Args, sender: str, to: str, subject: str, thread: str | None) -> Data:
@@ -8288,21 +8437,22 @@ def send_letter(args: Args, sender: str, to: str, subject: str, thread: str | No
     if args.quiet and args.interrupt:
         raise ObkError("usage", "--quiet wakes nobody, so it cannot interrupt; give one of the two")
     (address, session), text = find_address(fleet, to), given_text(args, MAX_FILE_BYTES)
-    subject = one_line(args.subject or "", "--subject") or subject or clipped(text.strip()[:1000].split("\n")[0], 60)
+    subject = one_line(args.subject or "", "--subject") or subject
     with State(fleet, write=True) as state:
         host = fleet_host(fleet, state)
-        with state.transaction():
-            letter, cursor = Mailbox(state, address).post(sender, subject, text, thread, args.quiet), cursor_now(state)
-        answer = {**letter_report(fleet, letter), "transport": "obk", "address": address, "state": "unknown"}
-        answer |= {"sent": True, "interrupted": False, "cursor": cursor, "delivery": letter.state, "waits": None}
+        settle_news(state)
+        letter, cursor = Mailbox(state, address).post(sender, subject, text, thread, args.quiet)
+        answer = letter_report(fleet, letter) | {"sent": True, "cursor": str(cursor), "interrupted": False}
+        answer |= {"transport": "obk", "address": address, "state": "unknown", "found": []}
         # The letter is safe now. An error from here on would only have it sent twice.
         try:
             answer |= deliver(host, letter, session, args.interrupt)
+            retry_others(state, address)
             answer |= about_receiver(host, sender, address, session)
-            answer["delivery"] = letters(state, "id = ?", letter.id)[0].state
+            [letter] = letters(state, "id = ?", letter.id)
         except (*TROUBLES, sqlite3.Error) as error:
             answer["waits"] = f"it may not have been woken: {explain(error)}"
-    return answer | ({"waits": None} if answer["delivery"] != "queued" else {})
+    return answer | {"delivery": letter.state, "waits": answer["waits"] if letter.state == "queued" else None}
 
 
 def letter_report(fleet: Fleet, letter: Letter) -> Data:
@@ -8348,7 +8498,7 @@ def message_reply(args: Args) -> Data:
     own = own_address(args.fleet)
     with State(args.fleet) as state:
         letter = own_letter(state, own, args.id)
-    subject = clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
+    subject = letter.subject and clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
     to = letter.receiver if letter.sender == own else letter.sender
     return send_letter(args, own, to, subject, letter.thread or str(letter.id))
 
@@ -8360,7 +8510,7 @@ def opened(state: State, letter: Letter) -> Data:
 
 def show_letter(letter: Data) -> Iterator[str]:
     thread = f", thread {letter['thread']}" if letter["thread"] else ""
-    yield f"Letter {letter['id']} from {letter['from']} at {letter['at'][:19]}Z{thread}: {letter['subject']}"
+    yield f"Letter {letter['id']} from {letter['from']} at {letter['at'][:19]}Z{thread}: {letter['subject']}".rstrip()
     if letter["returned"]:
         yield f"Returned: {letter['to']} was retired before it read this."
     # Marked, so that no text can pose as another letter.
@@ -8441,8 +8591,8 @@ def why_unsignalled(host: Host, address: str) -> str:
         return str(explain(error))
     if not (plan.door and plan.soon) or (run and (run.chase or 0) > time.time() and courier_is_out(host.state)):
         return plan.why
-    failed = run and (ending := last_ending(host.state, run)) and ending.outcome == FAILED
-    return f"{'its last turn failed' if failed else 'it could not be woken'}; `obk up` or the next letter tries again"
+    why = "its last turn failed" if run and has_failed(host.state, run) else "it could not be woken"
+    return f"{why}; `obk up` or its next letter tries again"
 
 
 def show_letters(answer: Data) -> list[str]:
@@ -8500,6 +8650,7 @@ def message_list(args: Args) -> Data:
 
 # What needs a person comes first.
 STATE_ORDER = ("waiting", "stopped", "unknown", "down", "working", "starting", "idle", "paused")
+NOT_RUNNING = ("stopped", "down", "paused")
 SNIPPET_LENGTH = 200
 WAIT_KINDS = (TURN_END, ATTENTION, MAIL)
 WAIT_SECONDS = 600
@@ -8548,15 +8699,13 @@ def status_alerts(row: Data) -> list[str]:
     alerts = [
         row["waiting_for"] and f"asks {row['waiting_for']}",
         row["last_turn"] == FAILED and row["state"] == "idle" and f"failed: {clipped(row['last_message'] or '', 60)}",
-        row["held_from"] and f"not woken for {', '.join(row['held_from'])}: over {MAX_WAKES} wakes an hour",
+        row["held_from"] and f"not woken for {', '.join(row['held_from'])}, who woke it too often",
         row["resumed_by_host"] and "resumed by Orca, with its own flags",
     ]
     return list(filter(None, alerts))
 
 
 def show_status(answer: Data) -> Iterator[str]:
-    if "sessions" not in answer:
-        return
     rows = [("SESSION", "STATE", "SINCE", "MAIL", "RUNS ON", "")]
     for row in sorted(answer["sessions"], key=lambda row: (not status_alerts(row), STATE_ORDER.index(row["state"]))):
         last = INTERRUPTED if row["last_turn"] == INTERRUPTED else clipped(row["last_message"] or "", 50)
@@ -8573,13 +8722,17 @@ def show_status(answer: Data) -> Iterator[str]:
 
 def fleet_status(args: Args) -> Data:
     with State(args.fleet) as state:
-        # The cursor is taken first, so that a wait from it misses nothing that this answer does.
-        host, cursor, found = fleet_host(args.fleet, state), cursor_now(state), list[Data]()
+        host, found = fleet_host(args.fleet, state), list[Data]()
         sights, unreadable = survey(host, args.bot, args.session, tabs_if_known(host, found))
         makers = {label_of(*grant[:2]): grant.value for grant in state.grants() if grant.kind == MAKER}
-        outside = "SELECT mailbox, count(*) FROM letters WHERE read IS NULL AND mailbox GLOB '@*' GROUP BY 1"
-        answer = {"host": host.describe(), "sessions": [session_status(host, sight, makers) for sight in sights]}
-        return answer | {"unread": dict(state.db.execute(outside)), "cursor": cursor, "found": unreadable + found}
+        sessions = [session_status(host, sight, makers) for sight in sights]
+        # Outsiders' mail, and that of a session which was taken out of bot.yaml by hand.
+        counts = state.db.execute("SELECT mailbox, count(*) FROM letters WHERE read IS NULL GROUP BY 1")
+        listed = {sight.session.label for sight in sights}
+        others = {
+            name: count for name, count in counts if name not in listed and is_within(name, args.bot, args.session)
+        }
+    return {"host": host.describe(), "sessions": sessions, "unread": others, "found": unreadable + found}
 
 
 def watch_status(args: Args) -> None:
@@ -8629,13 +8782,15 @@ def look_around(host: Host, bot: str | None, session: str | None) -> list[Sight]
 
 def follow_news(host: Host, bot: str | None, session: str | None, cursor: int, limit: float) -> Iterator[News]:
     """All the news after a cursor, as it comes. These sessions are watched for what fires no hook."""
-    deadline, looked = time.monotonic() + limit, None
+    state, deadline, next_look, strays = host.state, time.monotonic() + limit, 0.0, set[str]()
     while True:
         late = time.monotonic() >= deadline
-        if looked is None or late or time.monotonic() - looked > LOOK_SECONDS:
-            look_around(host, bot, session)
-            looked = time.monotonic()
-        for news in news_after(host.state, cursor):
+        if late or time.monotonic() >= next_look:
+            strays = note_strays(state, look_around(host, bot, session), strays)
+            next_look = time.monotonic() + LOOK_SECONDS
+        for run in (run for run in state.runs() if run.closing):
+            note_ending(state, run)
+        for news in news_after(state, cursor):
             cursor = news.id
             yield news
         if late:
@@ -8643,16 +8798,12 @@ def follow_news(host: Host, bot: str | None, session: str | None, cursor: int, l
         time.sleep(POLL_SECONDS)
 
 
-def let_turn_close(state: State, news: News) -> None:
-    """The hook at a turn's end is part of the turn, so for a moment more `status` would say working."""
-
-    def closed() -> bool:
-        run = state.run_of(news.about)
-        if not (run and run.pid) or run.activity == "working":
-            return True
-        return HARNESSES[run.harness].activity(run.pid, run) == Activity("idle")
-
-    wait_until(closed, news.at + HOOK_LAG_SECONDS - time.time())
+def note_strays(state: State, sights: Sequence[Sight], before: set[str]) -> set[str]:
+    """A harness that the host resumed and no hook has told of has no run, so only two looks can show its death."""
+    for sight in sights:
+        if sight.session.label in before and sight.state in NOT_RUNNING:
+            announce(state, STOPPED, sight.session.label, {"outcome": "died"})
+    return {each.session.label for each in sights if each.pid and not (each.run and each.run.pid == each.pid)}
 
 
 class Wish(NamedTuple):
@@ -8661,46 +8812,63 @@ class Wish(NamedTuple):
     kinds: Sequence[str]
     bot: str | None
     session: str | None
-    mailbox: str | None  # with no bot named, the only one whose mail counts
+    caller: str
 
     def covers(self, address: str) -> bool:
-        bot, _, session = address.partition("/")
-        return self.bot in (None, bot) and self.session in (None, session)
+        return is_within(address, self.bot, self.session)
 
     def met_by(self, news: News) -> bool:
         if news.kind == MAIL:
             named = self.covers(news.about) or self.covers(news.facts["from"])
-            return MAIL in self.kinds and (named if self.bot else self.mailbox in (None, news.about))
+            return MAIL in self.kinds and (named if self.bot else self.caller in (OWNER, news.about))
         failed = news.facts.get("outcome") == FAILED and ATTENTION in self.kinds
         return self.covers(news.about) and (news.kind in (*self.kinds, STOPPED) or failed)
 
 
-def standing_news(host: Host, wish: Wish, own: str) -> tuple[int, News | None]:
-    """For a wait with no cursor: where to begin, and what is so already and would never be news again."""
-    for run in filter(lambda run: wish.covers(run.label), host.state.runs()):
-        note_gone(host.state, run)
-        note_ending(host.state, run)
-    cursor, sights = host.state.written("news"), look_around(host, wish.bot, wish.session)
-    asking = (sight for sight in sights if sight.state == "waiting")
-    standing = [(ATTENTION, sight.session.label, {"waiting_for": sight.waiting_for}) for sight in asking]
-    for letter in letters(host.state, "read IS NULL ORDER BY id"):
-        if letter.mailbox == own or (wish.bot and list(wish.kinds) == [MAIL] and wish.covers(letter.mailbox)):
-            standing.append(
-                (MAIL, letter.mailbox, {"id": str(letter.id), "from": letter.sender, "to": letter.receiver})
-            )
-    if wish.bot and list(wish.kinds) != [MAIL] and all(each.state in ("stopped", "down", "paused") for each in sights):
-        standing += [(STOPPED, sight.session.label, {"outcome": "was not running"}) for sight in sights]
-    found = next(filter(wish.met_by, (News(cursor, time.time(), *each) for each in standing)), None)
-    # The look may just have written that same question.
-    same = (each for each in news_after(host.state, cursor) if found and wish.met_by(each))
-    return cursor, next(same, found)
+def open_news(state: State, wish: Wish, sights: Sequence[Sight]) -> Iterator[News]:
+    """Earlier news that still holds: questions that are open, and letters that are unread."""
+    for sight in (each for each in sights if each.state == "waiting" and each.run and each.run.asked):
+        if news := latest_news(state, ATTENTION, sight.session.label):
+            yield news._replace(facts={"waiting_for": sight.waiting_for})
+    theirs = [sight.session.label for sight in sights] if wish.bot and set(wish.kinds) == {MAIL} else []
+    for address in dict.fromkeys([wish.caller, *theirs]):
+        if unread := {str(letter.id) for letter in Mailbox(state, address).unread()}:
+            mail = read_news(state, "about = ? AND kind = ?", address, MAIL)
+            yield from (news for news in mail if news.facts["id"] in unread)
 
 
-def given_cursor(state: State, given: str) -> int:
-    if not re.fullmatch("[0-9]{1,18}", given) or int(given) > state.written("news"):
+def read_cursor(state: State, given: str | None) -> tuple[int, int | None]:
+    """`41` is for the news after 41. `41.7` is first for what is still open from after 7, and so is a first wait."""
+    if given is None:
+        settle_news(state)
+        return state.written("news"), 0
+    parts = re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?", given)
+    if not parts or int(parts[1]) > state.written("news"):
         mend = "give the `cursor` of an earlier answer, or leave --since out"
         raise ObkError("usage", f"{given!r} is no cursor of this fleet; {mend}")
-    return int(given)
+    return int(parts[1]), int(parts[2]) if parts[2] else None
+
+
+def next_news(host: Host, wish: Wish, since: str | None, limit: float) -> tuple[News | None, str]:
+    """The first news that meets a wish, and the cursor to go on from."""
+    cursor, told = read_cursor(host.state, since)
+    # A session that has been retired since the cursor is no slip of the caller's.
+    if not (wish.bot and any(wish.covers(each.about) for each in news_after(host.state, cursor))):
+        check_scope(wish.bot, wish.session)
+        if not any(wish.covers(run.label) for run in host.state.runs()):
+            host.fleet.select(wish.bot, wish.session)
+    if told is not None:
+        sights = look_around(host, wish.bot, wish.session)
+        still = sorted(each for each in open_news(host.state, wish, sights) if told < each.id <= cursor)
+        if still := list(filter(wish.met_by, still)):
+            return still[0], f"{cursor}.{still[0].id}" if still[1:] else str(cursor)
+        if wish.bot and set(wish.kinds) != {MAIL} and sights and all(each.state in NOT_RUNNING for each in sights):
+            return News(0, time.time(), STOPPED, sights[0].session.label, {"outcome": "was not running"}), str(cursor)
+    for news in follow_news(host, wish.bot, wish.session, cursor, limit):
+        if wish.met_by(news):
+            return news, str(news.id)
+        cursor = news.id
+    return None, str(cursor)
 
 
 def event_report(state: State, news: News) -> Data:
@@ -8749,26 +8917,16 @@ def wait(args: Args) -> Data:
     kinds = [kind.strip() for given in getattr(args, "for") or WAIT_KINDS for kind in given.split(",")]
     if odd := [kind for kind in kinds if kind not in WAIT_KINDS]:
         raise ObkError("usage", f"cannot wait for {odd[0]!r}; use --for {one_of(WAIT_KINDS)}")
-    own = identify(fleet).label if identify(fleet).bot else own_address(fleet)
-    wish = Wish(kinds, args.bot, args.session, None if own == OWNER else own)
+    wish = Wish(kinds, args.bot, args.session, fleet.caller.label if identify(fleet).bot else own_address(fleet))
     with State(fleet, write=True) as state:
-        host = fleet_host(fleet, state)
-        cursor, news = standing_news(host, wish, own) if args.since is None else (given_cursor(state, args.since), None)
-        # A session that was retired since the cursor still has its news.
-        if not any(wish.bot and wish.covers(each.about) for each in news_after(state, cursor)):
-            survey(host, args.bot, args.session, None)
-        lost = next(news_after(state, cursor), None)
-        found = [finding("wait", f"news older than {NEWS_DAYS} days is gone")] if lost and lost.id > cursor + 1 else []
-        for each in () if news else follow_news(host, args.bot, args.session, cursor, limit):
-            cursor = each.id
-            if news := each if wish.met_by(each) else None:
-                break
+        news, cursor = next_news(fleet_host(fleet, state), wish, args.since, limit)
         if not news:
             mend = f"`obk status` shows what is going on, and --since {cursor} goes on waiting"
-            raise ObkError("timeout", f"no {one_of(kinds)} in {limit:g} s; {mend}", event=None, cursor=str(cursor))
-        if news.kind == TURN_END:
-            let_turn_close(state, news)
-        return {"event": event_report(state, news), "cursor": str(news.id), "found": found}
+            raise ObkError("timeout", f"no {one_of(kinds)} in {limit:g} s; {mend}", event=None, cursor=cursor)
+        oldest = read_news(state, "1 ORDER BY id LIMIT 1") if args.since else []
+        lost = oldest and oldest[0].id > read_cursor(state, args.since)[0] + 1
+        found = [finding("wait", f"news older than {NEWS_DAYS} days is gone")] if lost else []
+        return {"event": event_report(state, news), "cursor": cursor, "found": found}
 
 
 # ==== prompting =======================================================================================================
@@ -8798,16 +8956,27 @@ def prompted_session(args: Args) -> Iterator[tuple[Host, Session]]:
 
 def give_prompt(host: Host, session: Session, text: str, limit: float) -> News | None:
     """Enter a prompt once the session is idle. Returns the news that the harness took it."""
-    with Keyboard.taken(host, session, limit) as keys:
-        if text[0] in "/!" or text.lower() in keys.harness.quit_words:
-            why = f"{keys.harness.title} would run {clipped(text, 20)!r} as a command"
-            raise keys.refusal(why, "begin the prompt with other words", "refused")
-        keys.wait_ready(limit, ())
-        cursor = host.state.written("news")
-        keys.paste(text, limit)
-        news = follow_news(host, session.bot, session.name, cursor, ECHO_SECONDS * 2)
-        taken = next((each for each in news if each.about == session.label and each.kind in (PROMPTED, STOPPED)), None)
+    deadline = time.monotonic() + limit
+    while True:
+        # Let go between looks, so that a letter can still interrupt the turn that we are waiting out.
+        with Keyboard.taken(host, session, max(deadline - time.monotonic(), 0)) as keys:
+            check_is_text(keys, text)
+            busy = keys.hindrance(look(host, session))
+            if not (busy and busy.passes) or time.monotonic() > deadline:
+                cursor = host.state.written("news")
+                keys.paste(text, max(deadline - time.monotonic(), 0))
+                break
+        time.sleep(0.3)
+    news = follow_news(host, session.bot, session.name, cursor, ECHO_SECONDS * 2)
+    taken = next((each for each in news if each.about == session.label and each.kind in (PROMPTED, STOPPED)), None)
     return taken if taken and taken.kind == PROMPTED else None
+
+
+def check_is_text(keys: Keyboard, text: str) -> None:
+    # Harnesses drop what cannot be seen before they look for a command.
+    if (seen := squeezed(text)).startswith(("/", "!")) or seen.lower() in keys.harness.quit_words:
+        why = f"{keys.harness.title} would run {clipped(text, 20)!r} as a command"
+        raise keys.refusal(why, "begin the prompt with other words", "refused")
 
 
 def await_answer(host: Host, session: Session, prompted: News, limit: float) -> News | None:
@@ -8815,11 +8984,10 @@ def await_answer(host: Host, session: Session, prompted: News, limit: float) -> 
     for news in follow_news(host, session.bot, session.name, prompted.id, limit):
         if news.about != session.label or news.kind not in (TURN_END, ATTENTION, STOPPED):
             continue
-        if news.kind == TURN_END:
-            let_turn_close(host.state, news)
-            # Mail began a turn just before our Enter. Claude Code may end that one, and only then take up ours.
-            later = any((each.about, each.kind) == (news.about, TURN_END) for each in news_after(host.state, news.id))
-            if prompted.facts["joined"] and (later or look(host, session).state == "working"):
+        # Mail began a turn just before our Enter. Claude Code may end that one, and only then take up ours.
+        if news.kind == TURN_END and prompted.facts["joined"]:
+            working = any(sight.state == "working" for sight in look_around(host, session.bot, session.name))
+            if working or latest_news(host.state, TURN_END, session.label) != news:
                 continue
         return news
     return None
@@ -8867,7 +9035,7 @@ def session_send(args: Args) -> Data:
     with prompted_session(args) as (host, session):
         prompted = give_prompt(host, session, given_text(args, MAX_ARGUMENT_BYTES).strip(), limit)
         answer: Data = {"bot": session.bot, "session": session.name, "started": bool(prompted)}
-        answer["cursor"] = str(prompted.id) if prompted else cursor_now(host.state)
+        answer["cursor"] = str(prompted.id if prompted else host.state.written("news"))
         if not (prompted and args.wait):
             return answer if prompted else answer | {"trouble": why_no_turn(session)}
         if not (news := await_answer(host, session, prompted, deadline - time.monotonic())):
@@ -8924,6 +9092,7 @@ def turn_witnesses(host: Host, session: Session, limit: float) -> Iterator[Data]
     time.sleep(HOOK_LAG_SECONDS)  # for a second signal, and for the record
     grown = record_tail(record, max(record.stat().st_size - size, 0)) if record else b""
     calls = sum(bool(re.search(harness.tool_mark, row)) for row in grown.splitlines())
+    settle_news(host.state)
     ends = sum((each.about, each.kind) == (session.label, TURN_END) for each in news_after(host.state, prompted.id))
     says = f"{counted(ends, 'turn-end signal')} for {counted(calls, 'tool call')}"
     yield witness("signal", ends == 1 and calls >= VERIFY_CALLS, says)

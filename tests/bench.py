@@ -84,7 +84,7 @@ def with_old_letters(world, count):
     world.seed()
     with obk.State(obk.Fleet(world.bots), write=True) as state, state.transaction():
         mailbox = obk.Mailbox(state, "@owner")
-        old = [mailbox.post("dev/daily", "Old news", "Nothing to report. " * 10, None, False) for _ in range(count)]
+        old = [mailbox.post("dev/daily", "Old news", "Nothing to report. " * 10, None, False)[0] for _ in range(count)]
         mailbox.mark_read(old)
     return world
 

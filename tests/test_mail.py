@@ -59,7 +59,7 @@ def test_a_letter_waits_for_a_session_that_is_down_or_paused_and_is_read_once(po
 
 
 def test_a_reply_goes_to_the_sender_in_its_thread_and_outsiders_have_mailboxes(post):
-    asked = post.send(DEV, "Is it green?", by="@CI")
+    asked = post.send(DEV, "Well?", "--subject=Is it green?", by="@CI")
     reply = post.call("message", "reply", asked["id"], "--text", "Yes.", env=post.acting_as(DEV))
     assert (reply["to"], reply["thread"], reply["subject"], reply["found"]) == (
         "@ci",
@@ -91,12 +91,14 @@ def test_only_its_receiver_reads_a_letter_and_a_session_writes_only_as_itself(po
 
 def test_the_list_has_all_that_is_unread_and_the_latest_that_is_read(post):
     for number in range(3):
-        post.send(DEV, f"old {number}")
+        post.send(DEV, "Text.", f"--subject=old {number}")
     post.check(DEV)
-    post.send(THIRD, "new")
+    post.send(THIRD, "Text.", "--subject=new")
     assert listed(post, "--limit=1") == ["old 2", "new"]
     assert listed(post, "--unread") == listed(post, "--bot=other") == ["new"]
     assert listed(post, "--bot=other", "--session=daily") == []
+    post.send(DEV, "Private.")
+    assert "Private" not in str(post.call("message", "list"))
     assert "no bot" in post.refusal("message", "list", "--bot=othe")
 
 
@@ -186,6 +188,14 @@ def test_the_unread_mail_of_a_retired_session_goes_back_and_not_to_a_namesake(po
     assert post.check(THIRD) == []
     assert f"Returned: {THIRD} was retired" in post.run("message", "check", env=post.acting_as("@ci")).stdout
     assert post.check("@owner") == ["From a colleague who goes too."]
+
+
+def test_mail_stays_in_sight_when_a_bot_takes_an_outsiders_name_or_a_session_is_renamed(post):
+    post.send(DEV, "Hello.", by="@ci")
+    post.add("ci/daily")
+    post.send("@ci", "Still yours.")
+    post.replace("bots/dev/bot.yaml", "name: daily", "name: weekly")
+    assert (post.call("status")["unread"], post.check("@ci")) == ({"@ci": 1, DEV: 1}, ["Still yours."])
 
 
 def test_a_letter_is_accepted_with_the_host_down(make_world):

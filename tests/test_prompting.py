@@ -1,9 +1,11 @@
 """`session send` and `session verify`."""
 
+import base64
 import json
 
 import pytest
 
+from rigs import homes
 from rigs.scenes import DEV, running
 from rigs.scripts import passes_link_check
 
@@ -11,6 +13,7 @@ SEND = ("session", "send", "--bot", "dev")
 VERIFY = ("session", "verify", "--bot", "dev")
 AWKWARD = "-- 'quoted' $(date) #{pane_id}; 蘋果 🍎\n/clear\n!touch marked\nends at @AGENTS \\"
 TALL = "\n".join(f"row {number}" for number in range(70))
+PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 LONG = "A long prompt. " * 4000
 
 
@@ -22,14 +25,44 @@ def witnesses(answer):
 @pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux"), ("pi", "orca")])
 def test_a_real_harness_takes_any_prompt_as_text_and_proves_its_link(make_world, harness, host):
     world = running(make_world(host, real=True), harness)
-    for text in ("Short.", AWKWARD, TALL, LONG):
+    for text in ("👍", AWKWARD, TALL, LONG):
         answer = world.call(*SEND, "--text", text, "--wait")
         request = world.model.requests[-1]
         assert text.strip() in request.news and (answer["started"], answer["answer"]) == (True, request.reply)
+    for text in ("open cafe\u0301.txt", f"look at\n{world.write('bots/dev/dot.png', base64.b64decode(PICTURE))}"):
+        assert world.call(*SEND, "--text", text, "--wait")["answer"] == world.model.requests[-1].reply
     assert "scripted failure" in world.call(*SEND, "--text", "break @@fail@@", "--wait", status=1)["trouble"]
+    if harness != "claude":  # which would put the first prompt back as a draft
+        world.call(*SEND, "--text", "for ever @@stall@@")
+        behind = world.start(*SEND, "--text", "Next in line.", "--wait")
+        assert world.send(DEV, "Stop.", "--interrupt")["interrupted"]
+        assert behind.communicate()[0].startswith("scripted reply") and world.model.wait_for("Next in line.")
+        world.until(lambda: not world.own_processes())
+        world.check(DEV)
     world.model.script = passes_link_check
     assert witnesses(world.call(*VERIFY)) == dict.fromkeys(("binding", "tab", "signal", "reply", "record"), True)
     assert not (world.bots / "bots/dev/marked").exists()
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_a_turn_that_the_users_own_stop_hook_renews_ends_once_with_its_last_answer(make_world, harness):
+    world = make_world(real=True)
+    once, block = world.folder / "once", json.dumps({"decision": "block", "reason": "Test it first. @@stall@@"})
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": f"! rm {once} 2>/dev/null || echo '{block}'"}]}]}
+    path = world.harness_folder(harness) / ("settings.json" if harness == "claude" else "hooks.json")
+    path.write_text(json.dumps({"hooks": hooks}))
+    if harness == "codex":
+        homes.trust_codex_hooks(world.home, path)
+    running(world, harness)
+    once.touch()
+    cursor = world.call(*SEND, "--text=Build it.")["cursor"]
+    renewed = world.model.wait_for("Test it first.")
+    assert world.call("wait", "--since", cursor, "--timeout=3", status=124)
+    world.model.release()
+    ended = world.call("wait", "--since", cursor)
+    assert ended["event"]["last_message"] == renewed.reply
+    assert world.call("wait", "--since", ended["cursor"], "--timeout=0", status=124)
 
 
 def test_a_prompt_waits_for_the_turn_before_and_never_gets_its_answer(make_world, host):
@@ -60,7 +93,7 @@ def test_a_wait_for_an_answer_ends_at_a_timeout_a_question_or_a_death(make_world
 
 def test_no_command_is_entered_no_draft_is_touched_and_no_stranger_may_prompt(make_world):
     world = running(make_world(), others=["other/daily"])
-    for text in ("/clear", " \n!touch marked", "\x1b[A/quit", "exit"):
+    for text in ("/clear", " \n!touch marked", "\x1b[A/quit", "\n\ufeff!touch marked", "\u200b\u3164/new", "exit"):
         assert "as a command" in world.call(*SEND, "--text", text, status=1)["error"]["message"]
     assert "over 100 KB" in world.call(*SEND, "--text", "x" * 100_001, status=1)["error"]["message"]
     for words in ([*SEND, "--text=hello"], VERIFY):

@@ -3,11 +3,14 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
+from unittest import mock
 
 import pytest
 
+import obk
 from rigs.model import ESCALATE
 from rigs.scenes import DEV, running
 from rigs.world import HARNESSES, PROGRAM
@@ -19,7 +22,8 @@ class Waiter:
     """Waits one after another, each from the cursor of the one before."""
 
     def __init__(self, world, *flags):
-        self.world, self.flags, self.cursor = world, flags, world.call("status")["cursor"]
+        self.world, self.flags = world, flags
+        self.cursor = world.call("wait", "--for=turn-end", "--timeout=0", status=124)["cursor"]
 
     def next(self, timeout=60, status=0):
         answer = self.world.call("wait", *self.flags, "--since", self.cursor, f"--timeout={timeout}", status=status)
@@ -110,6 +114,67 @@ def test_a_death_ends_any_wait_and_is_not_missed_across_a_restart(make_world, ho
     assert [waiter.gist() for _ in range(3)] == [("stopped", "died"), ("stopped", "died"), ("stopped", "closed")]
 
 
+def test_a_letters_cursor_comes_after_a_death_that_nobody_had_seen(make_world):
+    world = running(make_world())
+    world.kill(world.session(DEV))
+    world.wait(DEV, "stopped")
+    sent = world.send(DEV, "hello")
+    world.up()
+    assert world.call("wait", "--since", sent["cursor"])["event"]["outcome"] == "finished"
+
+
+def test_the_death_of_a_harness_that_orca_resumed_without_hooks_ends_a_wait(make_world):
+    world = running(make_world("orca"), "pi")
+    before = world.session(DEV)
+    world.host.fake.reboot({before["tab"]: f"pi --session '{world.records(before['conversation'])[0]}'"})
+    world.until(lambda: world.session(DEV)["resumed_by_host"])
+    row = world.wait(DEV)
+    with obk.State(fleet := obk.Fleet(world.bots), write=True) as state, mock.patch.dict(os.environ, world.env):
+        obk.settle_news(state)
+        host, cursor = obk.fleet_host(fleet, state), state.written("news")
+        obk.announce(state, "a mark, to come back after the first look", DEV, {})
+        news = obk.follow_news(host, "dev", None, cursor, 30)
+        next(news)
+        world.kill(row)
+        assert next(news).kind == "stopped"
+
+
+def test_a_first_wait_and_its_cursors_give_every_open_question_and_unread_letter(fleet):
+    labels = [DEV, "dev/other"]
+    for label in labels:
+        fleet.add(label, "claude", "--prompt", "may I @@ask@@")
+    fleet.up()
+    for label in labels:
+        fleet.wait(label, "waiting")
+        fleet.send("@owner", "Help.", by=label)
+    events, since = [], []
+    for _ in range(4):
+        answer = fleet.call("wait", *since, "--timeout=60")
+        events, since = [*events, answer["event"]], ["--since", answer["cursor"]]
+    assert {each.get("id") or each["session"] for each in events} == {"daily", "other", "1", "2"}
+    assert fleet.call("wait", *since, "--timeout=0", status=124)
+
+
+@pytest.mark.real
+def test_claude_code_is_idle_between_turns_while_a_command_or_a_subagent_runs_behind(make_world):
+    world = make_world(real=True)
+    world.seed()
+    world.add(DEV)
+    world.approval(DEV, "ask")
+    world.up()
+    waiter = Waiter(world)
+    world.say(DEV, f"serve @@run Bash{json.dumps({'command': 'sleep 60', 'run_in_background': True})}@@")
+    begin(world, "think @@stall@@")
+    escape(world)
+    assert [waiter.gist(), waiter.gist()] == [("turn-end", "finished"), ("turn-end", "interrupted")]
+    task = {"description": "Think", "prompt": "ponder @@stall@@", "run_in_background": True}
+    world.model.script = lambda request: f"Agent{json.dumps(task)}" if "hand it on" in request.news else None
+    assert world.call("session", "send", "--bot=dev", "--text=hand it on", "--wait")["answer"]
+    world.model.wait_for("ponder")
+    assert world.call("session", "send", "--bot=dev", "--text=Are you free?", "--wait")["answer"]
+    assert world.session(DEV)["state"] == "idle"
+
+
 def test_a_question_is_told_once_and_at_once_to_a_wait_with_no_cursor(fleet):
     fleet.misbehave("claude", "trust")
     fleet.add(DEV)
@@ -164,14 +229,19 @@ def test_status_watch_redraws_on_a_terminal_and_prints_changes_elsewhere(fleet):
     fleet.add(DEV)
     ours, theirs = pty.openpty()
     drawn = subprocess.Popen([*PROGRAM, "status", "--watch", "--bots", fleet.bots], env=fleet.env, stdout=theirs)
-    piped, screen = fleet.start("status", "--watch", "--json"), b""
+    piped = fleet.start("status", "--watch", "--json")
+    seen = {ours: b"", piped.stdout.fileno(): b""}
+
+    def both_show(*texts):
+        for stream in select.select(list(seen), [], [], 0)[0]:
+            seen[stream] += os.read(stream, 1 << 16)
+        return all(text in shown for text, shown in zip(texts, seen.values(), strict=True))
+
     try:
-        assert json.loads(piped.stdout.readline())["unread"] == {}
+        fleet.until(lambda: both_show(DEV.encode(), b'"unread": {}'))
         fleet.send("@owner", "Look.")
-        while not json.loads(piped.stdout.readline())["unread"]:
-            pass
-        while b"@owner has 1 unread letter" not in screen or screen.count(b"\x1b[H") < 2:
-            screen += os.read(ours, 4096)
+        fleet.until(lambda: both_show(b"@owner has 1 unread letter", b'"unread": {"@owner": 1}'))
+        assert seen[ours].count(b"\x1b[H") >= 2
     finally:
         for process in (drawn, piped):
             process.send_signal(signal.SIGINT)

@@ -93,6 +93,16 @@ def test_a_real_harness_is_woken_whatever_it_is_doing(make_world, harness, host)
     assert dev.draft() == DRAFT
     dev.erase_draft()
 
+    # A turn that a notice began is interrupted before it has checked, with a second letter held back.
+    world.model.script = lambda request: "sleep 60 # stuck" if NOTICE in request.news else None
+    before, first = len(world.model.requests), dev.send()
+    world.model.wait_for(NOTICE, before)
+    world.model.script = reads_mail
+    world.until(lambda: "sleep 60" in world.host.screen(world.session(DEV)), DEV)
+    assert "earlier mail" in (second := dev.send())["waits"]
+    dev.press(ESCAPE)
+    assert first["text"] in dev.reads(second).news
+
     stream = [dev.send()]
     while world.letter(stream[0])["state"] != "read":
         assert len(stream) < 200
@@ -267,30 +277,90 @@ def test_a_signal_that_a_killed_sender_never_gave_is_given_by_the_next_hook_send
     world = running(make_world())
     for retry in (lambda: world.say(DEV, "hello"), lambda: world.send("@owner", "a note"), world.up):
         with obk.State(obk.Fleet(world.bots), write=True) as state:
-            sent = {"id": str(obk.Mailbox(state, DEV).post("@owner", "Hello", "hello", None, quiet=False).id)}
-        assert "`obk up` or the next letter tries again" in world.letter(sent)["waits"]
+            sent = {"id": str(obk.Mailbox(state, DEV).post("@owner", "Hello", "hello", None, quiet=False)[0].id)}
+        assert "`obk up` or its next letter tries again" in world.letter(sent)["waits"]
         retry()
         woken(world, sent)
         world.check(DEV)
 
 
-def test_two_bots_that_answer_each_other_for_ever_stop_being_woken_and_keep_their_mail(fleet):
-    fleet.add(DEV)
-    fleet.add("other/daily")
-    with obk.State(obk.Fleet(fleet.bots), write=True) as state:
-        for _ in range(obk.MAX_WAKES - 1):
-            (mailbox := obk.Mailbox(state, DEV)).post("other/daily", "Again", "again", None, quiet=False)
-            mailbox.mark_signalled()
-            mailbox.mark_read(mailbox.unread())
+def seed_wakes(world, sender, receiver, ages):
+    with obk.State(obk.Fleet(world.bots), write=True) as state, state.transaction():
+        for age in ages:
+            letter, _ = obk.Mailbox(state, receiver).post(sender, "", "again", None, quiet=False)
+            state.db.execute(
+                "UPDATE letters SET signalled = ?1, read = ?1 WHERE id = ?2", [time.time() - age, letter.id]
+            )
+
+
+@pytest.mark.real
+def test_two_bots_that_answer_each_other_for_ever_stop_being_woken_and_keep_their_mail(make_world):
+    world = make_world(real=True)
+    world.seed()
+    for label in (DEV, "other/daily"):
+        world.add(label, "pi")
+    seed_wakes(world, "other/daily", DEV, range(26))
+    world.up()
+    world.model.script = lambda request: (reads_mail(request) or "").replace("pong", "ping")
+    world.send(DEV, "ping again", by="other/daily")
+    world.until(lambda: world.session(DEV)["held_from"] == ["other/daily"], DEV)
+    world.until(lambda: world.wait("other/daily") and not world.own_processes())
+    assert len(notices(world)) == 2 * 4
+    assert "not woken for other/daily" in world.run("status").stdout.splitlines()[1]
+    assert world.check(DEV) == ["ping again"]
+
+
+def test_a_slow_loop_is_held_too_the_owner_never_is_and_up_releases_mail_once_the_rate_allows(fleet):
+    for label in (DEV, "other/daily"):
+        fleet.add(label)
+    for sender in ("@owner", "other/daily"):
+        seed_wakes(fleet, sender, DEV, range(0, 150 * 500, 500))
     fleet.up("--bot", "dev")
-    woken(fleet, fleet.send(DEV, "the last to wake it", by="other/daily"))
+    woken(fleet, fleet.send(DEV, "from the owner"))
     held = fleet.send(DEV, "one too many", "--interrupt", by="other/daily")
-    assert "30 times in an hour" in held["waits"] and not fleet.own_processes()
-    assert (fleet.session(DEV)["held_from"], len(notices(fleet))) == (["other/daily"], 1)
-    assert "not woken for other/daily" in fleet.run("status").stdout.splitlines()[1]
-    woken(fleet, fleet.send(DEV, "the owner still wakes it"))
-    assert fleet.check(DEV) == ["the last to wake it", "one too many", "the owner still wakes it"]
-    assert fleet.session(DEV)["held_from"] == []
+    assert "150 in a day" in held["waits"] and held["notInterrupted"]
+    fleet.up("--bot", "dev")
+    assert (fleet.session(DEV)["held_from"], fleet.own_processes()) == (["other/daily"], [])
+    with obk.State(obk.Fleet(fleet.bots), write=True) as state:
+        state.db.execute("UPDATE letters SET signalled = signalled - 86400")
+    fleet.up("--bot", "dev")
+    woken(fleet, held)
+
+
+def test_a_returned_letter_wakes_its_sender(make_world):
+    world = running(make_world())
+    world.add("dev/spare")
+    sent = world.send("dev/spare", "hello", by=DEV)
+    world.call("retire", "--bot", "dev", "--session", "spare")
+    assert world.call("wait", "--for=mail", "--since", sent["cursor"], env=world.acting_as(DEV))["event"]["id"] == "1"
+    woken(world, sent)
+
+
+@pytest.mark.real
+def test_a_session_whose_turn_failed_is_woken_again_by_up_but_not_by_other_peoples_mail(make_world):
+    world = running(make_world(real=True), "pi")
+    world.model.script = lambda request: setattr(request, "fails", True)
+    sent = world.send(DEV, "hello")
+    assert world.call("wait", "--for=attention", "--since", sent["cursor"])["event"]["outcome"] == "failed"
+    world.send("@owner", "unrelated")
+    world.until(lambda: not world.own_processes())
+    assert "its last turn failed" in world.letter(sent)["waits"] and len(world.model.requests) == 2
+    world.model.script = reads_mail
+    world.up()
+    world.model.wait_for("> hello")
+
+
+@pytest.mark.real
+def test_a_side_chat_in_codex_takes_neither_the_sessions_conversation_nor_its_mail(make_world):
+    world = running(make_world(real=True), "codex")
+    dev, row = Receiver(world), world.session(DEV)
+    world.type(DEV, "/side")
+    world.until(lambda: "Ask a follow-up" in world.host.screen(row), DEV)
+    world.host.type(row, "\x1b[200~an aside\x1b[201~\r")
+    aside = world.model.wait_for("an aside")
+    world.until(lambda: aside.reply in world.host.screen(row), DEV)
+    assert "an aside" not in world.model.wait_for(f"> {dev.send()['text']}").text
+    assert (world.entry(DEV)["session"], world.history(DEV)) == (row["conversation"], [])
 
 
 @pytest.mark.parametrize("launcher", [None, "#!/bin/sh\nexit 2\n", "#!/bin/sh\necho half; exit 1\n", "#!/bin/sh\n("])
