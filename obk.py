@@ -5267,6 +5267,7 @@ def courier_is_out(state: State) -> bool:
 
 
 def courier(fleet: Fleet) -> None:
+    os.chdir(fleet.root)  # out of its starter's work dir, where `retire` would report it
     with State(fleet, write=True) as state:
         with state.transaction():
             if courier_is_out(state) or not (me := Processes().get(os.getpid())):
@@ -5278,9 +5279,14 @@ def courier(fleet: Fleet) -> None:
                 session = Session(run.bot, run.session, fleet.home(run.bot), {}, run.harness)
                 if not (Mailbox(state, run.label).pending() and wake(fleet_host(fleet, state), session).soon):
                     state.update(run, {"chase": run.chase}, chase=None)
-                elif run.pid and HARNESSES[run.harness].activity(run.pid, run) == Activity("working"):
+                elif is_working(run):
                     state.update(run, {"chase": run.chase}, chase=time.time() + CHASE_SECONDS)
             time.sleep(min(0.1 + (time.monotonic() - began) / 10, 1))
+
+
+def is_working(run: Run) -> bool:
+    process = Processes().alive(run.pid, run.born)
+    return bool(process and HARNESSES[run.harness].activity(process.pid, run) == Activity("working"))
 
 
 def chased_runs(state: State) -> list[Run]:

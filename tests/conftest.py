@@ -29,8 +29,12 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if config.getoption("live"):
             return item.path.name == "test_hosts.py" and item.callspec.params["host"] == "orca"
-        return config.getoption("real") or not item.get_closest_marker("real")
+        if not config.getoption("real"):
+            return not item.get_closest_marker("real")
+        # What runs on the real harness need not run on its stand-in too.
+        return "standin" not in item.name or item.nodeid.replace("standin", "real") not in collected
 
+    collected = {item.nodeid for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
 

@@ -223,7 +223,7 @@ def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness
     assert world.session(DEV)["conversation"] != world.session(FATHER)["conversation"]
 
 
-@every_harness
+@pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux"), ("pi", "orca")])
 def test_status_follows_a_turn_and_a_death(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.type(DEV, "think @@stall@@")

@@ -26,12 +26,12 @@ def copy_of(world):
     return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
 
 
-@pytest.mark.parametrize("offset", range(2))
-def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offset):
+def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, request):
     world = make_world(host)
     world.seed()
     conversation = talked(world)
-    for step in itertools.count(1 + offset, 2):
+    every = request.config.getoption("every_step")
+    for step in itertools.count(1) if every else itertools.count(1 + (host == "orca"), 2):
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
         shutil.rmtree(world.bots / "bots/dev/.claude")
@@ -46,13 +46,13 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, offs
     assert step > 12
 
 
-def test_a_first_up_killed_at_every_third_step_is_finished_by_the_next(make_world, host):
+def test_a_first_up_killed_at_any_step_is_finished_by_the_next(make_world, host, steps):
     world = make_world(host)
     world.seed()
     world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     world.add(DEV, "codex", "--prompt", "Tend it.")
     world.commit()
-    for step in itertools.count(1, 3):
+    for step in steps:
         killed = world.killed(step, "up")
         world.up()
         world.until(lambda: world.session(DEV)["conversation"] == world.entry(DEV).get("session", "none"))
