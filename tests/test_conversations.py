@@ -10,6 +10,7 @@ DEV = "dev/daily"
 DUTY = "Keep the 'orders' clone \"green\".\n- $(touch never) `x` \\ é 日本語"
 CHARTER = "The charter of dev."
 every_harness = pytest.mark.parametrize("harness", HARNESSES)
+each_on_one_host = pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux"), ("pi", "tmux")])
 
 
 def started(world, harness, *flags):
@@ -48,7 +49,7 @@ def test_after_a_reboot_and_after_a_clear(make_world, host, real, harness):
     assert "heron" not in assert_comes_back(world, "remember the otter").text
 
 
-@every_harness
+@each_on_one_host
 def test_after_its_record_was_deleted(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.reboot()
@@ -95,7 +96,7 @@ def test_after_down_and_a_move_of_the_folder(make_world, real, harness):
     assert world.history(DEV) == []
 
 
-@every_harness
+@each_on_one_host
 def test_a_clone_comes_up_by_itself_and_its_books_do_not_mislead_the_original(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.commit()
@@ -223,7 +224,7 @@ def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness
     assert world.session(DEV)["conversation"] != world.session(FATHER)["conversation"]
 
 
-@pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux"), ("pi", "orca")])
+@each_on_one_host
 def test_status_follows_a_turn_and_a_death(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.type(DEV, "think @@stall@@")

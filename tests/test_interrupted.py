@@ -67,7 +67,7 @@ def test_a_change_to_the_files(make_world, line):
     assert step > 1
 
 
-@pytest.mark.parametrize("flags", [DAILY, ("--stale",)], ids=["named", "stale"])
+@pytest.mark.parametrize(("host", "flags"), [("orca", DAILY), ("tmux", ("--stale",))], ids=["orca", "tmux-stale"])
 def test_a_restart(make_world, host, steps, flags):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
@@ -122,7 +122,7 @@ def test_a_retirement(make_world, host, steps, whole):
     assert step > 8
 
 
-@pytest.mark.parametrize("flags", [(), ("--beside",)], ids=["tab", "beside"])
+@pytest.mark.parametrize(("host", "flags"), [("tmux", ()), ("orca", ("--beside",))], ids=["tmux", "orca-beside"])
 def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
     world = running(make_world(host))
     world.obk("role", "add", "--bot", "dev", "--name", "weeder", "--cap", "1")

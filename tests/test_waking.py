@@ -71,7 +71,7 @@ class Receiver:
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(("harness", "host"), [("claude", "tmux"), ("codex", "orca"), ("pi", "tmux")])
+@pytest.mark.parametrize(("harness", "host"), [("claude", "tmux"), ("codex", "tmux"), ("pi", "orca")])
 def test_a_real_harness_is_woken_whatever_it_is_doing(make_world, harness, host):
     world, codex = make_world(host, real=True), harness == "codex"
     world.seed()
