@@ -163,7 +163,7 @@ def test_claude_code_is_idle_between_turns_while_a_command_or_a_subagent_runs_be
     world.approval(DEV, "ask")
     world.up()
     waiter = Waiter(world)
-    world.say(DEV, f"serve @@run Bash{json.dumps({'command': 'sleep 60', 'run_in_background': True})}@@")
+    world.say(DEV, f"serve @@run Bash{json.dumps({'command': 'sleep 100', 'run_in_background': True})}@@")
     begin(world, "think @@stall@@")
     escape(world)
     assert [waiter.gist(), waiter.gist()] == [("turn-end", "finished"), ("turn-end", "interrupted")]
