@@ -2275,6 +2275,7 @@ class Harness:
     command_mark = ""  # a prompt on the command line that starts with this is not taken for text
     placeholder = ""  # matches what an empty composer shows
     paste_mark = ""  # matches what it shows in place of a long paste
+    paste_padding = 0  # a paste of many lines is filled up with spaces to this length
     quit_words: Sequence[str] = ()  # prompts that it takes for a command, though they have no mark
     without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
     menus: Sequence[Menu] = ()
@@ -2833,6 +2834,8 @@ class Codex(Harness):
     compaction_mark = rb'"type": ?"compacted"'
     tool_mark = rb'"type": ?"CommandExecution"'
     paste_mark = r"\[Pasted Content \d+ chars\]"
+    # Codex 0.177 lets a tall composer push its status line off the screen, but folds a paste of over 1,000 characters.
+    paste_padding = 1001
     own_door = QUEUE
     TURN_ROW = rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"'
     rules_file, live_rules, sandboxed = ".codex/rules/obk.rules", False, True
@@ -4721,7 +4724,8 @@ class Keyboard:
         """Enter text of any length as one prompt."""
         self.wait_ready(limit, ())
         # After a space, Enter neither picks from a list of completions nor continues a backslash's line.
-        self.host.paste(self.tab, typed := f"{text} ")
+        typed = f"{text} ".ljust(self.harness.paste_padding if text.count("\n") >= TALL_LINES else 0)
+        self.host.paste(self.tab, typed)
         wait_until(lambda: self._shows(text, self.draft() or ""), ECHO_SECONDS)
         if not self._shows(text, shown := self.draft() or ""):
             self._give_up(typed, shown)
@@ -6201,7 +6205,8 @@ def take_prompt(state: State, run: Run, turn: str | None, prompt: str) -> Data |
 def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
     """A queued notice may run when its mail has been read, or in a conversation that has been left."""
     unseen = not current or (run.rung and HARNESSES[run.harness].moved_on(run))
-    if not unseen and Mailbox(state, run.label).pending():
+    # Unread, not pending: a typed notice counts as given once it has waited long enough for this hook.
+    if not unseen and Mailbox(state, run.label).unread(1):
         return None
     state.update(run, rung=None)
     chase_mail(state, [run])

@@ -48,7 +48,8 @@ def is_alive(pid):
 
 
 def linger(world, name):
-    (script := world.folder / "linger.py").write_text(LINGER)
+    if not (script := world.folder / "linger.py").exists():  # an earlier one may be reading it
+        script.write_text(LINGER)
     return shlex.join([sys.executable, "-I", "-S", str(script), name])
 
 

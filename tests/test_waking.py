@@ -251,6 +251,14 @@ def test_a_queued_notice_calls_no_model_once_its_mail_is_read(make_world):
     assert notices(world) == []
 
 
+def test_a_typed_notice_whose_hook_comes_late_is_not_dropped_as_stale(make_world):
+    world = running(make_world(), "codex")
+    with obk.State(obk.Fleet(world.bots), write=True) as state:
+        (mailbox := obk.Mailbox(state, DEV)).post("@owner", "", "hello", None, quiet=False)
+        mailbox.mark_signalled()
+        assert world.say(DEV, mailbox.notice()) and len(notices(world)) == 1
+
+
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 def test_a_signal_that_goes_unanswered_is_typed_in_the_end(make_world, harness):
     world = running(make_world(), harness)
