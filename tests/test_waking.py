@@ -160,12 +160,13 @@ def test_every_pair_of_real_harnesses_exchanges_a_letter_and_a_reply_unasked(mak
     world = make_world(real=True)
     world.seed()
     for harness, session in itertools.product(HARNESSES, "ab"):
-        world.add(f"{harness}/{session}", harness)
+        world.add(f"{harness}/{session}", harness, *(["--prompt", f"Stand by, {harness}."] if session == "a" else []))
         if harness != "pi":
             world.approval(f"{harness}/{session}", "ask")
     world.up()
     world.model.script = reads_mail
     for sender in HARNESSES:
+        world.heard(f"{sender}/a", f"Stand by, {sender}.")  # a Codex that has only just started can lose keys
         sends = (f"obk message send --to {to}/b --text 'ping {sender}-{to}'" for to in HARNESSES)
         world.type(f"{sender}/a", f"write @@run {' && '.join(sends)}@@")
     for sender, to in itertools.product(HARNESSES, repeat=2):
