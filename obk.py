@@ -3024,9 +3024,9 @@ class Codex(Harness):
             raise ObkError("program", f"`codex queue` failed ({ran.complaint})")
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
-        # It draws a composer for up to a second before any start-up question, but with no status line under it.
-        early = len(lines) > 1 and lines[-2].startswith(RULE_LINE) and "for shortcuts" in lines[-1]
-        return None if early else super().read_screen(self._with_rules(lines))
+        # Before any start-up question Codex 0.177 draws a composer with no status line, and can print over that.
+        above, hint, _ = "".join(lines[-2:]).partition("for shortcuts")
+        return None if hint and " · " not in above else super().read_screen(self._with_rules(lines))
 
     def draft(self, lines: Sequence[str]) -> str | None:
         return super().draft(self._with_rules(lines))
@@ -4885,12 +4885,17 @@ def latest_news(state: State, kind: str, about: str) -> News | None:
     return next(iter(read_news(state, "about = ? AND kind = ? ORDER BY id DESC LIMIT 1", about, kind)), None)
 
 
+def stop_ending(run: Run) -> Ending | None:
+    """What its Stop hook said, while the news lacks that."""
+    return Ending(*json.loads(run.closing)) if run.closing else None
+
+
 def untold_ending(run: Run, lag: float = HOOK_LAG_SECONDS) -> Ending | None:
     """The end of its latest turn, if that is over and the news lacks it."""
     harness = HARNESSES[run.harness]
     own = harness.ending(run) if run.closing or run.activity == "working" else None
     if run.closing and not (own and own.outcome == FAILED):
-        return None if harness.goes_on(run) else Ending(*json.loads(run.closing))
+        return None if harness.goes_on(run) else stop_ending(run)
     # On Claude Code a failure looks like Escape until its hook has run.
     return None if own and own.outcome == INTERRUPTED and time.time() - own.at < lag else own
 
@@ -4898,7 +4903,7 @@ def untold_ending(run: Run, lag: float = HOOK_LAG_SECONDS) -> Ending | None:
 def last_ending(state: State, run: Run) -> Ending | None:
     """How the latest turn of its conversation ended, whether or not the news has that yet."""
     if run.closing or (run.activity == "working" and not in_turn(run)):
-        return untold_ending(run) or (Ending(*json.loads(run.closing)) if run.closing else None)
+        return untold_ending(run) or stop_ending(run)
     news = latest_news(state, TURN_END, run.label)
     if news and news.facts["conversation"] == run.conversation:
         return Ending(news.facts["outcome"], news.facts["last_message"], news.at)
@@ -5216,8 +5221,10 @@ def ring(state: State, run: Run) -> None:
 
 def queue_notice(state: State, run: Run, mailbox: Mailbox) -> bool:
     """Have one notice in its queue. False if the queue takes none."""
+    with state.transaction():  # or the hook could take the last notice between these two
+        is_due = mailbox.pending() and state.update(run, {"rung": None}, rung=time.time())
     try:
-        if state.update(run, {"rung": None}, rung=time.time()):
+        if is_due:
             HARNESSES[run.harness].queue(run, mailbox.notice())
     except TROUBLES:
         state.update(run, rung=None)
@@ -6132,8 +6139,7 @@ def following(state: State, before: Run, event: Data) -> Iterator[Run]:
 def close_lost_turn(state: State, run: Run) -> Run:
     """The harness has moved on, so the turn before is over, though the news may lack that."""
     if run.closing or run.activity == "working":
-        stopped = Ending(*json.loads(run.closing)) if run.closing else Ending(INTERRUPTED, "", time.time())
-        end_turn(state, run, untold_ending(run, lag=0) or stopped)
+        end_turn(state, run, untold_ending(run, lag=0) or stop_ending(run) or Ending(INTERRUPTED, "", time.time()))
     return state.run(token=run.token) or run
 
 
@@ -6842,7 +6848,7 @@ def restart_if_idle(host: Host, pack: Path, session: Session, late: bool) -> Dat
 def restart_stale(host: Host, pack: Path, args: Args) -> Data:
     lists = ("created", "completed", "rules", "permissions", "tabs", "paused", "projects", "closed", "stale")
     answer: Data = {key: [] for key in lists}
-    deadline = time.monotonic() + whole_number(args.timeout or str(IDLE_SECONDS), "--timeout")
+    deadline = time.monotonic() + seconds(args.timeout or str(IDLE_SECONDS), "--timeout")
     sights = stale_sessions(host, pack, args, answer)
     # The caller's own session goes last.
     for own in (False, True):
@@ -7596,7 +7602,7 @@ def show_cleared(answer: Data) -> Iterator[str]:
 )
 def session_clear(args: Args) -> Data:
     """Give an idle session a new conversation. It gets its start prompt again, and reads its rules anew."""
-    limit = whole_number(args.timeout or "30", "--timeout")
+    limit = seconds(args.timeout or "30", "--timeout")
     with session_host(args) as (host, session):
         if is_inside([look(host, session)]):
             return defer(args.fleet, args.argv)
@@ -7641,7 +7647,7 @@ def show_compacted(answer: Data) -> Iterator[str]:
 )
 def session_compact(args: Args) -> Data:
     """Have an idle session shorten its conversation to a summary, and wait until its record shows that."""
-    limit = whole_number(args.timeout or "30", "--timeout")
+    limit = seconds(args.timeout or "30", "--timeout")
     with session_host(args) as (host, session):
         if is_inside([look(host, session)]):
             return defer(args.fleet, args.argv)
@@ -8302,7 +8308,6 @@ LETTER_ID = Flag("id", "ID", "the letter's number")
 # Harnesses cut a command's long output, and what was cut off would count as read.
 MAX_SHOWN_BYTES = 8000
 MAX_SHOWN_LETTERS = 1000
-POLL_SECONDS = 0.1
 
 
 def outside_address(given: str) -> str:
@@ -8666,6 +8671,7 @@ SNIPPET_LENGTH = 200
 WAIT_KINDS = (TURN_END, ATTENTION, MAIL)
 WAIT_SECONDS = 600
 LOOK_SECONDS = 1
+POLL_SECONDS = 0.1
 
 
 def state_since(sight: Sight, run: Run | None, ending: Ending | None) -> float | None:

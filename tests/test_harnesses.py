@@ -271,6 +271,7 @@ RULE = "─" * 20
         ("claude", f"{RULE}\nTrust this repository?\n❯ No, exit", "waiting"),
         ("claude", "$ ", None),
         ("codex", f"{RULE}\n› Ask Codex to do anything\n{RULE}\n? for shortcuts", None),
+        ("codex", f"{RULE}\n› state db backfill is running at /a/long/path; waiting\n? for shortcuts", None),
         ("codex", f"Working (1s • esc to interrupt)\n{RULE}\n› Ask\n{RULE}\nm · ~\n? for shortcuts", "working"),
         ("codex", "› Ask Codex to do anything\n  ← for agents · ? for shortcuts", None),
         ("codex", "› Hello\n• Hi\n› Ask\n  m · ~\n  ← for agents · ? for shortcuts", "idle"),

@@ -166,7 +166,7 @@ def test_every_pair_of_real_harnesses_exchanges_a_letter_and_a_reply_unasked(mak
     world.up()
     world.model.script = reads_mail
     for sender in HARNESSES:
-        world.heard(f"{sender}/a", f"Stand by, {sender}.")  # a Codex that has only just started can lose keys
+        world.heard(f"{sender}/a", f"Stand by, {sender}.")
         sends = (f"obk message send --to {to}/b --text 'ping {sender}-{to}'" for to in HARNESSES)
         world.type(f"{sender}/a", f"write @@run {' && '.join(sends)}@@")
     for sender, to in itertools.product(HARNESSES, repeat=2):
@@ -250,6 +250,16 @@ def test_a_queued_notice_calls_no_model_once_its_mail_is_read(make_world):
     world.until(lambda: not queue.read_text())
     world.say(DEV, "hello")
     assert notices(world) == []
+
+
+def test_no_notice_is_queued_for_mail_that_was_signalled_since_the_courier_looked(make_world):
+    world = running(make_world(), "codex")
+    woken(world, world.send(DEV, "hello"))
+    with obk.State(obk.Fleet(world.bots), write=True) as state:
+        obk.queue_notice(state, state.run_of(DEV), obk.Mailbox(state, DEV))
+        assert state.run_of(DEV).rung is None
+    world.say(DEV, "anything else?")
+    assert len(notices(world)) == 1
 
 
 def test_a_typed_notice_whose_hook_comes_late_is_not_dropped_as_stale(make_world):
