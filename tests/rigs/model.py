@@ -3,7 +3,7 @@
 It answers `scripted reply N`, unless the newest user input holds a cue:
 
     @@run COMMAND@@   call the harness's shell tool once, then reply
-    @@run Tool{…}@@   call another tool of Claude Code's with that JSON
+    @@run Tool{…}@@   call another tool of Claude Code's with that JSON; for Codex, namespace.tool{…}
     @@stall@@         hold the answer until release(), or until the client goes
     @@fail@@          answer with HTTP 400
 
@@ -25,7 +25,6 @@ HARNESS_BY_PATH = {"/v1/messages": "claude", "/v1/responses": "codex", "/v1/chat
 RUN_CUE = re.compile(r"@@run (.+?)@@", re.DOTALL)
 STALL_CUE, FAIL_CUE = "@@stall@@", "@@fail@@"
 ESCALATE = "# outside the sandbox"  # in a command, has Codex ask for that
-TOKENS_IN, TOKENS_OUT = 1000, 50
 
 
 @dataclass(eq=False)
@@ -43,6 +42,12 @@ class Request:
     @property
     def reply(self):
         return f"{self.words}scripted reply {self.number}"
+
+    @property
+    def bill(self):
+        """Different for each request, so that one counted twice cannot make up for one that is missed."""
+        written = 20 + self.number if self.harness == "claude" else 0
+        return {"input": 1000 + self.number**2, "output": 50 + self.number, "cache_read": 400, "cache_write": written}
 
     @property
     def news(self):
@@ -69,10 +74,10 @@ class Request:
 
 
 class ScriptedModel:
-    """The server. `requests` lists the sessions' own turns; titles, reviews and summaries are only answered."""
+    """The server. `requests` lists the sessions' own turns; `billed` also has titles, reviews and summaries."""
 
     def __init__(self):
-        self.requests, self.script = [], lambda request: None
+        self.requests, self.billed, self.script = [], [], lambda request: None
         self._numbers = itertools.count(1)
         self._stalls = []
         self._changed = threading.Condition()
@@ -117,6 +122,7 @@ class ScriptedModel:
         with self._changed:
             request = Request(harness, next(self._numbers), body, headers)
             cues, scripted = "", None
+            self.billed.append(request)
             if _is_main(request):
                 cues, scripted = _unseen_input(request, self.requests), self.script(request)
                 request.fails |= FAIL_CUE in cues
@@ -252,7 +258,8 @@ def _claude_stream(request, command):
     else:
         text = f"<summary>{request.reply}</summary>" if _is_claude_summary(request) else request.reply
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
-    usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
+    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    usage = dict(zip(names, request.bill.values(), strict=True))
     message = {"id": f"msg_{request.number}", "type": "message", "role": "assistant", "model": request.model}
     return [
         {"type": "message_start", "message": message | {"content": [], "usage": usage}},
@@ -264,16 +271,25 @@ def _claude_stream(request, command):
     ]
 
 
+def _usage_with_cache(request, given, written):
+    """As OpenAI's APIs count: the input includes what was cached."""
+    bill = request.bill
+    usage = {given: bill["input"] + bill["cache_read"], written: bill["output"], "total_tokens": sum(bill.values())}
+    return usage | {f"{given}_details": {"cached_tokens": bill["cache_read"]}}
+
+
 def _codex_stream(request, command):
     if command:
         item = {"type": "function_call", "call_id": f"call_{request.number}", "name": "exec_command"}
         asking = {"sandbox_permissions": "require_escalated", "justification": "May I?"} if ESCALATE in command else {}
         item["arguments"] = json.dumps({"cmd": command} | asking)
+        if other := re.fullmatch(r"(\w+)\.(\w+)(\{.*\})", command):
+            item |= {"namespace": other[1], "name": other[2], "arguments": other[3]}
     else:
         item = {"type": "message", "role": "assistant", "id": f"msg_{request.number}"}
         item["content"] = [{"type": "output_text", "text": _codex_text(request)}]
     response = {"id": f"resp_{request.number}"}
-    usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+    usage = _usage_with_cache(request, "input_tokens", "output_tokens")
     return [
         {"type": "response.created", "response": response},
         {"type": "response.output_item.done", "item": item},
@@ -298,7 +314,7 @@ def _pi_stream(request, command):
     def chunk(**choice):
         return {"id": f"chat_{request.number}", "model": request.model, "choices": [{"index": 0, **choice}]}
 
-    usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+    usage = _usage_with_cache(request, "prompt_tokens", "completion_tokens")
     return [
         chunk(delta={"role": "assistant"}),
         chunk(delta=delta),
