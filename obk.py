@@ -10,13 +10,14 @@ Invariants:
   - A bot's files only ask for reach. What goes beyond the baseline applies once state.db records the user's yes.
   - What the user commits holds no path of this computer. Everything local is in the fleet's `.obk` or ignored by git.
   - A letter that was accepted stays until its receiver has been shown it, and never lands in a half-typed line.
-  - No process of obk's runs while the fleet is idle.
+  - No process of obk's runs while the fleet is idle, but for the clock while a duty is on.
 
 Sections, each using only those above it:
   errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
-  harness interface, harnesses, conversations, host interface, hosts, rules, permissions, callers, observing, typing,
-  news, mail, waking, starting, closing, hooks, fleet commands, lifecycle commands, bot commands, session commands,
-  permission commands, temporary sessions, mail commands, status and waiting, prompting, main
+  harness interface, harnesses, conversations, records, host interface, hosts, rules, permissions, callers, observing,
+  typing, news, mail, waking, starting, clock, autostart, closing, hooks, fleet commands, lifecycle commands,
+  bot commands, session commands, permission commands, temporary sessions, mail commands, status and waiting,
+  prompting, catalog, usage, search, schedules, duties, duty commands, health, health of sessions, main
 """
 
 from __future__ import annotations
@@ -111,6 +112,25 @@ def say(lines: Iterable[str], stream: TextIO) -> bool:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return False
     return True
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """On a terminal, a line that says how far long work has got. Gives the function that counts what is done."""
+    done, drawn, terminal = 0, 0, sys.stderr.isatty()
+
+    def advance(amount: int) -> None:
+        nonlocal done, drawn
+        done += amount
+        if terminal and (percent := min(100 * done // max(total, 1), 100)) > drawn:
+            drawn = percent
+            print(f"\r{doing}: {percent}%", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield advance
+    finally:
+        if drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 # ==== files ===========================================================================================================
@@ -229,10 +249,11 @@ def read_json(path: Path) -> Data:
 
 def json_object(text: str | bytes) -> Data:
     """What another program wrote, or nothing if that is no JSON object."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    return {}
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -255,16 +276,22 @@ def checksum(content: bytes) -> str:
 
 
 def timestamp(at: float | None = None) -> str:
-    at = at or time.time()
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at)) + f".{int(at % 1 * 1000):03}Z"
+    at = time.time() if at is None else at
+    whole, millis = divmod(int(at * 1000 + 0.01), 1000)  # a float can fall just short of its millisecond
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{millis:03}Z"
 
 
 def epoch_seconds(stamp: object) -> float | None:
     from datetime import datetime
 
-    with suppress(ValueError):
+    try:
         return datetime.fromisoformat(str(stamp)).timestamp()
-    return None
+    except (ValueError, OverflowError):
+        return None
+
+
+def local_time(stamp: str | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch_seconds(stamp))) if stamp else ""
 
 
 # ==== processes =======================================================================================================
@@ -1189,6 +1216,12 @@ def seconds(text: str, flag: str) -> float:
     return float(text)
 
 
+def span_seconds(text: str) -> int | None:
+    """A length of time such as 90m, 12h, 7d or 2w."""
+    parts = re.fullmatch(r"([0-9]{1,4}) ?([mhdw])", text.strip().lower())
+    return int(parts[1]) * {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}[parts[2]] if parts else None
+
+
 def troubles(answer: Data) -> list[str]:
     items = [answer, *(item for part in answer.values() if isinstance(part, list) for item in part)]
     return list(dict.fromkeys(item["trouble"] for item in items if isinstance(item, dict) and "trouble" in item))
@@ -1465,10 +1498,10 @@ def display_name(bot: str) -> str:
     return " ".join(word.capitalize() for word in bot.split("-"))
 
 
-def check_name(name: str, what: str) -> None:
-    if not re.fullmatch(NAME_PATTERN, name) or len(name) > MAX_NAME_LENGTH:
-        like = "-".join(re.findall("[a-z0-9]+", name.lower()))[:MAX_NAME_LENGTH].rstrip("-") or "api-bot"
-        rule = f"up to {MAX_NAME_LENGTH} lower-case letters, digits and single hyphens"
+def check_name(name: str, what: str, longest: int = MAX_NAME_LENGTH) -> None:
+    if not re.fullmatch(NAME_PATTERN, name) or len(name) > longest:
+        like = "-".join(re.findall("[a-z0-9]+", name.lower()))[:longest].rstrip("-") or "api-bot"
+        rule = f"up to {longest} lower-case letters, digits and single hyphens"
         raise ObkError("bad-name", f"{what} cannot be named {name!r}; use {rule}, such as {like}")
 
 
@@ -1641,7 +1674,7 @@ def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
 # ==== state ===========================================================================================================
 #
 # The book (a bot's sessions.yaml) says which conversation each session has, and travels through git. state.db says
-# what is true on this computer alone. Locks are taken in this order: fleet, book, bot.yaml, state.db.
+# what is true on this computer alone. Locks are taken in this order: duties, fleet, book, bot.yaml, state.db.
 
 BOOK_HEADER = """\
 # This bot's book, kept by obk: for each session its tab, its conversation and the ones before it.
@@ -1679,6 +1712,11 @@ CREATE TABLE letters (
 CREATE INDEX unread ON letters (mailbox, id) WHERE read IS NULL;
 CREATE INDEX wakes ON letters (sender, mailbox, signalled);
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE timers (
+    bot TEXT NOT NULL, name TEXT NOT NULL, terms TEXT, harness TEXT, began REAL NOT NULL, seen REAL NOT NULL,
+    ran REAL, outcome TEXT, why TEXT, letter INTEGER, temp TEXT, reports_to TEXT,
+    PRIMARY KEY (bot, name)
+);
 PRAGMA user_version = {STATE_VERSION};
 """
 
@@ -1762,8 +1800,7 @@ class Book:
     def held(self) -> set[str]:
         """Every conversation that a session has or had."""
         entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
-        places = (place for entry in entries if isinstance(entry, dict) for place in [entry, *_history_of(entry)])
-        return {str(place.get("session")) for place in places}
+        return {each for entry in entries if isinstance(entry, dict) for each in conversations_in(entry)}
 
     def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
         """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
@@ -1780,6 +1817,11 @@ def _seal(conversation: str | None) -> str:
 
 def _history_of(entry: Data) -> list[Data]:
     return [past if isinstance(past, dict) else {"session": past} for past in as_list(entry.get("history"))]
+
+
+def conversations_in(entry: Data) -> list[str]:
+    """Those of a book's entry, oldest first."""
+    return [str(place["session"]) for place in [*_history_of(entry), entry] if place.get("session")]
 
 
 class Run(NamedTuple):
@@ -1816,6 +1858,23 @@ class Run(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.bot}/{self.session}"
+
+
+class Timer(NamedTuple):
+    """A duty on this computer."""
+
+    bot: str
+    name: str
+    terms: str | None = None  # a checksum of what was switched on; None while it is off
+    harness: str | None = None  # the one that a command's flag named for its runs
+    began: float = 0  # the minute in which it was switched on
+    seen: float = 0  # its times up to here have been dealt with
+    ran: float | None = None  # this and the rest are of its latest run
+    outcome: str | None = None
+    why: str | None = None
+    letter: int | None = None
+    temp: str | None = None  # the temporary session, until that is retired
+    reports_to: str | None = None
 
 
 class Grant(NamedTuple):
@@ -1939,6 +1998,8 @@ class State:
         """Drop the runs and grants of a session or a whole bot, so that a later one of that name inherits nothing."""
         with self.transaction():
             self.regrant(taken=[grant for grant in self.grants(bot) if session in (None, grant.session)])
+            if session is None:
+                self.drop_timers(bot)
             for run in (run for run in self.runs(bot=bot) if session in (None, run.session)):
                 self.remember(restart_mark(bot, run.session), None)
                 self.db.execute("DELETE FROM runs WHERE token = ?", [run.token])
@@ -1949,6 +2010,19 @@ class State:
         changes, where = ", ".join(f"{key} = ?" for key in fields), " AND ".join(f"{key} IS ?" for key in expected)
         changed = self.db.execute(f"UPDATE runs SET {changes} WHERE {where}", [*fields.values(), *expected.values()])
         return changed.rowcount == 1
+
+    def timers(self) -> list[Timer]:
+        return [Timer(*row) for row in self.db.execute("SELECT * FROM timers ORDER BY 1, 2")]
+
+    def timer(self, bot: str, name: str) -> Timer:
+        row = self.db.execute("SELECT * FROM timers WHERE bot = ? AND name = ?", [bot, name]).fetchone()
+        return Timer(*row) if row else Timer(bot, name)
+
+    def set_timer(self, timer: Timer) -> None:
+        self.db.execute(f"INSERT OR REPLACE INTO timers VALUES ({', '.join('?' * len(timer))})", timer)
+
+    def drop_timers(self, bot: str, name: str | None = None) -> None:
+        self.db.execute("DELETE FROM timers WHERE bot = ? AND name = coalesce(?, name)", [bot, name])
 
     def grants(self, bot: str | None = None) -> set[Grant]:
         return {Grant(*row) for row in self.db.execute("SELECT * FROM grants WHERE bot = coalesce(?, bot)", [bot])}
@@ -2306,6 +2380,9 @@ class Harness:
             raise ObkError("no-harness", f"{self.title} is not on PATH as `{self.name}`; {mend}")
         return found
 
+    def version(self) -> str:
+        return run_program([self.program(), "--version"]).out
+
     def is_process(self, process: Process) -> bool:
         interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
         names = [os.path.basename(word) for word in process.argv[: 2 if interpreted else 1]]
@@ -2331,6 +2408,10 @@ class Harness:
     def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
         """What it would obey in a bot's folder that obk did not put there, each in words that change when it does."""
         return []
+
+    def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
+        """The allow rules outside the bots' folders that "don't ask again" has saved for all of them."""
+        return iter(())
 
     def foreign_hooks(self, home: Path, waiting: int) -> bool:
         """Whether any of the hooks that wait for review could be someone else's."""
@@ -2377,16 +2458,22 @@ class Harness:
         """The conversations written to in a folder since a time."""
         raise NotImplementedError
 
-    def holds(self, process: Process, conversation: str) -> bool:
-        """Whether one of its processes has a conversation open."""
-        return conversation in " ".join(process.argv).partition(" -- ")[0]
+    def holding(self, process: Process) -> str:
+        """Text that has the id of the conversation which one of its processes has open."""
+        return " ".join(process.argv).partition(" -- ")[0]
 
     def holders(self, conversation: str, processes: Processes) -> list[Process]:
-        return [each for each in processes.all().values() if self.is_process(each) and self.holds(each, conversation)]
+        return [
+            each for each in filter(self.is_process, processes.all().values()) if conversation in self.holding(each)
+        ]
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         """What its own signals say it is doing. None leaves that to the screen."""
         raise NotImplementedError
+
+    def works_aside(self, pid: int) -> bool:
+        """Whether it has work in the background, whose end will begin another turn."""
+        return False
 
     def changed_at(self, pid: int) -> float | None:
         """When that began, if it keeps the time itself."""
@@ -2665,6 +2752,12 @@ class Claude(Harness):
             found += [f"{name} {key} {json.dumps(value)}" for key, value in entries if (key, value) != memory]
         return found
 
+    def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
+        # obk's flags shut this file out, but a harness that Orca resumed or a person started has none of them.
+        top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+        if rules := as_list(dig(read_json(path := top / self.rules_file), "permissions", "allow")):
+            yield path, list(map(str, rules))
+
     def address(self, session: Session, kept: object) -> str:
         # The token keeps it apart from another fleet's session of the same name.
         stem = f"{session.bot}.{session.name}."
@@ -2722,10 +2815,9 @@ class Claude(Harness):
             return json_object((self.folder() / "sessions" / f"{pid}.json").read_bytes())
         return {}
 
-    def holds(self, process: Process, conversation: str) -> bool:
+    def holding(self, process: Process) -> str:
         # Its own list follows a clear, which a command line does not.
-        listed = self._live_entry(process.pid).get("sessionId")
-        return bool(listed == conversation) if listed else super().holds(process, conversation)
+        return str(self._live_entry(process.pid).get("sessionId") or super().holding(process))
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         # Unlike its hooks, this file is right after Escape.
@@ -2746,6 +2838,9 @@ class Claude(Harness):
 
     def goes_on(self, run: Run) -> bool:
         return self._busy_since_before(run) or self.activity(run.pid or 0, run) == Activity("waiting", TOOL_QUESTION)
+
+    def works_aside(self, pid: int) -> bool:
+        return self._live_entry(pid).get("status") in ("busy", "shell")
 
     def changed_at(self, pid: int) -> float | None:
         millis = self._live_entry(pid).get("statusUpdatedAt")
@@ -2893,6 +2988,15 @@ class Codex(Harness):
         # It has its own review for hooks.
         ours = [r"hooks\.json", r"rules/obk\.rules", *([r"config\.toml"] if seeded else [])]
         return list(_foreign_files(home, [".codex"], rf"\.codex/({'|'.join(ours)})"))
+
+    def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
+        for path in sorted((self.folder() / "rules").glob("*.rules")):
+            calls = re.sub(r"(?m)^\s*#.*", "", read_text(path)).split("prefix_rule(")[1:]
+            # A rule with no decision allows.
+            allowing = (call for call in calls if not re.search(r"""decision\s*=\s*["'](prompt|forbidden)""", call))
+            patterns = (re.split(r"\]\s*(?:,\s*\w+\s*=|,?\s*\))", call.partition("[")[2])[0] for call in allowing)
+            if rules := [" ".join(re.findall(r"""[^\s"',]+""", pattern)) for pattern in patterns]:
+                yield path, rules
 
     def _config(self, folder: Path) -> Data:
         import tomllib
@@ -3376,6 +3480,305 @@ def conversations_since(session: Session, launched: str) -> list[str]:
     return [] if since is None else sorted(harness_of(session).held_in(session.home, since))
 
 
+# ==== records =========================================================================================================
+#
+# What the harnesses' records say: the model calls, the words, and the settings in force. Records can be gigabytes, so
+# they are searched as bytes, and only a row that bears a mark is parsed. No text can pose as a mark: its quotes are
+# escaped.
+
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")  # reasoning is a part of output
+MAIN, SUBAGENT, REVIEW = "main", "subagent", "review"
+USER, ASSISTANT, TOOL = "user", "assistant", "tool"
+BLOCK_BYTES = 1 << 18
+MAX_ROW_BYTES = 4 << 20
+
+
+class Record(NamedTuple):
+    path: Path
+    harness: str
+    conversation: str  # a subagent's record has that of the session which it works for
+    part: str = MAIN
+    forked_from: str = ""
+
+
+class Call(NamedTuple):
+    """One request to a model, with its values as the record has them."""
+
+    key: str  # the same in every copy
+    at: Any
+    model: Any
+    effort: Any
+    tokens: Sequence[Any]
+    cost: Any = None
+
+
+class Compaction(NamedTuple):
+    key: str
+    at: Any
+
+
+class Bill(NamedTuple):
+    """What a harness says that a conversation had cost by the time of one of its calls, for each model."""
+
+    at: Any
+    costs: dict[str, float]
+
+
+def marked_rows(
+    record: Path, marks: Sequence[bytes], advance: Callable[[int], None], any_case: bool = False
+) -> Iterator[bytes]:
+    """The rows that hold one of the marks. One that is too long comes in pieces, which do not parse."""
+    with record.open("rb") as file:
+        while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
+            searched, ends = block.lower() if any_case else block, {}
+            for mark in marks:
+                end = 0
+                while (at := searched.find(mark, end)) >= 0:
+                    end = ends[block.rfind(b"\n", 0, at) + 1] = block.find(b"\n", at) + 1 or len(block)
+            yield from (block[start : ends[start]] for start in sorted(ends))
+            advance(len(block))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The words in a message's content or in a tool's input."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        yield from (text for item in value for text in texts_in(item))
+    elif isinstance(value, dict) and "image" not in str(value.get("type")):
+        yield from (text for key, item in value.items() if key != "type" for text in texts_in(item))
+
+
+def _said_in(role: str, content: Any) -> Iterator[tuple[str, str]]:
+    """Content as Claude Code and Pi hold it: a text, or a list of blocks."""
+    for block in as_list(content):
+        if isinstance(text := dig(block, "text") or block, str):
+            yield role, text
+        elif dig(block, "type") in ("tool_use", "tool_result", "toolCall"):
+            yield TOOL, " ".join(texts_in([block.get(key) for key in ("input", "arguments", "content")]))
+
+
+class Reader:
+    """One harness's records."""
+
+    name = ""
+    call_marks: Sequence[bytes] = ()  # one is in each row that `calls` needs
+
+    def catalog(self) -> Iterator[Record]:
+        """All of them on this computer."""
+        raise NotImplementedError
+
+    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        """`family` is the same for a conversation and its forks."""
+        raise NotImplementedError
+
+    def said(self, row: Data) -> Iterator[tuple[str, str]]:
+        """Who says what in a row. What the harness adds by itself is left out."""
+        raise NotImplementedError
+
+    def settings(self, row: Data) -> Data:
+        """What a row shows of the model, effort, context and approval in force."""
+        raise NotImplementedError
+
+    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        """Whether a setting is as asked. None if that cannot be told."""
+        return asked == seen
+
+
+class ClaudeReader(Reader):
+    name = "claude"
+    call_marks = (b'"assistant"', b'"cost-state"', b'"compact_boundary"', b'"model_call"')
+    MODES = {"default": ASK, "manual": ASK, "auto": AUTO, "bypassPermissions": SKIP}
+    FAMILIES = ("opus", "sonnet", "haiku")
+    MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
+
+    def catalog(self) -> Iterator[Record]:
+        projects = HARNESSES[self.name].folder() / "projects"
+        yield from (Record(path, self.name, path.stem) for path in projects.glob("*/*.jsonl"))
+        for folder in projects.glob("*/*/subagents"):
+            yield from (Record(path, self.name, folder.parent.name, SUBAGENT) for path in folder.rglob("*.jsonl"))
+            # The calls that it makes by itself, such as the one that compacts.
+            yield from (Record(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
+
+    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        sent, at = None, None
+        for row in rows:
+            kind, message = row.get("type"), row.get("message")
+            # A call has a row for each block of its answer. A synthetic one is an error's text.
+            if kind == ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
+                key, at = str(message.get("id") or row.get("uuid")), row.get("timestamp")
+                yield Call(key, at, message.get("model"), row.get("effort"), self._tokens(message.get("usage")))
+            elif dig(row, "attachment", "type") == "model_call":
+                sent, usage = dig(row, "attachment", "sent") or sent, dig(row, "attachment", "came", "usage")
+                settings = dig(sent, "model"), dig(sent, "output_config", "effort")
+                if usage:
+                    yield Call(str(row.get("uuid")), row.get("timestamp"), *settings, self._tokens(usage))
+            elif row.get("subtype") == "compact_boundary":
+                yield Compaction(str(row.get("uuid")), at := row.get("timestamp"))
+            elif kind == "cost-state" and not row.get("hasUnknownModelCost"):
+                yield Bill(at, self._costs(row.get("modelUsage")))
+
+    @staticmethod
+    def _tokens(usage: Any) -> Sequence[Any]:
+        get = usage.get if isinstance(usage, dict) else {}.get
+        cached = get("cache_read_input_tokens") or 0, get("cache_creation_input_tokens") or 0
+        reasoning = dig(get("output_tokens_details"), "thinking_tokens") or 0
+        return get("input_tokens"), get("output_tokens"), *cached, reasoning
+
+    @staticmethod
+    def _costs(usage: Any) -> dict[str, float]:
+        costs: dict[str, float] = {}
+        for name, used in usage.items() if isinstance(usage, dict) else ():
+            if is_amount(cost := dig(used, "costUSD")):
+                model = name.partition("[")[0]
+                costs[model] = costs.get(model, 0) + cost
+        return costs
+
+    def said(self, row: Data) -> Iterator[tuple[str, str]]:
+        if row.get("type") in (USER, ASSISTANT) and not (row.get("isMeta") or row.get("isCompactSummary")):
+            for role, text in _said_in(row["type"], dig(row, "message", "content")):
+                yield TOOL if re.match("<(task-notification|command-|local-command)", text) else role, text
+        elif dig(row, "attachment", "type") == "queued_command":  # typed in the middle of a turn
+            yield from _said_in(USER, dig(row, "attachment", "prompt"))
+
+    def settings(self, row: Data) -> Data:
+        if row.get("type") == USER and (mode := row.get("permissionMode")):
+            return {"approval": self.MODES.get(str(mode), mode)}
+        if row.get("type") != ASSISTANT or row.get("isSidechain") or dig(row, "message", "model") == "<synthetic>":
+            return {}
+        # It drops the suffix for a model whose window is that large anyway, so no suffix tells nothing.
+        context = str(row.get("requestedModel")).partition("[")[2].rstrip("]")
+        return {"model": dig(row, "message", "model"), "effort": row.get("effort"), "context": context}
+
+    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        if key != "model":
+            return asked == seen
+        if (asked := asked.lower().partition("[")[0]) == seen.lower():
+            return True
+        # A provider's name for a model has Anthropic's inside it. An alias names only a family.
+        wanted, found = (re.search(self.MODEL_NAME, name) for name in (asked, seen))
+        if asked in self.FAMILIES and found:
+            return asked in found[0]
+        return wanted[0] == found[0] if wanted and found else None
+
+
+class CodexReader(Reader):
+    name = "codex"
+    call_marks = (b'"token_usage_record"', b'"token_count"', b'"turn_context"', b'"compacted"', b'"history_base"')
+    LEVELS = {
+        ("on-request", "workspace-write", "auto_review"): AUTO,
+        ("on-request", "workspace-write", "user"): ASK,
+    }
+
+    def catalog(self) -> Iterator[Record]:
+        folder = HARNESSES[self.name].folder()
+        for path in [*folder.glob("sessions/*/*/*/rollout-*.jsonl"), *folder.glob("archived_sessions/*.jsonl")]:
+            meta = next(record_rows(path), {}).get("payload")
+            source, reviews = dig(meta, "source"), dig(meta, "thread_source") == "guardian_review"
+            part = REVIEW if reviews else SUBAGENT if dig(source, "subagent") else MAIN
+            parent = dig(meta, "session_id") or dig(source, "subagent", "thread_spawn", "parent_thread_id")
+            conversation = (parent if part != MAIN else None) or path.stem[-36:]
+            yield Record(path, self.name, str(conversation), part, str(dig(meta, "forked_from_id") or ""))
+
+    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        """Codex 0.177 has a row for each call. Before those came there were only running totals, which it repeats."""
+        context, itemised = None, False
+        for row in rows:
+            kind, payload, at = row.get("type"), row.get("payload"), row.get("timestamp")
+            if kind == "turn_context":
+                context = payload
+            elif kind == "compacted":
+                yield Compaction(f"{family} {dig(payload, 'message') or at}", at)
+            elif kind == "token_usage_record":
+                key = f"{dig(payload, 'response_id')} {dig(payload, 'thread_token_usage', 'total_tokens')}"
+                model, itemised = dig(payload, "model") or dig(context, "model"), True
+                yield Call(key, at, model, dig(context, "effort"), self._tokens(dig(payload, "usage")))
+            elif kind == "session_meta":
+                itemised |= bool(dig(payload, "history_base"))  # such a fork opens with its parent's totals
+            elif not itemised and (totals := dig(payload, "info", "total_token_usage")):
+                tokens = self._tokens(dig(payload, "info", "last_token_usage"))
+                yield Call(
+                    f"{family} {self._tokens(totals)}", at, dig(context, "model"), dig(context, "effort"), tokens
+                )
+
+    @staticmethod
+    def _tokens(usage: Any) -> Sequence[Any]:
+        given, cached = dig(usage, "input_tokens"), [dig(usage, "cached_input_tokens") or 0]
+        cached.append(dig(usage, "cache_write_input_tokens") or 0)
+        uncached = max(given - sum(cached), 0) if all(map(is_amount, [given, *cached])) else None
+        return uncached, dig(usage, "output_tokens"), *cached, dig(usage, "reasoning_output_tokens") or 0
+
+    def said(self, row: Data) -> Iterator[tuple[str, str]]:
+        item = row.get("payload") if row.get("type") == "response_item" else None
+        if (role := dig(item, "role")) in (USER, ASSISTANT):
+            for text in texts_in([dig(block, "text") for block in as_list(dig(item, "content"))]):
+                if role == ASSISTANT or not re.match(r"# AGENTS\.md instructions|<\w+_\w+>", text):
+                    yield role, text
+        elif "call" in str(dig(item, "type")):
+            yield TOOL, " ".join(texts_in([dig(item, key) for key in ("arguments", "input", "output")]))
+
+    def settings(self, row: Data) -> Data:
+        payload = row.get("payload")
+        if dig(payload, "type") == "task_started":
+            return {"context": dig(payload, "model_context_window")}
+        if row.get("type") != "turn_context":
+            return {}
+        policy, sandbox = str(dig(payload, "approval_policy")), str(dig(payload, "sandbox_policy", "type"))
+        level = self.LEVELS.get((policy, sandbox, str(dig(payload, "approvals_reviewer"))), f"{policy} in {sandbox}")
+        level = SKIP if (policy, sandbox) == ("never", "danger-full-access") else level
+        return {"model": dig(payload, "model"), "effort": dig(payload, "effort"), "approval": level}
+
+    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        # It records the 95% of the window that it lets a conversation fill.
+        return asked == seen or (key == "context" and asked.isdecimal() and seen == str(int(asked) * 95 // 100))
+
+
+class PiReader(Reader):
+    name = "pi"
+    call_marks = (b'"assistant"', b'"compaction"', b'"branch_summary"')
+
+    def catalog(self) -> Iterator[Record]:
+        paths = (HARNESSES[self.name].folder() / "sessions").glob("*/*.jsonl")
+        return (Record(path, self.name, path.stem.partition("_")[2]) for path in paths)
+
+    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        answer = None
+        for row in rows:
+            key, at = f"{row.get('id')} {row.get('timestamp')}", row.get("timestamp")
+            if row.get("type") == "compaction":
+                yield Compaction(f"{key} compaction", at)
+            # A summary's row has its usage, but does not name the model.
+            if (answers := dig(row, "message", "role") == ASSISTANT) or "usage" in row:
+                answer, usage = (row["message"], row["message"].get("usage")) if answers else (answer, row["usage"])
+                tokens = [dig(usage, "input"), dig(usage, "output")]
+                tokens += [dig(usage, kind) or 0 for kind in ("cacheRead", "cacheWrite", "reasoning")]
+                cost = dig(usage, "cost", "total") or None  # it writes 0 where it knows no price
+                yield Call(key, at, dig(answer, "model"), dig(answer, "thinkingLevel"), tokens, cost)
+
+    def said(self, row: Data) -> Iterator[tuple[str, str]]:
+        if (role := dig(row, "message", "role")) in (USER, ASSISTANT, "toolResult"):
+            yield from _said_in(TOOL if role == "toolResult" else role, dig(row, "message", "content"))
+
+    def settings(self, row: Data) -> Data:
+        if dig(message := row.get("message"), "role") != ASSISTANT or not dig(message, "model"):
+            return {}
+        model = f"{dig(message, 'provider')}/{dig(message, 'model')}"
+        return {"model": model, "effort": dig(message, "thinkingLevel"), "approval": SKIP}
+
+    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        if key != "model":
+            return asked == seen
+        plain = re.sub(f":({'|'.join(HARNESSES[self.name].efforts)})$", "", asked)
+        return bool({asked, plain} & {seen, seen.partition("/")[2]})
+
+
+READERS: dict[str, Reader] = {reader.name: reader for reader in (ClaudeReader(), CodexReader(), PiReader())}
+
+
+def is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e12
+
+
 # ==== host interface ==================================================================================================
 #
 # A host only opens, lists, reads, types into and closes tabs. A listing that fails raises: it never means "no tabs".
@@ -3435,6 +3838,9 @@ class Host:
 
     def check(self) -> None:
         """Raise unless tabs can be opened and closed."""
+        raise NotImplementedError
+
+    def version(self) -> str:
         raise NotImplementedError
 
     def warnings(self) -> list[str]:
@@ -3564,8 +3970,11 @@ class Tmux(Host):
     def describe(self) -> Data:
         return {"kind": self.kind, "socket": str(self.socket())}
 
+    def version(self) -> str:
+        return self._tmux("-V").out
+
     def check(self) -> None:
-        version = re.search(r"(\d+)\.(\d+)", self._tmux("-V").out)
+        version = re.search(r"(\d+)\.(\d+)", self.version())
         if version and (int(version[1]), int(version[2])) < self.OLDEST:
             raise ObkError("host", f"tmux {version[0]} is too old; install 3.2 or newer")
         self.fleet.local.mkdir(mode=0o700, exist_ok=True)
@@ -3815,6 +4224,9 @@ class Orca(Host):
 
     def _unreadable(self, words: str) -> ObkError:
         return ObkError("host", f"Orca's answer to `{words}` is incomplete; check Orca, then try again")
+
+    def version(self) -> str:
+        return str(dig(self._orca("status"), "runtime", "appVersion"))
 
     def check(self) -> None:
         runtime = self._orca("status").get("runtime")
@@ -4162,12 +4574,18 @@ def build_rules(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> Data:
         why = explain(error)
         return report | {"state": "conflict" if why.code == "conflict" else "failed", "trouble": str(why)}
     report |= {"units": [unit.name for unit in units], "bytes": path.stat().st_size}
-    warnings = []
-    if report["bytes"] > INSTRUCTION_BYTES:
-        warnings.append(f"{path} is {report['bytes']} bytes, and Codex reads only the first 32 KiB; shorten it")
+    return report | without_unset({"warnings": list(instruction_warnings(bot).values())})
+
+
+def instruction_warnings(bot: Bot) -> dict[str, str]:
+    """Why a harness would not read all of a bot's AGENTS.md, by the code that `health` gives that."""
+    path, link, warnings = bot.home / "AGENTS.md", bot.home / "CLAUDE.md", {}
+    if (size := path.stat().st_size) > INSTRUCTION_BYTES:
+        warnings["rules-too-large"] = f"{path} is {size} bytes, and Codex reads only the first 32 KiB; shorten it"
     if real_path(link) != real_path(path) and not (link.is_file() and b"@AGENTS.md" in link.read_bytes()):
-        warnings.append(f"Claude Code reads {link} instead of AGENTS.md; delete it, or add the line @AGENTS.md to it")
-    return report | without_unset({"warnings": warnings})
+        mend = "delete it, or add the line @AGENTS.md to it"
+        warnings["claude-md"] = f"Claude Code reads {link} instead of AGENTS.md; {mend}"
+    return warnings
 
 
 def show_rule_warnings(answer: Data) -> list[str]:
@@ -5449,6 +5867,10 @@ def claim_run(fleet: Fleet, token: str, pid: int) -> None:
     start_script(fleet, token).unlink(missing_ok=True)
 
 
+def instructions_file(fleet: Fleet, label: str) -> Path:
+    return fleet.local / "prompts" / f"{checksum(label.encode())}.md"
+
+
 def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Processes) -> tuple[Run, Data]:
     """Record a new run and write its script, under the book's lock. Returns the run and what to report."""
     import shlex
@@ -5461,7 +5883,7 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     choice = choose_conversation(host, session, book, last, processes)
     way, instructions = harness.prompt_way(prompt), None
     if way == AS_INSTRUCTIONS:
-        instructions = fleet.local / "prompts" / f"{checksum(session.label.encode())}.md"
+        instructions = instructions_file(fleet, session.label)
         write_file(instructions, prompt.encode())
     first_words = "" if choice.resumes else prompt if way == AS_ARGUMENT else OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
@@ -5760,7 +6182,219 @@ class Starter:
 
 def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
     ours = (name for run in state.runs(bot=bot) for name in (run.token, run.tab) if name)
-    return {*ours, *(str(book.entry(session).get("tab")) for session in book.names())}
+    return {*ours, str(state.setting("clock_tab")), *(str(book.entry(session).get("tab")) for session in book.names())}
+
+
+# ==== clock ===========================================================================================================
+#
+# A plain tab of Bot Father's, open only while it has work. It is a shell loop around the launcher, so that each tick
+# runs the kit as it is then, and a tick that fails does not stop the next.
+
+CLOCK = "clock"
+CLOCK_TOKEN = f"{FATHER}.{CLOCK}"
+CLOCK_DONE = 3  # the exit status that ends the loop
+
+
+def clock_wanted(state: State) -> bool:
+    return any(timer.terms or timer.temp for timer in state.timers())
+
+
+def clock_process(state: State) -> Process | None:
+    known = json_object(state.setting(CLOCK) or "")
+    return Processes().alive(known["pid"], known["born"]) if known.get("fleet") == str(state.fleet.root) else None
+
+
+def clock_tabs(state: State, tabs: Iterable[Tab]) -> list[Tab]:
+    return [tab for tab in tabs if tab.bot == FATHER and tab.id in (CLOCK_TOKEN, state.setting("clock_tab"))]
+
+
+def idle_clock_tabs(host: Host, tabs: Iterable[Tab]) -> list[Tab]:
+    """Not one in which someone has stopped the clock and is running something else."""
+    return [tab for tab in clock_tabs(host.state, tabs) if clock_process(host.state) or tab.dead or host.reusable(tab)]
+
+
+def open_clock(host: Host) -> None:
+    """Have the clock running, if it has work."""
+    fleet, state = host.fleet, host.state
+    if not clock_wanted(state):
+        return
+    with locked(fleet.lock(CLOCK), wait=2 * WATCH_SECONDS):
+        if clock_process(state):
+            return
+        launcher = shell_word(fleet.launcher)
+        steps = [
+            f"export OBK_CLIENT={CLOCK}",
+            "echo 'This tab is the clock of obk. It closes by itself when it has no more work.'",
+            f"while [ -x {launcher} ]; do",
+            f"    {launcher} {CLOCK} $$",
+            f"    case $? in 0) ;; {CLOCK_DONE}) break ;; *) sleep 60 ;; esac",
+            "done",
+        ]
+        write_start_script(fleet, CLOCK_TOKEN, fleet.root, steps)
+        host.project(fleet.bot(FATHER))
+        reuse = next(filter(host.reusable, clock_tabs(state, host.tabs())), None)
+        [(_, tab)] = host.open([Opening(FATHER, CLOCK, CLOCK_TOKEN, reuse)])
+        if isinstance(tab, ObkError):
+            raise tab
+        state.remember("clock_tab", tab.id)
+        if not wait_until(lambda: clock_process(state) or not clock_wanted(state), WATCH_SECONDS / 2):
+            raise ObkError("host", "the clock's tab did not run its script; look at that tab, then run `obk up`")
+
+
+def claim_clock(state: State, pid: int) -> bool:
+    """Whether the loop with this pid is the fleet's one clock, and has work. If not, it is signed off."""
+    with state.transaction():
+        other, loop = clock_process(state), Processes().get(pid)
+        if not loop or (other and other.pid != pid):
+            return False
+        known = {"pid": pid, "born": loop.born, "fleet": str(state.fleet.root)}
+        state.remember(CLOCK, json.dumps(known) if clock_wanted(state) else None)
+        return clock_wanted(state)
+
+
+# ==== autostart =======================================================================================================
+#
+# The system runs a start script at login. That has the variables which locate things, and no secret.
+
+AUTOSTART = "autostart"
+AUTOSTART_VARIABLES = (
+    "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME",
+    "XDG_CACHE_HOME",
+)  # fmt: skip
+SECRET_VARIABLE = r"(ANTHROPIC|CLAUDE_CODE|OPENAI|CODEX|GEMINI|AWS|AZURE|OPENROUTER)_\w*(KEY|TOKEN)"
+
+
+class Starts:
+    """A system's way to start something at login. Its files are all the registration there is."""
+
+    kind = ""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.name = fleet, f"obk-{checksum(bytes(fleet.root))}"
+        self.script, self.log = start_script(fleet, AUTOSTART), fleet.local / "logs" / f"{AUTOSTART}.log"
+
+    def files(self) -> list[Path]:
+        raise NotImplementedError
+
+    def register(self, pack: Path, host: Host) -> list[str]:
+        """Returns warnings."""
+        raise NotImplementedError
+
+    def outlives_logout(self) -> bool | None:
+        return False
+
+
+class Launchd(Starts):
+    kind = "launchd"
+
+    def files(self) -> list[Path]:
+        return [Path.home() / "Library/LaunchAgents" / f"{self.name}.plist"]
+
+    def register(self, pack: Path, host: Host) -> list[str]:
+        import plistlib
+
+        # Without the last key, launchd ends tmux when `up` is done.
+        agent = {"Label": self.name, "ProgramArguments": ["/bin/sh", str(self.script)], "RunAtLoad": True}
+        write_file(self.files()[0], plistlib.dumps(agent | {"AbandonProcessGroup": True}), 0o644)
+        return []
+
+
+class Systemd(Starts):
+    kind = "systemd"
+
+    def files(self) -> list[Path]:
+        units = user_folder("XDG_CONFIG_HOME", ".config").with_name("systemd") / "user"
+        return [units / "default.target.wants" / f"{self.name}.service", units / f"{self.name}.service"]
+
+    def register(self, pack: Path, host: Host) -> list[str]:
+        if not find_program("systemctl"):
+            line = f"@reboot /bin/sh {shell_word(self.script)}".replace("%", r"\%")
+            raise ObkError("no-systemd", f"this computer has no systemd; add this line with `crontab -e`: {line}")
+        (link, unit), path = self.files(), str(self.script).replace("%", "%%")
+        word = re.sub(r'["\\]', r"\\\g<0>", path).replace("$", "$$")
+        write_file(unit, template(pack, "autostart.service", path=path, word=word).encode(), 0o644)
+        with replacing(link) as part:
+            part.symlink_to(unit)
+        # Orca is a desktop app, so a fleet on it ends with the login anyway.
+        if host.resumes_harnesses or self.outlives_logout():
+            return []
+        self._loginctl("enable-linger")
+        mend = f"have an administrator run `loginctl enable-linger {os.getuid()}`"
+        return [] if self.outlives_logout() else [f"the fleet will start at login, and end at logout; {mend}"]
+
+    def outlives_logout(self) -> bool | None:
+        return {"Linger=yes": True, "Linger=no": False}.get(self._loginctl("show-user", "--property=Linger"))
+
+    def _loginctl(self, *words: str) -> str:
+        program = find_program("loginctl")
+        return run_program([program, "--no-ask-password", *words, str(os.getuid())]).out.strip() if program else ""
+
+
+def login_starts(fleet: Fleet) -> Starts:
+    return (Launchd if sys.platform == "darwin" else Systemd)(fleet)
+
+
+def write_autostart_script(starts: Starts) -> None:
+    log = shell_word(starts.log)
+    starts.log.parent.mkdir(exist_ok=True)
+    steps = [f"export {name}={shell_word(os.environ[name])}" for name in AUTOSTART_VARIABLES if name in os.environ]
+    steps += [
+        f"exec </dev/null >{log} 2>&1",
+        "# At login Orca, or a disk, may not be there yet.",
+        "for pause in 10 20 30 60 120 0; do",
+        f"    date; OBK_CLIENT={AUTOSTART} {shell_word(starts.fleet.launcher)} up && exit 0; sleep $pause",
+        "done",
+    ]
+    write_start_script(starts.fleet, AUTOSTART, starts.fleet.root, steps)
+
+
+def autostart_report(starts: Starts) -> Data:
+    on = all(path.exists() for path in [*starts.files(), starts.script])
+    report = {"on": on, "by": starts.kind, "file": str(starts.files()[-1]), "log": str(starts.log)}
+    return report | {"outlives_logout": starts.outlives_logout(), "found": []}
+
+
+def show_autostart(answer: Data) -> Iterator[str]:
+    if answer["on"]:
+        when = "when the computer starts, and outlives a logout" if answer["outlives_logout"] else "at your next login"
+        yield f"Autostart is on: the fleet comes up {when}."
+        yield from table([(f"  {answer['by']}", answer["file"]), ("  output", answer["log"])])
+    else:
+        yield "Autostart is off. `obk autostart on` has the fleet come up by itself."
+    yield from show_warnings(answer)
+
+
+@command("autostart on", example="--json", callers=ASKED_FATHER, show=show_autostart)
+def autostart_on(args: Args) -> Data:
+    """Have the system run `obk up` at login, and on a server at boot. Starts nothing now."""
+    starts = login_starts(args.fleet)
+    with State(args.fleet, write=True) as state:
+        write_local_files(args.fleet, pack := find_pack(state))
+        write_autostart_script(starts)
+        warnings = starts.register(pack, fleet_host(args.fleet, state))
+        state.log("autostart", detail="on")
+    if secrets := sorted(name for name in tab_environment() if re.fullmatch(SECRET_VARIABLE, name)):
+        mend = "sign in with the harness itself, or put it in the harness's own settings"
+        warnings.append(f"obk saves no secret, so sessions started this way will lack {', '.join(secrets)}; {mend}")
+    return autostart_report(starts) | {"found": [finding(AUTOSTART, warning) for warning in warnings]}
+
+
+@command("autostart off", example="--json", callers=ASKED_FATHER, show=show_autostart)
+def autostart_off(args: Args) -> Data:
+    """Stop starting the fleet at login. What is running goes on."""
+    starts = login_starts(args.fleet)
+    if present := list(filter(os.path.lexists, [*starts.files(), starts.script])):
+        with State(args.fleet, write=True) as state:
+            state.log("autostart", detail="off")
+    for path in present:
+        path.unlink()
+    return autostart_report(starts)
+
+
+@command("autostart status", example="--json", callers=BOT_FATHER, show=show_autostart)
+def autostart_status(args: Args) -> Data:
+    """Show whether the fleet comes up by itself."""
+    return autostart_report(login_starts(args.fleet))
 
 
 # ==== closing =========================================================================================================
@@ -5849,14 +6483,12 @@ def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab] = 
             left.append({"bot": sight.session.bot, "name": sight.session.name, "trouble": trouble})
         elif sight.tab:
             names[sight.tab] = sight.session.name
-    reports = {
-        tab: {"bot": tab.bot, "name": name, "tabId": tab.id, "terminal": tab.pane} for tab, name in names.items()
-    }
+    reports = {tab: closed_report(host.state, tab, name) for tab, name in names.items()}
     staying = close_tabs(host, list(names), {sight.tab: sight.pid for sight in sights}) if names else []
     for tab, name in names.items():
         if tab in staying:
             why = "its tab or its harness is still there; close it yourself, or try again"
-            reports[tab]["trouble"] = f"{tab.bot}/{name or OPS}: {why}"
+            reports[tab]["trouble"] = f"{tab_label(reports[tab])}: {why}"
         elif name:
             host.state.log("stopped", tab.bot, name)
     for run in (sight.run for sight in sights if sight.run):
@@ -5865,6 +6497,11 @@ def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab] = 
         if run.conversation and run.record:
             keep_record(host.fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     return [*reports.values(), *left]
+
+
+def closed_report(state: State, tab: Tab, session: str | None) -> Data:
+    report = {"bot": tab.bot, "name": session, "tabId": tab.id, "terminal": tab.pane}
+    return report | ({CLOCK: True} if clock_tabs(state, [tab]) else {})
 
 
 def close_tabs(host: Host, tabs: Sequence[Tab], pids: Mapping[Tab | None, int | None]) -> list[Tab]:
@@ -5974,6 +6611,7 @@ def take_off_bot(host: Host, bot_name: str, name: str) -> None:
             state.forget(bot_name, name)
             state.log("retired", bot_name, name)
     return_mail(state, bot_name, name)
+    instructions_file(fleet, label_of(bot_name, name)).unlink(missing_ok=True)
     if run:
         start_script(fleet, run.token).unlink(missing_ok=True)
 
@@ -5983,39 +6621,50 @@ def strange_tabs(bot: str, tabs: Iterable[Tab], sights: Iterable[Sight]) -> list
     return [tab for tab in tabs if tab.bot == bot and tab not in ours]
 
 
+def check_no_strange_tabs(bot: str, tabs: Iterable[Tab], sights: Iterable[Sight]) -> None:
+    if strange := strange_tabs(bot, tabs, sights):
+        why = f"its Orca project holds {len(strange)} tab(s) that obk did not open, and would take them with it"
+        raise ObkError("in-use", f"{bot} was left as it is: {why}; close them, then try again")
+
+
 def retire_bot(host: Host, name: str, argv: Sequence[str]) -> Data:
+    """Its folder may be gone already: moved by this command before it was interrupted, or deleted by hand."""
     fleet, state = host.fleet, host.state
     home, places = fleet.home(name), [fleet.root / "retired" / name]
     while os.path.lexists(places[-1]):
         places.append(fleet.root / "retired" / f"{name}-{len(places) + 1}")
-    answer: Data = {"bot": name, "closed": [], "processes": []}
-    if meant_as_bot(home) or len(places) == 1:
+    host.check()
+    there, project, place = meant_as_bot(home), name in host.projects(), inside(places[-1], fleet.root)
+    if there or state.runs(bot=name) or not (project or places[1:]):
         sights, tabs, _ = settled_sights(host, name, None)
-        check_closable(host, sights)
-        project, place = name in host.projects(), inside(places[-1], fleet.root)
-        if project and (strange := strange_tabs(name, tabs, sights)):
-            why = f"its Orca project holds {len(strange)} tab(s) that obk did not open, and would take them with it"
-            raise ObkError("in-use", f"{name} was left as it is: {why}; close them, then try again")
-        if is_inside(sights):
-            return defer(fleet, argv)
-        if troubles(answer := answer | end_sessions(host, sights)):
-            return answer
-        if project:
-            host.remove_project(name)
+    else:
+        sights, tabs = [], host.tabs()
+    check_closable(host, sights)
+    if project:
+        check_no_strange_tabs(name, tabs, sights)
+    if is_inside(sights):
+        return defer(fleet, argv)
+    if troubles(answer := {"bot": name, **end_sessions(host, sights)}):
+        return answer
+    if project:
+        host.remove_project(name)
+    if there:
         place.parent.mkdir(exist_ok=True)
         with locked(fleet.lock(f"{name}.book")), locked(fleet.lock(f"{name}.bot")):
             home.rename(place)
-        answer |= {"project": "removed" if project else None, "moved": str(place)}
+    for run in state.runs(bot=name):
+        instructions_file(fleet, run.label).unlink(missing_ok=True)
     with state.transaction():
-        if "moved" in answer or state.grants(name):
+        if there or state.grants(name) or state.runs(bot=name):
             state.forget(name)
             state.log("retired", name)
     return_mail(state, name)
-    return answer if "moved" in answer else answer | {"project": None, "moved": str(places[-2])}
+    moved = place if there else places[-2] if places[1:] else None
+    return answer | {"project": "removed" if project else None, "moved": moved and str(moved)}
 
 
 def tab_label(tab: Data) -> str:
-    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})"
+    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({CLOCK if CLOCK in tab else OPS})"
 
 
 def show_closed(answer: Data) -> list[str]:
@@ -6028,7 +6677,9 @@ def show_retired(answer: Data) -> Iterator[str]:
         fate = "Stopped" if each["stopped"] else "Left running"
         yield f"{fate}: process {each['pid']}, {each['command']}" + (f" ({each['why']})" if "why" in each else "")
     if "moved" in answer:
-        yield f"Retired {answer['bot']}; its folder is now {answer['moved']}."
+        yield f"Retired {answer['bot']}; its folder " + (
+            f"is now {answer['moved']}." if answer["moved"] else "was gone."
+        )
     elif not troubles(answer):
         names = ", ".join(label_of(answer["bot"], name) for name in [*answer["retiredWith"], answer["session"]])
         yield f"Retired {names}. The book keeps the conversations under `retired`, and the work dir stays."
@@ -6398,6 +7049,8 @@ def start_bots(starter: Starter, bots: Sequence[Bot], found: list[Data], whole: 
     for run in (runs := host.state.runs()):
         Mailbox(host.state, run.label).release()
     chase_mail(host.state, runs)
+    with finding_troubles(found, "duty"):
+        open_clock(host)
     return {"created": [], "completed": [], **answer, "found": found + answer["found"]}
 
 
@@ -6421,6 +7074,7 @@ def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, se
         with State(fleet, write=True) as state:
             # It inherits nothing from a bot of this name whose folder was deleted.
             state.regrant([Grant(name, "", HARNESS, harness)], taken=state.grants(name))
+            state.drop_timers(name)
         made = seed_files(home, {".gitignore": "work/\n"})
         data |= without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
         data |= {"rules": [], "skills": [], "sessions": sessions}
@@ -6569,7 +7223,7 @@ def down(args: Args) -> Data:
         sights, tabs, found = settled_sights(host, args.bot, args.session)
         if is_inside(sights):
             return defer(args.fleet, args.argv)
-        closed = close_sessions(host, sights, idle_ops_tabs(host, tabs) if args.bot is None else [])
+        closed = close_sessions(host, sights, idle_plain_tabs(host, tabs) if args.bot is None else [])
         for sight in sights:
             host.state.remember(restart_mark(sight.session.bot, sight.session.name), None)
     # A file that cannot be read is no failure here: its sessions were closed all the same.
@@ -6577,10 +7231,10 @@ def down(args: Args) -> Data:
     return {"closed": closed, "found": warnings}
 
 
-def idle_ops_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
-    """The ops tab that obk opened, unless someone is running something in it."""
+def idle_plain_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
+    """The ops tab that obk opened and the clock, unless someone is running something in them."""
     ours = [tab for tab in tabs if tab.bot == FATHER and tab.id in (OPS_TOKEN, host.state.setting("ops_tab"))]
-    return [tab for tab in ours if tab.dead or host.at_prompt(tab)]
+    return [*(tab for tab in ours if tab.dead or host.at_prompt(tab)), *idle_clock_tabs(host, tabs)]
 
 
 def show_attach(answer: Data) -> Iterator[str]:
@@ -6672,7 +7326,8 @@ def own_files(host: Host) -> tuple[list[Path], list[Path]]:
     marks = [mark for mark in marks if mark.exists()]
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
-    paths = [*host.leftovers(), *(fleet.local / name for name in ("start", "prompts", "bells"))]
+    paths = [*login_starts(fleet).files(), *host.leftovers()]
+    paths += [fleet.local / name for name in ("start", "prompts", "bells")]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
     return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
@@ -6727,7 +7382,7 @@ def uninstall(args: Args) -> Data:
 
 def uninstall_fleet(host: Host, args: Args) -> Data:
     tabs = host.tabs() if args.dry_run else settled_sights(host, None, None)[1]
-    sights, ops = survey(host, None, None, tabs)[0], idle_ops_tabs(host, tabs)
+    sights, ops = survey(host, None, None, tabs)[0], idle_plain_tabs(host, tabs)
     check_closable(host, sights)
     if is_inside(sights) and not args.dry_run:
         return defer(host.fleet, args.argv)
@@ -6737,7 +7392,7 @@ def uninstall_fleet(host: Host, args: Args) -> Data:
     answer: Data = {"dry_run": args.dry_run, "projects": [], "removed": [], "found": found}
     if args.dry_run:
         answer["closed"] = [{"bot": each.session.bot, "name": each.session.name} for each in sights if each.tab]
-        answer["closed"] += [{"bot": tab.bot, "name": None} for tab in ops]
+        answer["closed"] += [closed_report(host.state, tab, None) for tab in ops]
     else:
         answer["closed"] = close_sessions(host, sights, ops)
     paths, shared = own_files(host)
@@ -9149,6 +9804,1775 @@ def session_verify(args: Args) -> Data:
     return answer | without_unset({"trouble": why and f"the link is not proven: {why}"})
 
 
+# ==== catalog =========================================================================================================
+#
+# Which conversations are the fleet's: all that a book names, in a history or under `retired` too, and as a bot's
+# unclaimed ones the rest that began in its folder.
+
+
+class Shelf(NamedTuple):
+    """The conversations of a session, oldest first, or with no session those of a bot that no session has."""
+
+    bot: str
+    home: Path
+    session: str | None
+    retired: bool
+    conversations: list[str]
+    ended: Sequence[tuple[str, float]] = ()  # the past ones, and when
+
+    @property
+    def label(self) -> str:
+        return label_of(self.bot, self.session)
+
+
+class Catalog:
+    """The records on this computer, by conversation."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.records = fleet, dict[str, list[Record]]()
+        for record in sorted(record for reader in READERS.values() for record in reader.catalog()):
+            self.records.setdefault(record.conversation, []).append(record)
+        for kept in sorted((fleet.local / "kept").glob("*/*/*.jsonl")):
+            self._add_kept(kept)
+
+    def _add_kept(self, kept: Path) -> None:
+        """Ours counts where the harness has lost its own, or the start of that."""
+        records = self.records.setdefault(kept.parent.name, [])
+        with suppress(OSError, StopIteration):
+            if not any(each.path.name == kept.name and _extends(each.path, kept) for each in records):
+                harness = next(name for name, each in HARNESSES.items() if each.origin(kept))
+                records.insert(0, Record(kept, harness, kept.parent.name))
+
+    def origin(self, conversation: str) -> Path | None:
+        records = (each for each in self.records.get(conversation, ()) if each.part == MAIN)
+        return next(filter(None, (HARNESSES[each.harness].origin(each.path) for each in records)), None)
+
+    def family(self, conversation: str) -> str:
+        """The conversation that this one goes back to, through forks."""
+        line = [conversation]
+        for each in line:
+            parents = (record.forked_from for record in self.records.get(each, ()) if record.part == MAIN)
+            line += [parent for parent in parents if parent and parent not in line]
+        return line[-1]
+
+    def shelves(self, bot: str | None, session: str | None, found: list[Data]) -> list[Shelf]:
+        """Those asked for. No conversation is on two."""
+        check_scope(bot, session)
+        fleet, shelves = self.fleet, list[Shelf]()
+        homes = [home for home in sorted(fleet.root.glob("retired/*")) if meant_as_bot(home)]
+        homes += map(fleet.home, fleet.bot_names())
+        with State(fleet) as state:
+            for home in homes:
+                shelves += _booked_shelves(state, home, found if bot in (None, home.name) else [])
+        # Whoever has a conversation now has all of it, though another had it before.
+        last = {each.conversations[-1]: each for each in shelves if each.conversations and not each.retired}
+        owners = {conversation: each for each in reversed(shelves) for conversation in each.conversations} | last
+        for shelf in shelves:
+            shelf.conversations[:] = [each for each in dict.fromkeys(shelf.conversations) if owners[each] is shelf]
+        unclaimed = {fleet.home(home.name): Shelf(home.name, home, None, False, []) for home in homes}
+        for conversation in (each for each in self.records if each not in owners and session is None):
+            origin = self.origin(conversation) or Path()
+            for home in (each for each in (origin, *origin.parents) if each in unclaimed):
+                unclaimed[home].conversations.append(conversation)
+        chosen = [each for each in [*shelves, *unclaimed.values()] if is_within(each.label, bot, session)]
+        if not chosen:
+            fleet.select(bot, session)
+        return chosen
+
+    def written_since(self, shelves: Iterable[Shelf], since: float) -> list[tuple[Shelf, str]]:
+        """The conversations that can hold anything from after a time, with those that their forks copy from."""
+        pairs = [(shelf, each) for shelf in shelves for each in shelf.conversations if self.records.get(each)]
+        fresh = {self.family(each) for _, each in pairs if any(facts.st_mtime >= since for facts in self._stats(each))}
+        return [(shelf, each) for shelf, each in pairs if not since or self.family(each) in fresh]
+
+    def size(self, conversations: Iterable[str]) -> int:
+        return sum(facts.st_size for conversation in conversations for facts in self._stats(conversation))
+
+    def _stats(self, conversation: str) -> Iterator[os.stat_result]:
+        for record in self.records[conversation]:
+            with suppress(OSError):
+                yield record.path.stat()
+
+
+def _booked_shelves(state: State, home: Path, found: list[Data]) -> Iterator[Shelf]:
+    gone, book, names = home != state.fleet.home(home.name), Book(home, {}), []
+    with finding_troubles(found, "config", home.name):
+        book = Book(path := home / "sessions.yaml", read_yaml(path))
+    with suppress(*TROUBLES):
+        names = [] if gone else [session.name for session in state.fleet.bot(home.name).sessions]
+    for entry in (entry for entry in as_list(book.data.get("retired")) if isinstance(entry, dict)):
+        yield Shelf(home.name, home, str(entry.get("name")), True, conversations_in(entry), _endings(entry))
+    # A clear that could not be booked yet is known only here.
+    runs = {run.session: run.conversation for run in state.runs(bot=home.name) if not gone}
+    for name in dict.fromkeys([*names, *book.names(), *runs]):
+        conversations = [*conversations_in(book.entry(name)), *filter(None, [runs.get(name)])]
+        yield Shelf(home.name, home, name, gone, conversations, _endings(book.entry(name)))
+
+
+def _endings(entry: Data) -> list[tuple[str, float]]:
+    return [(str(past.get("session")), epoch_seconds(past.get("at")) or 0) for past in _history_of(entry)]
+
+
+def moment(text: str | None, flag: str, unset: float) -> float:
+    """A date or a time, local unless it says otherwise, or a span before now."""
+    if text is None:
+        return unset
+    if span := span_seconds(text):
+        return time.time() - span
+    if re.match(r"\d{4}-", text.strip()) and (at := epoch_seconds(text.strip().upper())) is not None:
+        return at
+    raise ObkError("usage", f"{flag} is {text!r}; write it like 7d, 12h, 2026-10-01 or 2026-10-01T09:30")
+
+
+SINCE_FLAG = Flag("--since", "WHEN", "from this long ago, such as 7d or 12h, or from a date or a time")
+
+
+# ==== usage ===========================================================================================================
+#
+# A call can stand in several rows and files, and counts once, where it is first met. The calls go into a temporary
+# database, so that memory does not grow with the records.
+
+GAPS = {
+    "unreadable_transcripts": "unreadable record",
+    "missing_transcripts": "past conversation without a record",
+    "broken_lines": "broken row",
+    "records_without_numbers": "call without numbers",
+    "records_without_time": "call without a time",
+}
+PRICED_KINDS = TOKEN_KINDS[:4]
+LEDGER_SCHEMA = f"""
+PRAGMA journal_mode = OFF;
+PRAGMA cache_size = -16000;
+CREATE TABLE calls (key INTEGER PRIMARY KEY, source, part, at, model, effort, cost, {", ".join(TOKEN_KINDS)});
+CREATE TABLE bills (source INTEGER PRIMARY KEY, until);
+"""
+COMPACTION = "compaction"  # in place of a call's part
+BAR_WIDTH = 30
+SHOWN_DAYS = 31
+SHOWN_RETIRED = 3
+
+
+class Tally(NamedTuple):
+    """The calls of one conversation that are alike in all that is reported."""
+
+    source: int
+    part: str
+    model: str
+    effort: str
+    day: str | None  # None outside the window
+    billed: bool  # its conversation's bill covers it
+    cost: float | None
+    calls: int
+    first: float
+    last: float
+    tokens: dict[str, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.tokens[kind] for kind in PRICED_KINDS)
+
+
+class Ledger:
+    """Conversations are known by a number, their `source`."""
+
+    def __init__(self) -> None:
+        self.db, self.bills = sqlite3.connect(""), dict[int, dict[str, float]]()
+        self.db.executescript(LEDGER_SCHEMA)
+
+    def add(
+        self, source: int, record: Record, family: str, gaps: dict[str, int], advance: Callable[[int], None]
+    ) -> None:
+        def rows() -> Iterator[Data]:
+            for row in map(json_object, marked_rows(record.path, reader.call_marks, advance)):
+                gaps["broken_lines"] += not row
+                yield row
+
+        reader = READERS[record.harness]
+        # The first row of a streamed answer has only its first tokens.
+        later = ", ".join(f"{kind} = excluded.{kind}" for kind in TOKEN_KINDS)
+        insert = f"""
+            INSERT INTO calls VALUES (?, {source}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (key) DO UPDATE SET {later} WHERE excluded.output > output
+        """
+        try:
+            self.db.executemany(insert, self._entries(source, record.part, reader.calls(rows(), family), gaps))
+        except OSError:
+            gaps["unreadable_transcripts"] += 1
+
+    def _entries(
+        self, source: int, part: str, items: Iterable[Call | Compaction | Bill], gaps: dict[str, int]
+    ) -> Iterator[Sequence[Any]]:
+        for item in items:
+            at = epoch_seconds(item.at)
+            if isinstance(item, Call):
+                if not all(type(count) is int and 0 <= count < 1e12 for count in item.tokens):
+                    gaps["records_without_numbers"] += 1
+                elif at is None:
+                    gaps["records_without_time"] += 1
+                elif any(item.tokens):  # a failed call has zeros
+                    names = log_name(item.model or "unknown"), log_name(item.effort or "")
+                    yield hash(item.key), part, at, *names, item.cost if is_amount(item.cost) else None, *item.tokens
+            elif at and isinstance(item, Bill):
+                self.bills[source] = item.costs
+                self.db.execute("INSERT OR REPLACE INTO bills VALUES (?, ?)", [source, at])
+            elif at and isinstance(item, Compaction) and part == MAIN:
+                yield hash(item.key), COMPACTION, at, "", "", None, *[0] * len(TOKEN_KINDS)
+
+    def tallies(self, since: float, until: float) -> list[Tally]:
+        """Those in the window. A bill is shared out by tokens, among all the calls that it covers."""
+        query = f"""
+            SELECT source, part, model, effort,
+                CASE WHEN at >= ? AND at < ? THEN date(at, 'unixepoch', 'localtime') END,
+                at <= until, sum(cost), count(*), min(at), max(at), {", ".join(map("sum({})".format, TOKEN_KINDS))}
+            FROM calls LEFT JOIN bills USING (source) GROUP BY 1, 2, 3, 4, 5, 6, cost IS NULL
+        """
+        rows = self.db.execute(query, [since, until])
+        tallies = [Tally._make([*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]) for row in rows]
+        billed = grouped((each for each in tallies if each.billed), lambda each: (each.source, each.model))
+        sizes = {key: sum(each.size for each in group) for key, group in billed.items()}
+
+        def with_share(tally: Tally) -> Tally:
+            cost = self.bills[tally.source].get(tally.model) if tally.billed and tally.size else None
+            return tally if cost is None else tally._replace(cost=cost * tally.size / sizes[tally.source, tally.model])
+
+        return [with_share(each) for each in tallies if each.day]
+
+
+def log_name(value: object) -> str:
+    """Text that SQLite takes, from whatever a record holds."""
+    return value if isinstance(value, str) and value.isascii() else log_text(str(value))
+
+
+def grouped(tallies: Iterable[Tally], key: Callable[[Tally], Any]) -> dict[Any, list[Tally]]:
+    groups: dict[Any, list[Tally]] = {}
+    for tally in tallies:
+        groups.setdefault(key(tally), []).append(tally)
+    return groups
+
+
+def read_prices(fleet: Fleet) -> dict[str, Data]:
+    """The user's own, in US dollars for a million tokens, by a model's name or a pattern."""
+    prices = read_yaml(path := fleet.root / "prices.yaml")
+    for model, price in prices.items():
+        if not isinstance(price, dict):
+            raise ObkError(
+                "config", f"{path}: {model} has no prices; write it like `{model}: {{input: 3, output: 15}}`"
+            )
+        for kind, amount in price.items():
+            if kind not in PRICED_KINDS:
+                raise ObkError("config", f"{path}: {model} has a price for {kind!r}; use {one_of(PRICED_KINDS)}")
+            if not is_amount(amount):
+                raise ObkError("config", f"{path}: the {kind} of {model} is {amount!r}; write a plain number, like 0.3")
+    return {str(model): price for model, price in prices.items()}
+
+
+def priced(tally: Tally, prices: Mapping[str, Data], found: list[Data]) -> Tally:
+    from fnmatch import fnmatchcase
+
+    patterns = (name for name in prices if fnmatchcase(tally.model, name))
+    name = tally.model if tally.model in prices else next(patterns, None)
+    if name is None or tally.part == COMPACTION:
+        return tally
+    if lacking := [kind for kind in PRICED_KINDS if tally.tokens[kind] and kind not in prices[name]]:
+        warning = finding("config", f"prices.yaml has no {lacking[0]} price for {name}, so it is not used; add one")
+        found += [warning] * (warning not in found)
+        return tally
+    return tally._replace(cost=sum(tally.tokens[kind] * prices[name].get(kind, 0) for kind in PRICED_KINDS) / 1e6)
+
+
+def summed(tallies: Iterable[Tally]) -> Data:
+    calls = [each for each in tallies if each.part != COMPACTION]
+    costs = [each.cost for each in calls if each.cost is not None]
+    return {
+        "calls": sum(each.calls for each in calls),
+        "tokens": {kind: sum(each.tokens[kind] for each in calls) for kind in TOKEN_KINDS},
+        "cost": round(sum(costs), 8) if costs else None,
+        "unpriced_calls": sum(each.calls for each in calls if each.cost is None),
+    }
+
+
+def summed_by(tallies: Iterable[Tally], field: str) -> list[Data]:
+    groups = grouped((each for each in tallies if each.part != COMPACTION), lambda each: getattr(each, field))
+    return [{field: value, **summed(groups[value])} for value in sorted(groups)]
+
+
+def conversation_report(conversation: str, tallies: Sequence[Tally]) -> Data:
+    def count(part: str) -> int:
+        return sum(each.calls for each in tallies if each.part == part)
+
+    by_model = summed_by(tallies, "model")
+    report = {"id": conversation, **summed(tallies), "subagent_calls": count(SUBAGENT), "review_calls": count(REVIEW)}
+    report |= {"by_model": by_model, "models": [each["model"] for each in by_model]}
+    report |= {"efforts": sorted({each.effort for each in tallies} - {""}), "compactions": count(COMPACTION)}
+    first, last = min(each.first for each in tallies), max(each.last for each in tallies)
+    return report | {"first": timestamp(first), "last": timestamp(last)}
+
+
+class Count(NamedTuple):
+    """What was read for a shelf."""
+
+    shelf: Shelf
+    conversations: dict[str, list[Tally]]
+    gaps: dict[str, int]
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return [tally for tallies in self.conversations.values() for tally in tallies]
+
+    def reports(self) -> list[Data]:
+        return [conversation_report(*each) for each in self.conversations.items()]
+
+
+def count_usage(
+    catalog: Catalog, shelves: Sequence[Shelf], since: float, until: float, found: list[Data]
+) -> list[Count]:
+    counts = {id(shelf): Count(shelf, {}, dict.fromkeys(GAPS, 0)) for shelf in shelves}
+    sources, ledger, prices = catalog.written_since(shelves, since), Ledger(), {}
+    with finding_troubles(found, "config"):
+        prices = read_prices(catalog.fleet)
+    with closing(ledger.db), progress("Reading records", catalog.size(each for _, each in sources)) as advance:
+        for source, (shelf, conversation) in enumerate(sources):
+            for record in catalog.records[conversation]:
+                ledger.add(source, record, catalog.family(conversation), counts[id(shelf)].gaps, advance)
+        for tally in ledger.tallies(since, until):
+            shelf, conversation = sources[tally.source]
+            counts[id(shelf)].conversations.setdefault(conversation, []).append(priced(tally, prices, found))
+    for shelf, _, gaps in counts.values():
+        gaps["missing_transcripts"] = sum(not catalog.records.get(each) and at >= since for each, at in shelf.ended)
+    return list(counts.values())
+
+
+def bot_usage(counts: Sequence[Count]) -> Data:
+    first, loose = counts[0].shelf, next((each for each in counts if each.shelf.session is None), None)
+    sessions = [
+        {"name": each.shelf.session, "retired": each.shelf.retired, "total": summed(each.tallies)}
+        | {"conversations": each.reports(), "not_counted": each.gaps}
+        for each in counts
+        if each is not loose
+    ]
+    report = {"bot": first.bot, "home": str(first.home), "retired": first.home.parent.name == "retired"}
+    report |= {"total": summed(tally for each in counts for tally in each.tallies), "sessions": sessions}
+    report |= {"retired_total": summed(tally for each in counts if each.shelf.retired for tally in each.tallies)}
+    report |= {"unclaimed": loose.reports() if loose else [], "unclaimed_total": summed(loose.tallies if loose else ())}
+    return report | {"unclaimed_not_counted": loose.gaps if loose else dict.fromkeys(GAPS, 0)}
+
+
+def amount(number: int) -> str:
+    size, unit = next((each for each in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if number >= each[0] * 0.9995), (1, ""))
+    return f"{number / size:.3g}{unit}"
+
+
+def usage_cells(total: Data) -> list[str]:
+    cost = "-" if total["cost"] is None else f"${total['cost']:,.2f}{'+' * bool(total['unpriced_calls'])}"
+    return [f"{total['calls']:,}", *(amount(total["tokens"][kind]) for kind in PRICED_KINDS), cost]
+
+
+def session_totals(bot: Data) -> Iterator[tuple[str, Data]]:
+    sessions = [each for each in bot["sessions"] if each["total"]["calls"]]
+    retired = [each for each in sessions if each["retired"] and not bot["retired"]]
+    yield bot["bot"] + " (retired)" * bot["retired"], bot["total"]
+    yield from ((f"  {each['name']}", each["total"]) for each in sessions if each not in retired)
+    if len(retired) > SHOWN_RETIRED:
+        yield f"  ({len(retired)} retired)", bot["retired_total"]
+    else:
+        yield from ((f"  {each['name']} (retired)", each["total"]) for each in retired)
+    yield "  (unclaimed)", bot["unclaimed_total"]
+
+
+def day_bars(by_day: Sequence[Data]) -> Iterator[str]:
+    from datetime import date
+
+    sizes = {each["day"]: sum(each["tokens"][kind] for kind in PRICED_KINDS) for each in by_day}
+    costs = {each["day"]: usage_cells(each)[-1] for each in by_day if each["cost"] is not None}
+    first, last = (date.fromisoformat(day).toordinal() for day in (min(sizes), max(sizes)))
+    days = [str(date.fromordinal(each)) for each in range(max(first, last - SHOWN_DAYS + 1), last + 1)]
+    most, rows = max(sizes.get(day, 0) for day in days) or 1, [("DAY", "TOKENS", "COST" if costs else "", "")]
+    for day, size in ((day, sizes.get(day, 0)) for day in days):
+        rows.append((day, amount(size), costs.get(day, ""), "#" * -(-size * BAR_WIDTH // most)))
+    yield from table(rows)
+    if last - first >= SHOWN_DAYS:
+        yield "The days before these are in --json, or use --until."
+
+
+def show_usage(answer: Data) -> Iterator[str]:
+    if (total := answer["total"])["calls"]:
+        heads = ["CALLS", *(kind.upper().replace("_", " ") for kind in PRICED_KINDS), "COST"]
+        totals = [each for bot in answer["usage"] for each in session_totals(bot) if each[1]["calls"]]
+        rows = [["SESSION", *heads], *([name, *usage_cells(each)] for name, each in [*totals, ("all", total)])]
+        rows += [[""] * len(rows[0]), ["MODEL", *heads]]
+        yield from table(rows + [[each["model"], *usage_cells(each)] for each in answer["by_model"]])
+        yield from ["", *day_bars(answer["by_day"]), ""]
+    else:
+        yield "No model calls are on record" + (" in that time." if answer["since"] or answer["until"] else ".")
+    if unpriced := total["unpriced_calls"]:
+        yield f"No cost is on record for {counted(unpriced, 'call')}; prices.yaml in the bots folder can give prices."
+    if gaps := [f"{GAPS[gap]}: {number}" for gap, number in answer["not_counted"].items() if number]:
+        yield f"Not counted: {'; '.join(gaps)}."
+    yield from show_warnings(answer)
+
+
+@command(
+    "usage",
+    BOT_FLAG,
+    SESSION_FLAG,
+    SINCE_FLAG,
+    Flag("--until", "WHEN", "up to, and not including, that moment; a date is its start"),
+    example="--since 7d",
+    callers=EVERY_BOT,
+    show=show_usage,
+)
+def usage(args: Args) -> Data:
+    """Count tokens by bot, session, model and day, with the cost where that is known."""
+    since, until = moment(args.since, "--since", 0), moment(args.until, "--until", float("inf"))
+    if args.since and since >= until:
+        raise ObkError("usage", "--since must come before --until; for one day, give that day and the next")
+    catalog, found = Catalog(args.fleet), list[Data]()
+    counts = count_usage(catalog, catalog.shelves(args.bot, args.session, found), since, until, found)
+    tallies = [tally for count in counts for tally in count.tallies]
+    homes = sorted({count.shelf.home for count in counts})
+    return {
+        "since": args.since and timestamp(since),
+        "until": args.until and timestamp(until),
+        "usage": [bot_usage([count for count in counts if count.shelf.home == home]) for home in homes],
+        "total": summed(tallies),
+        "by_model": summed_by(tallies, "model"),
+        "by_day": summed_by(tallies, "day"),
+        "not_counted": {gap: sum(count.gaps[gap] for count in counts) for gap in GAPS},
+        "found": found,
+    }
+
+
+# ==== search ==========================================================================================================
+
+SNIPPET_BEFORE = 60
+
+
+class Hit(NamedTuple):
+    at: float
+    bot: str
+    session: str
+    conversation: str
+    role: str
+    snippet: str
+
+
+def plain_words(text: str) -> str:
+    import unicodedata
+
+    return " ".join(unicodedata.normalize("NFC", printable(text)).split())
+
+
+def snippet_of(text: str, words: Sequence[re.Pattern[str]]) -> str:
+    """The text around the first word. Empty unless it has them all."""
+    text = plain_words(text)
+    if not (first := words[0].search(text)) or not all(word.search(text) for word in words[1:]):
+        return ""
+    start = max(first.start() - SNIPPET_BEFORE, 0)
+    return "..." * bool(start) + clipped(text[start : start + 2 * SNIPPET_LENGTH], SNIPPET_LENGTH)
+
+
+def held_by(catalog: Catalog, bot: str, conversation: str) -> bool:
+    """A bot can edit its book, so only the record, or what obk keeps, shows that a conversation is its own."""
+    fleet, origin = catalog.fleet, catalog.origin(conversation)
+    moved = origin and origin.parts[-2:] == ("bots", bot) and not os.path.exists(origin)
+    began_here = origin and origin.is_relative_to(fleet.home(bot))
+    return bool(began_here or moved or adoption_mark(fleet, bot, conversation).exists())
+
+
+def hits_in(record: Record, shelf: Shelf, args: Args, advance: Callable[[int], None]) -> Iterator[Hit]:
+    asked = [plain_words(args.text)] if args.phrase else plain_words(args.text).split()
+    words = [re.compile(re.escape(word), re.IGNORECASE) for word in asked]
+    # JSON may escape any other character.
+    mark = max(re.findall("[A-Za-z0-9_-]+", " ".join(asked)), key=len, default="{").lower()
+    for row in map(json_object, marked_rows(record.path, [mark.encode()], advance, any_case=True)):
+        for role, text in READERS[record.harness].said(row):
+            if (args.tools or role != TOOL) and (snippet := snippet_of(text, words)):
+                at, role = epoch_seconds(row.get("timestamp")) or 0, role if record.part == MAIN else record.part
+                yield Hit(at, shelf.bot, shelf.session or "", record.conversation, role, snippet)
+
+
+def fleet_hits(catalog: Catalog, sources: Sequence[tuple[Shelf, str]], args: Args, found: list[Data]) -> Iterator[Hit]:
+    seen = set()
+    with progress("Searching", catalog.size(each for _, each in sources)) as advance:
+        for shelf, record in ((shelf, record) for shelf, each in sources for record in catalog.records[each]):
+            try:
+                for hit in hits_in(record, shelf, args, advance) if args.tools or record.part == MAIN else ():
+                    if (key := hash((hit.at, hit.bot, hit.snippet))) not in seen:  # a fork copies rows
+                        seen.add(key)
+                        yield hit
+            except OSError as error:
+                found.append(finding("record", f"not searched: {explain(error)}", shelf.bot))
+
+
+def show_hits(answer: Data) -> Iterator[str]:
+    for hit in answer["hits"]:
+        who = label_of(hit["bot"], hit["session"] or "(unclaimed)")
+        yield f"{local_time(hit['at'])}  {who}  {hit['role']}  in {hit['conversation']}"
+        yield f"> {hit['snippet']}"
+    if answer["count"] > len(answer["hits"]):
+        yield f"These are the latest {len(answer['hits'])} of {answer['count']}; --limit shows more."
+    elif not answer["hits"]:
+        yield "Nothing was found." + " Tools' input and output are searched only with --tools." * (not answer["tools"])
+    yield from show_warnings(answer)
+
+
+@command(
+    "search",
+    Flag("text", "TEXT", "words that must all be in one message, in any case; quote them together"),
+    BOT_FLAG,
+    SESSION_FLAG,
+    SINCE_FLAG,
+    Flag("--phrase", "", "only these words in this order"),
+    Flag("--tools", "", "also in tools' input and output, and in subagents' conversations"),
+    Flag("--limit", "N", "the latest N; 0 for all (default: 20)"),
+    example="'orders migration' --bot api-bot --since 30d",
+    callers=EVERY_BOT,
+    show=show_hits,
+)
+def search(args: Args) -> Data:
+    """Find words in the fleet's conversations, past ones too. Bot Father aside, a bot searches only its own."""
+    import heapq
+
+    if not plain_words(args.text or ""):
+        raise ObkError("usage", "search for what? Give the words, as in `obk search 'orders migration'`")
+    limit, since = whole_number(args.limit or "20", "--limit"), moment(args.since, "--since", 0)
+    own = None if (caller := identify(args.fleet)).oversees else caller.bot
+    if own and args.bot not in (None, own):
+        raise ObkError("refused", f"{caller.label} may search only the conversations of {own}; ask Bot Father")
+    catalog, found, count, latest = Catalog(args.fleet), list[Data](), 0, list[Hit]()
+    sources = catalog.written_since(catalog.shelves(own or args.bot, args.session, found), since)
+    if own:
+        home = args.fleet.home(own)
+        sources = [(shelf, each) for shelf, each in sources if shelf.home == home and held_by(catalog, own, each)]
+    for hit in (hit for hit in fleet_hits(catalog, sources, args, found) if hit.at >= since):
+        count += 1
+        (heapq.heappushpop if 0 < limit < count else heapq.heappush)(latest, hit)
+    hits = [
+        hit._asdict() | {"at": timestamp(hit.at) if hit.at else None, "session": hit.session or None}
+        for hit in sorted(latest, reverse=True)
+    ]
+    return {"hits": hits, "count": count, "tools": args.tools, "found": found}
+
+
+# ==== schedules =======================================================================================================
+#
+# Cron lines are in local time. A time that daylight saving skips comes an hour later, and one that it repeats comes
+# once, unless the line is for every hour. An interval is real time, counted from when it was switched on.
+
+CRON_FIELDS = (("minute", 0, 59), ("hour", 0, 23), ("day of the month", 1, 31), ("month", 1, 12), ("weekday", 0, 7))
+CRON_NAMES = {
+    "month": ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"),
+    "weekday": ("sun", "mon", "tue", "wed", "thu", "fri", "sat"),
+}
+CRON_WORDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+SCHEDULE_KEYS = ("cron", "at", "every")
+# The longest wait that a line can ask for: 29 February, on one weekday.
+CRON_DAYS = 41 * 366
+
+
+class Every(NamedTuple):
+    span: int
+
+    def after(self, moment: float, began: float) -> float | None:
+        return began + (max(moment - began, 0) // self.span + 1) * self.span
+
+    def latest(self, moment: float, began: float) -> float | None:
+        return began + (moment - began) // self.span * self.span
+
+
+class Cron(NamedTuple):
+    minutes: set[int]
+    hours: set[int]
+    days: set[int]
+    months: set[int]
+    weekdays: set[int]
+    either_day: bool  # as in cron: where both kinds of day are given, one is enough
+
+    def after(self, moment: float, began: float = 0) -> float | None:
+        return next((at for at in self._times(moment, 1) if at > moment), None)
+
+    def latest(self, moment: float, began: float = 0) -> float | None:
+        return next((at for at in self._times(moment, -1) if at <= moment), None)
+
+    def _times(self, moment: float, step: int) -> Iterator[float]:
+        """Its times from around a moment, forwards or backwards."""
+        from datetime import date, datetime
+
+        today, folds = date.fromtimestamp(moment).toordinal(), (0, 1) if len(self.hours) == 24 else (0,)
+        for day in map(date.fromordinal, range(today - step, today + step * CRON_DAYS, step)):
+            matches = day.day in self.days, day.isoweekday() % 7 in self.weekdays
+            if day.month in self.months and (any if self.either_day else all)(matches):
+                clock = ((hour, minute, fold) for hour in self.hours for minute in self.minutes for fold in folds)
+                times = {datetime(*day.timetuple()[:3], *each[:2], fold=each[2]).timestamp() for each in clock}
+                yield from sorted(times, reverse=step < 0)
+
+
+def parse_schedule(kind: str, text: str, where: str) -> Every | Cron:
+    if kind == "every":
+        if not (span := span_seconds(text)):
+            raise ObkError("config", f"{where}: {text!r} is no interval; write it like 30m, 6h, 1d or 2w")
+        return Every(span)
+    if kind == "at":
+        if not (clock := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text)):
+            raise ObkError("config", f"{where}: {text!r} is no time of day; write it like 04:00 or 16:30")
+        text = f"{clock[2]} {clock[1]} * * *"
+    return parse_cron(text, where)
+
+
+def parse_cron(line: str, where: str) -> Cron:
+    if len(fields := CRON_WORDS.get(line.lower(), line.lower()).split()) != len(CRON_FIELDS):
+        shape = "give minute, hour, day, month and weekday, like '30 7 * * mon-fri'"
+        raise ObkError("config", f"{where}: the cron line {line!r} does not have five fields; {shape}")
+    minutes, hours, days, months, weekdays = (
+        {value for part in field.split(",") for value in _cron_values(part, *limits, where)}
+        for field, limits in zip(fields, CRON_FIELDS, strict=True)
+    )
+    either = not (fields[2].startswith("*") or fields[4].startswith("*"))
+    cron = Cron(minutes, hours, days, months, {day % 7 for day in weekdays}, either)
+    if cron.after(time.time()) is None:
+        raise ObkError("config", f"{where}: the cron line {line!r} names a day that never comes; correct it")
+    return cron
+
+
+def _cron_values(part: str, field: str, low: int, high: int, where: str) -> range:
+    numbers = {name: number for number, name in enumerate(CRON_NAMES.get(field, ()), low)}
+    numbers |= {"sun": 7} if field == "weekday" and not part.startswith("sun") else {}  # as in fri-sun
+    numeric = re.sub("[a-z]+", lambda name: str(numbers.get(name[0], name[0])), part)
+    if shape := re.fullmatch(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/([1-9][0-9]?))?", numeric):
+        first, step = int(shape[1] or low), int(shape[3] or 1)
+        last = int(shape[2] or (high if shape[3] or not shape[1] else first))
+        if low <= first <= last <= high and step <= high - low + 1:
+            return range(first, last + 1, step)
+    forms = f"use {low} to {high}, *, a rising range like 1-5, a list like 1,3 or a step like */2"
+    raise ObkError("config", f"{where}: {part!r} is no {field} of a cron line; {forms}")
+
+
+# ==== duties ==========================================================================================================
+#
+# bot.yaml describes a duty, and its timer in state.db says whether it is on here. Since a bot can edit that file, a
+# duty is on only while its terms are those that were switched on. Its prompt is free to change, as a session's is.
+#
+# Runs begin only under the duties' lock. A timer's `seen` moves past a time in the transaction that posts that run's
+# letter, or that names its temporary session, so no time is run twice. Such a session's run is then finished by later
+# calls, in steps that can be repeated: start it, post its answer, retire it.
+
+RUN_KEYS = ("harness", "model", "effort", "context", "extra_args")
+DUTY_KEYS = ("name", *SCHEDULE_KEYS, "catch_up", "session", "temporary", *RUN_KEYS, "prompt", "prompt_file")
+MAX_DUTY_NAME_LENGTH = 40  # its sessions' names add the time
+GRACE_SECONDS = 30 * 60
+RUN_HOURS = 4
+BOOKED_RUNS = 30
+TEND_SECONDS = 3
+SENT, RUNNING, MISSED, SKIPPED = "sent", "running", "missed", "skipped"
+ON, OFF, CHANGED, RESTING = "on", "off", "changed", "resting"
+OUTCOME_WORDS = {
+    SENT: "was sent",
+    RUNNING: "is running",
+    FINISHED: "reported",
+    FAILED: "failed",
+    MISSED: "was missed",
+    SKIPPED: "was skipped",
+}
+
+
+class Duty(NamedTuple):
+    bot: str
+    name: str
+    written: Data
+    when: str  # in words
+    schedule: Every | Cron
+    session: Session  # gets its letter, or its temporary session's report
+    temporary: bool
+    catch_up: bool
+
+    @property
+    def flags(self) -> str:
+        return f"--bot {self.bot} --name {self.name}"
+
+    @property
+    def settings(self) -> Data:
+        return without_unset({key: self.written.get(key) for key in RUN_KEYS})
+
+    @property
+    def terms(self) -> str:
+        return checksum(ascii([self.when, self.session.name, self.temporary, self.catch_up, self.settings]).encode())
+
+    def prompt(self, pack: Path) -> str:
+        prompt, file = (text_setting(self.written, key, self.name) for key in ("prompt", "prompt_file"))
+        if kit := re.fullmatch(f"kit:({NAME_PATTERN})", file):
+            return template(pack, f"{kit[1]}.md")
+        holder = Session(self.bot, f"duty {self.name}", self.session.home, {}, prompt=prompt, prompt_file=file)
+        if not (text := printable(holder.start_prompt())):
+            raise ObkError("config", f"the prompt of the duty {self.name} of {self.bot} is empty; write its task")
+        return text
+
+
+def written_duties(bot: Bot) -> dict[str, Data]:
+    duties = {}
+    for written in map(named_item, filter(None, as_list(bot.written.get("duties")))):
+        if not (name := text_setting(written, "name", bot.where)):
+            raise ObkError("config", f"{bot.where}: a duty has no name; start each with `- name: NAME`")
+        if name in duties:
+            raise ObkError("config", f"{bot.where}: two duties are named {name!r}; rename one")
+        duties[name] = written
+    return duties
+
+
+def find_duty(bot: Bot, name: str) -> Duty:
+    if name not in (duties := written_duties(bot)):
+        known = ", ".join(duties) or "none"
+        raise ObkError("not-found", f"{bot.name} has no duty {name!r} (it has: {known}); see `obk duty add`")
+    written, where = duties[name], f"{bot.where}, duty {name}"
+    check_name(name, f"{bot.where}: a duty", MAX_DUTY_NAME_LENGTH)
+    texts = without_unset({key: text_setting(written, key, where) for key in (*SCHEDULE_KEYS, "prompt", "prompt_file")})
+    for keys in (SCHEDULE_KEYS, ("prompt", "prompt_file")):
+        if len(texts.keys() & keys) != 1:
+            raise ObkError("config", f"{where}: it needs exactly one of {one_of(keys)}")
+    [kind], session = texts.keys() & SCHEDULE_KEYS, text_setting(written, "session", where)
+    if not (bot.has(session) if session else len(bot.sessions) == 1):
+        names = ", ".join(each.name for each in bot.sessions) or "none"
+        raise ObkError("config", f"{where}: `session` must name one of the bot's sessions (it has: {names})")
+    temporary, catch_up = (flag_setting(written, key, where) for key in ("temporary", "catch_up"))
+    schedule, when = parse_schedule(kind, texts[kind], where), f"{kind} {' '.join(texts[kind].split())}"
+    duty = Duty(bot.name, name, written, when, schedule, bot.session(session or None), temporary, catch_up)
+    if duty.settings and not temporary:
+        raise ObkError(
+            "config", f"{where}: `{next(iter(duty.settings))}` is for a temporary session; make it temporary"
+        )
+    return duty
+
+
+def duty_state(duty: Duty, timer: Timer) -> str:
+    if timer.terms != duty.terms:
+        return CHANGED if timer.terms else OFF
+    return RESTING if duty.session.paused else ON
+
+
+def due_time(duty: Duty, timer: Timer, now: float) -> float | None:
+    """Its latest time that has come and has not been dealt with. Earlier ones never run."""
+    due = duty.schedule.latest(now, timer.began)
+    return due if due is not None and due > timer.seen else None
+
+
+def plan_run(reach: Reach, duty: Duty, timer: Timer, pack: Path) -> tuple[Session, list[Grant]]:
+    """A run's temporary session, which the duty's session is the maker of, and its grants. Changes nothing."""
+    maker, stem = duty.session, f"{duty.name}-{time.strftime('%Y%m%d-%H%M', time.localtime(time.time()))}"
+    book, approval = Book.read(reach.state.fleet, duty.bot), approval_of(reach, maker)
+    names = (stem + f"-{number}" * (number > 1) for number in range(1, 1000))
+    name = next(name for name in names if not (reach.bot.has(name) or book.was_retired(name)))
+    written = {key: value for key, (value, _) in temp_settings(duty.settings, {}, maker, approval).items()}
+    written["prompt"] = template(pack, "duty-run.md", task=duty.prompt(pack).strip(), duty=duty.name, to=maker.label)
+    session = parse_session(reach.bot, in_key_order(written | {"name": name, "work_dir": f"work/{name}"}))
+    harness = check_session(session)
+    if "extra_args" in duty.settings:
+        check_extra_arguments(session, maker)
+    # The yes to a harness that asks nothing is for this duty's sessions, and not for the whole bot.
+    own = [] if harness.asks or timer.harness != harness.name else [reach.grant(HARNESS, harness.name, name)]
+    trial = Reach(reach.state, reach.bot)
+    trial.held |= set(own)
+    grants = inherited_grants(trial, session, maker.name, SKIP if own else approval)
+    return session, [*own, *grants, reach.grant(MAKER, maker.name, name)]
+
+
+def check_duty(reach: Reach, duty: Duty) -> None:
+    """Raise now what would keep it from running."""
+    duty.prompt(pack := find_pack(reach.state))
+    if duty.temporary:
+        plan_run(reach, duty, reach.state.timer(duty.bot, duty.name), pack)
+
+
+def begin_run(host: Host, duty: Duty, timer: Timer) -> Timer:
+    """Post the letter, or make the session. `timer` is saved with that, or not at all."""
+    fleet, state, pack = host.fleet, host.state, find_pack(host.state)
+    timer = timer._replace(ran=time.time(), why=None)
+    if not duty.temporary:
+        with state.transaction():
+            mailbox = Mailbox(state, duty.session.label)
+            letter = mailbox.post(OWNER, f"Duty {duty.name}", duty.prompt(pack), None, quiet=False)[0]
+            timer = note_run(state, timer._replace(letter=letter.id), SENT, f"letter {letter.id} to {letter.receiver}")
+        deliver(host, letter, duty.session, interrupt=False)
+        return timer
+    with Book.editing(fleet, duty.bot) as book, changing_bot(state, duty.bot) as (data, reach):
+        session, grants = plan_run(reach, duty, timer, pack)
+        forget_namesake(state, book, session)
+        Reach(state, reach.bot).give(grants)
+        data["sessions"] = [*as_list(data.get("sessions")), session.written]
+        book.note(session.name, temporary={"maker": duty.session.name, "made": timestamp(), "duty": duty.name})
+        timer = timer._replace(temp=session.name, reports_to=duty.session.label)
+        return note_run(state, timer, RUNNING, f"in {session.label}")
+
+
+def note_run(state: State, timer: Timer, outcome: str, why: str) -> Timer:
+    with state.transaction():
+        state.set_timer(timer := timer._replace(outcome=outcome, why=log_text(why)))
+        state.log("duty", timer.bot, detail=f"{timer.name} {outcome}: {why}")
+    return timer
+
+
+def run_if_due(host: Host, duty: Duty, timer: Timer) -> Timer | None:
+    """Deal with a duty's time, if one has come. Returns what became of it."""
+    state, now = host.state, time.time()
+    if timer.seen > now + 86_400:  # the computer's clock was far ahead
+        state.set_timer(timer._replace(began=now // 60 * 60, seen=now))
+    if not (due := due_time(duty, timer, now)):
+        return None
+    timer, late = timer._replace(seen=now), now - due > GRACE_SECONDS and not duty.catch_up
+    unread = letters(state, "id = ? AND mailbox = receiver AND read IS NULL", timer.letter)
+    if timer.temp or duty.session.paused:
+        state.set_timer(timer)
+        return None if duty.session.paused else timer._replace(outcome=SKIPPED, why="its last run is still open")
+    if late:
+        return note_run(state, timer._replace(ran=due), MISSED, f"nothing ran it at {local_time(timestamp(due))}")
+    if unread and not duty.temporary:
+        state.set_timer(timer := timer._replace(ran=now, outcome=SKIPPED, why=f"its letter {timer.letter} is unread"))
+        return timer
+    try:
+        return begin_run(host, duty, timer)
+    except TROUBLES as error:
+        return note_run(state, timer._replace(ran=now), FAILED, str(explain(error)))
+
+
+def start_run(state: State, session: Session) -> None:
+    starter = Starter(*ready_host(state))
+    bot = state.fleet.bot(session.bot)._replace(sessions=[session])
+    answer = start_bots(starter, [bot], [], whole=False)
+    if not (tab := next(iter(answer["tabs"]), None)) or tab["outcome"] == "failed":
+        raise ObkError("failed", "; ".join([*troubles(answer), *(tab or {}).get("screen", ())]) or "it is paused")
+    if tab["outcome"] == "waiting":
+        answer_questions(starter.host, session, (TRUST, HOOKS, OFFER))
+
+
+def run_result(host: Host, timer: Timer) -> tuple[str, str] | None:
+    """Start a run's session if need be. Once it is over, its outcome and its report."""
+    state, bot, name = host.state, host.fleet.bot(timer.bot), str(timer.temp)
+    if not bot.has(name):
+        return FAILED, "its session was removed before it had reported"
+    session, run = bot.session(name), state.run(bot=bot.name, session=name)
+    if not (run and run.pid):
+        try:
+            start_run(state, session)
+        except TROUBLES as error:
+            return FAILED, f"its session did not start: {explain(error)}"
+    catch_up(state, sight := look(host, session))
+    ending, stopped = latest_news(state, TURN_END, session.label), latest_news(state, STOPPED, session.label)
+    outcome, message = (ending.facts["outcome"], ending.facts["last_message"]) if ending else (None, "")
+    overdue = time.time() - (timer.ran or 0) > RUN_HOURS * 3600
+    if not (stopped or overdue or (outcome in (FINISHED, FAILED) and has_no_more_to_do(host, bot, sight))):
+        return None
+    if outcome == FINISHED:
+        return FINISHED, message or "It finished, and said nothing."
+    why = "its session ended first" if stopped else f"it was still {sight.state} after {RUN_HOURS} hours"
+    return FAILED, f"its turn failed: {message}" if outcome == FAILED else why
+
+
+def has_no_more_to_do(host: Host, bot: Bot, sight: Sight) -> bool:
+    """A session that has ended a turn may be waiting for a letter, a helper or a command in the background."""
+    run, state = host.state.run_of(sight.session.label), host.state
+    if not (run and sight.pid) or sight.state != "idle" or run.activity != "idle" or run.closing:
+        return False
+    helpers = Reach(state, bot).made_by(run.session)
+    expects = helpers or Mailbox(state, run.label).pending() or HARNESSES[run.harness].works_aside(sight.pid)
+    return has_failed(state, run) or not expects
+
+
+def tend_run(host: Host, timer: Timer) -> Timer | None:
+    """Take an open run as far as it can go now. Returns what became of it, if it has just ended."""
+    state, label, ended = host.state, label_of(timer.bot, timer.temp), None
+    if timer.outcome == RUNNING:
+        if not (result := run_result(host, timer)):
+            return None
+        outcome, report = result
+        to = find_address(host.fleet, OWNER)
+        with suppress(ObkError):
+            to = find_address(host.fleet, str(timer.reports_to))
+        with state.transaction():
+            subject = f"Duty {timer.name} {outcome}"
+            letter = Mailbox(state, to[0]).post(label, subject, report, None, quiet=False)[0]
+            why = f"letter {letter.id} to {to[0]}" if outcome == FINISHED else clipped(report, 2 * SNIPPET_LENGTH)
+            ended = timer = note_run(state, timer, outcome, why)
+        deliver(host, letter, to[1], interrupt=False)
+    retire_run(host, timer)
+    return ended
+
+
+def retire_run(host: Host, timer: Timer) -> None:
+    fleet, name = host.fleet, str(timer.temp)
+    with locked(fleet.lock("fleet"), wait=600):
+        if fleet.bot(timer.bot).has(name) or host.state.run(bot=timer.bot, session=name):
+            # A session cannot close its own tab and go on, so that is left to the next caller.
+            if is_inside(survey(host, timer.bot, name, None)[0]):
+                return
+            if failures := troubles(retire_session(host, timer.bot, name, [])):
+                raise ObkError("in-use", failures[0])
+    with suppress(OSError):  # only if it is empty
+        (fleet.home(timer.bot) / "work" / name).rmdir()
+    forget_old_runs(fleet, timer)
+    host.state.forget(timer.bot, name)
+    host.state.set_timer(timer._replace(temp=None))
+
+
+def forget_old_runs(fleet: Fleet, timer: Timer) -> None:
+    """Or a frequent duty would swell the book without end. Their conversations become the bot's unclaimed ones."""
+    with Book.editing(fleet, timer.bot) as book:
+        retired = as_list(book.data.get("retired"))
+        old = [entry for entry in retired if dig(entry, "temporary", "duty") == timer.name][:-BOOKED_RUNS]
+        if old:
+            book.data["retired"] = [entry for entry in retired if entry not in old]
+    for conversation in (each for entry in old for each in conversations_in(entry)):
+        if re.fullmatch(CONVERSATION_ID, conversation) and conversation not in book.held():
+            for record in (record for harness in HARNESSES.values() for record in harness.find(conversation)):
+                release_record(fleet, timer.bot, conversation, record)
+
+
+def run_report(timer: Timer) -> Data:
+    report = {"bot": timer.bot, "name": timer.name, "at": timestamp(timer.ran), "outcome": timer.outcome}
+    trouble = (
+        {"trouble": f"the duty {timer.name} of {timer.bot} failed: {timer.why}"} if timer.outcome == FAILED else {}
+    )
+    return report | {"why": timer.why, **trouble}
+
+
+@contextmanager
+def minding_duties(fleet: Fleet) -> Iterator[Host]:
+    with State(fleet, write=True) as state, locked(fleet.lock("duties"), wait=600):
+        yield fleet_host(fleet, state)
+
+
+def run_due(fleet: Fleet) -> Data:
+    answer: Data = {"runs": [], "found": []}
+    with minding_duties(fleet) as host:
+        state = host.state
+        for bot, name, *_ in state.timers():
+            with finding_troubles(answer["found"], "duty", bot):
+                answer["runs"] += map(run_report, mind_duty(host, state.timer(bot, name)))
+    return answer
+
+
+def mind_duty(host: Host, timer: Timer) -> Iterator[Timer]:
+    """All that one duty needs now. Gives each thing that happened."""
+    state, fleet = host.state, host.fleet
+    if not meant_as_bot(fleet.home(timer.bot)):
+        state.drop_timers(timer.bot)
+        return
+    if timer.temp and (ended := tend_run(host, timer)):
+        yield ended
+    bot, timer = fleet.bot(timer.bot), state.timer(timer.bot, timer.name)
+    if timer.name not in written_duties(bot):
+        forget_duty(state, timer)
+        return
+    duty = find_duty(bot, timer.name) if timer.terms else None
+    if duty and duty.terms == timer.terms and (done := run_if_due(host, duty, timer)):
+        yield (tend_run(host, done) if done.outcome == RUNNING else None) or done
+
+
+def forget_duty(state: State, timer: Timer) -> None:
+    """A run that is open keeps the timer until it has reported."""
+    if timer.temp:
+        state.set_timer(timer._replace(terms=None))
+    else:
+        state.drop_timers(timer.bot, timer.name)
+
+
+def tick(fleet: Fleet, loop: int) -> int:
+    """One turn of the clock's loop."""
+    with State(fleet, write=True) as state:
+        if not claim_clock(state, loop):
+            close_own_clock_tab(fleet_host(fleet, state))
+            return CLOCK_DONE
+        minute = time.time() // 60
+        answer = run_due(fleet)
+        say([*show_runs(answer), *(each["says"] for each in answer["found"])], sys.stdout)
+        # In short naps, because a sleeping computer does not count the time.
+        while time.time() // 60 == minute and clock_wanted(state):
+            time.sleep(min(TEND_SECONDS, 60 - time.time() % 60))
+            if any(timer.outcome == RUNNING for timer in state.timers()):
+                break
+    return 0
+
+
+def close_own_clock_tab(host: Host) -> None:
+    with locked(host.fleet.lock(CLOCK), wait=WATCH_SECONDS):
+        own = [tab for tab in host.tabs() if tab.id == host.own_tab(CLOCK_TOKEN)[0]]
+        host.close([tab for tab in own if os.getpid() in {each.pid for each in host.in_front(tab)}])
+
+
+def show_runs(answer: Data) -> Iterator[str]:
+    for run in answer["runs"]:
+        became = f"{OUTCOME_WORDS[run['outcome']]}: {run['why']}"
+        yield f"{local_time(run['at'])}  The duty {run['name']} of {run['bot']} {became}"
+
+
+# ==== duty commands ===================================================================================================
+
+DUTY_FLAGS = (THE_BOT, Flag("--name", "NAME", "the duty", required=True))
+AT_FLAG = Flag("--at", "HH:MM", "each day at this local time")
+GROOMING = "grooming"
+GROOMING_KEYS = {"at": "04:00", "session": FATHER_SESSION, "temporary": True, "prompt_file": "kit:grooming"}
+
+
+def duty_report(duty: Duty, timer: Timer) -> Data:
+    state = duty_state(duty, timer)
+    coming = duty.schedule.after(max(time.time(), timer.seen), timer.began) if state == ON else None
+    report: Data = {"bot": duty.bot, "name": duty.name, "state": state, "when": duty.when}
+    report |= {
+        "session": duty.session.name,
+        "temporary": duty.temporary,
+        "catch_up": duty.catch_up,
+        "settings": duty.written,
+    }
+    last = {"at": timestamp(timer.ran), "outcome": timer.outcome, "why": timer.why} if timer.outcome else None
+    return report | {"next": timestamp(coming) if coming else None, "last": last}
+
+
+def runs_as(duty: Data) -> str:
+    settings = [setting_words(key, duty["settings"][key]) for key in RUN_KEYS if duty["settings"].get(key)]
+    temporary = f"a temporary session{' with ' * bool(settings)}{', '.join(settings)}, which reports"
+    return f"{temporary if duty['temporary'] else 'a letter'} to {duty['bot']}/{duty['session']}"
+
+
+def show_duty(answer: Data) -> Iterator[str]:
+    duty = answer["duty"]
+    yield f"The duty {duty['name']} of {duty['bot']} is {duty['state']}: {duty['when']}, as {runs_as(duty)}."
+    if duty["next"]:
+        yield f"Next run: {local_time(duty['next'])}." + " The clock starts at `obk up`." * (not answer["clock"])
+    elif duty["state"] != RESTING:
+        yield f"To switch it on as it stands: obk duty on --bot {duty['bot']} --name {duty['name']}"
+    yield from show_warnings(answer)
+
+
+def show_duty_run(answer: Data) -> Iterator[str]:
+    yield from show_runs(answer)
+    if answer["runs"][0]["outcome"] == RUNNING:
+        yield f"Its report will come as a letter to {answer['duty']['bot']}/{answer['duty']['session']}."
+
+
+def duty_answer(host: Host, bot: str, name: str, runs: Iterable[Timer] = (), found: Sequence[Data] = ()) -> Data:
+    """Where a command leaves a duty. The clock is opened for a fleet that is up."""
+    state, found, processes = host.state, list(found), Processes()
+    if any(processes.alive(run.pid, run.born) for run in state.runs()):
+        with finding_troubles(found, "duty"):
+            open_clock(host)
+    report = duty_report(find_duty(host.fleet.bot(bot), name), state.timer(bot, name))
+    return {"duty": report, "runs": list(map(run_report, runs)), "clock": bool(clock_process(state)), "found": found}
+
+
+def switch_duty(state: State, duty: Duty, on: bool) -> None:
+    timer, now = state.timer(duty.bot, duty.name), time.time()
+    if timer.terms != (terms := duty.terms if on else None):
+        with state.transaction():
+            state.set_timer(timer._replace(terms=terms, began=now // 60 * 60, seen=now))
+            state.log("duty", duty.bot, detail=f"{duty.name} on: {duty.when}" if on else f"{duty.name} off")
+
+
+def save_duty(state: State, bot: str, name: str, changes: Data, on: bool | None) -> list[Data]:
+    """Add or change a duty. Unless `on` says, it stays on if it was. Returns warnings."""
+    with changing_bot(state, bot) as (data, reach):
+        timer, items = state.timer(bot, name), as_list(data.get("duties"))
+        at, present = item_index(items, name), written_duties(reach.bot).get(name)
+        with suppress(ObkError):
+            on = True if on is None and present and find_duty(reach.bot, name).terms == timer.terms else on
+        if not present:
+            state.set_timer(timer := timer._replace(terms=None, harness=None))
+        written = set_keys(present or {"name": name}, changes)
+        written = written if present else {key: written[key] for key in DUTY_KEYS if key in written}
+        data["duties"] = [*items, written] if at is None else [*items[:at], written, *items[at + 1 :]]
+        duty = find_duty(reach_after(reach, data).bot, name)
+        if harness := HARNESSES.get(str(changes.get("harness"))):
+            state.set_timer(timer._replace(harness=harness.name))
+            reach.give([reach.grant(HARNESS, harness.name)] if harness.asks else [])
+        if changes or on:
+            check_duty(reach, duty)
+        if on is not None:
+            switch_duty(state, duty, on)
+    wide = harness and not harness.asks and harness.name != duty.session.harness
+    return [finding("permission", f"{harness.title} asks nothing and has no sandbox", bot)] if harness and wide else []
+
+
+def duty_changes(args: Args, home: Path) -> Data:
+    schedule = {key: text.strip() for key in SCHEDULE_KEYS if (text := vars(args).get(key)) is not None}
+    if len(schedule) > 1:
+        raise ObkError("usage", "give one of --cron, --at and --every")
+    for kind, text in schedule.items():
+        parse_schedule(kind, text, f"--{kind}")
+    return given_settings(args, home) | ((dict.fromkeys(SCHEDULE_KEYS) | schedule) if schedule else {})
+
+
+@command(
+    "duty add",
+    THE_BOT,
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    AT_FLAG,
+    Flag("--every", "SPAN", "or this often, such as 30m, 6h or 1d"),
+    Flag("--cron", "LINE", "or on a five-field cron line, such as '30 7 * * mon-fri'"),
+    Flag("--catch-up", "", "run once for times that were missed, as while the computer slept"),
+    Flag("--prompt", "TEXT", "the task"),
+    PROMPT_FLAGS[1],
+    Flag("--session", "NAME", "gets the letter, or the report; may be left out if the bot has only one"),
+    Flag("--temporary", "", "run it in a temporary session, which the flags below set up; they imply this one"),
+    *MODEL_FLAGS,
+    EXTRA_FLAG,
+    Flag("--off", "", "do not switch it on"),
+    example="--bot api-bot --name builds --cron '30 7 * * mon-fri' --prompt 'Look into the failed builds.'",
+    callers=ASKED_FATHER,
+    show=show_duty,
+)
+def duty_add(args: Args) -> Data:
+    """Give a bot recurring work, and switch it on here. For a duty that it has, change what the flags name."""
+    check_name(args.name, "a duty", MAX_DUTY_NAME_LENGTH)
+    bot = args.fleet.bot(args.bot)
+    changes, new = duty_changes(args, bot.home), args.name not in written_duties(bot)
+    if new and not (any(map(changes.get, SCHEDULE_KEYS)) and (changes.get("prompt") or changes.get("prompt_file"))):
+        raise ObkError("usage", "a duty needs its times and its task; give --at, --every or --cron, and --prompt")
+    changes |= {"session": bot.session(args.session).name} if new or args.session else {}
+    changes |= {"temporary": True} if args.temporary or any(map(changes.get, RUN_KEYS)) else {}
+    changes |= {"catch_up": True} if args.catch_up else {}
+    with minding_duties(args.fleet) as host:
+        found = save_duty(host.state, bot.name, args.name, changes, False if args.off else new or None)
+        return duty_answer(host, bot.name, args.name, found=found)
+
+
+def show_duty_removed(answer: Data) -> Iterator[str]:
+    yield f"{answer['bot']} {'no longer has' if answer['changed'] else 'did not have'} the duty {answer['name']}."
+
+
+@command(
+    "duty remove", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty_removed
+)
+def duty_remove(args: Args) -> Data:
+    """Take a duty off a bot. A run that is open goes on to its report."""
+    with minding_duties(args.fleet) as host, changing_bot(host.state, args.bot) as (data, _):
+        items = as_list(data.get("duties"))
+        if (at := item_index(items, args.name)) is not None:
+            update_keys(data, {"duties": [*items[:at], *items[at + 1 :]]})
+            host.state.log("duty", args.bot, detail=f"{args.name} removed")
+        forget_duty(host.state, host.state.timer(args.bot, args.name))
+    return {"bot": args.bot, "name": args.name, "changed": at is not None}
+
+
+@command("duty on", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty)
+def duty_on(args: Args) -> Data:
+    """Switch a duty on for this computer, as bot.yaml has it now. Look first: a bot can edit its own files."""
+    with minding_duties(args.fleet) as host:
+        reach = Reach(host.state, args.fleet.bot(args.bot))
+        check_duty(reach, duty := find_duty(reach.bot, args.name))
+        switch_duty(host.state, duty, True)
+        return duty_answer(host, args.bot, args.name)
+
+
+@command("duty off", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty)
+def duty_off(args: Args) -> Data:
+    """Switch a duty off for this computer. It stays in bot.yaml."""
+    with minding_duties(args.fleet) as host:
+        switch_duty(host.state, find_duty(args.fleet.bot(args.bot), args.name), False)
+        return duty_answer(host, args.bot, args.name)
+
+
+def run_now(host: Host, bot: str, name: str) -> Timer:
+    duty, timer = find_duty(host.fleet.bot(bot), name), host.state.timer(bot, name)
+    if duty.session.paused:
+        raise ObkError("paused", f"{duty.session.label} is paused, so its duties rest; see `obk unpause`")
+    if timer.temp:
+        tend_run(host, timer)
+    if (timer := host.state.timer(bot, name)).temp:
+        raise ObkError("in-use", f"the last run of {name} is still open in {bot}/{timer.temp}; wait for its report")
+    timer = begin_run(host, duty, timer._replace(seen=max(timer.seen, time.time())))
+    return (tend_run(host, timer) if timer.temp else None) or timer
+
+
+@command("duty run", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty_run)
+def duty_run(args: Args) -> Data:
+    """Run a duty once, now, whether or not it is on."""
+    with minding_duties(args.fleet) as host:
+        return duty_answer(host, args.bot, args.name, [run_now(host, args.bot, args.name)])
+
+
+@command("duty run-due", example="--bots ~/my-bots", callers=ASKED_FATHER, show=show_runs)
+def duty_run_due(args: Args) -> Data:
+    """Run each duty that is due, once however many call this. The clock tab does; so can cron or launchd."""
+    return run_due(args.fleet)
+
+
+def show_duties(answer: Data) -> Iterator[str]:
+    rows = [("BOT", "DUTY", "STATE", "WHEN", "NEXT", "LAST", "AS")]
+    for duty in answer["duties"]:
+        last = f"{duty['last']['outcome']} {ago(duty['last']['at'])}" if duty["last"] else ""
+        rows.append(
+            (duty["bot"], duty["name"], duty["state"], duty["when"], local_time(duty["next"]), last, runs_as(duty))
+        )
+    yield from table(rows) if answer["duties"] else ["There are no duties; `obk duty add` makes one."]
+    if any(duty["next"] for duty in answer["duties"]) and not answer["clock"]:
+        yield "The clock is not running; `obk up` starts it."
+
+
+def readable_duties(bot: Bot, found: list[Data]) -> Iterator[Duty]:
+    with finding_troubles(found, "config", bot.name):
+        for name in written_duties(bot):
+            with finding_troubles(found, "config", bot.name):
+                yield find_duty(bot, name)
+
+
+@command("duty list", BOT_FLAG, example="--json", callers=EVERY_BOT, show=show_duties)
+def duty_list(args: Args) -> Data:
+    """List the duties: whether each is on here, its next run and its last."""
+    bots, found = args.fleet.select(args.bot)
+    duties = [duty for bot in bots for duty in readable_duties(bot, found)]
+    with State(args.fleet) as state:
+        reports = [duty_report(duty, state.timer(duty.bot, duty.name)) for duty in duties]
+        return {"duties": reports, "clock": bool(clock_process(state)), "found": found}
+
+
+def groom_report(state: State, duty: Duty | None, asked: str | None) -> Data:
+    """In the npm kit's keys, where a job was one of Claude Code's own."""
+    timer, run = state.timer(FATHER, GROOMING), duty and state.run_of(duty.session.label)
+    up, jobs = bool(run and Processes().alive(run.pid, run.born)), []
+    if duty and duty_state(duty, timer) in (ON, RESTING):
+        at = str(duty.written.get("at") or "").strip()
+        line = "{1} {0} * * *".format(*map(int, at.split(":"))) if at else duty.written.get("cron")
+        job = {"id": GROOMING, "at": at or None, "cron": line, "made": timestamp(timer.began), "expires": None}
+        jobs.append(job | {"run": duty.settings or None})
+    session = duty and {"name": duty.session.name, "harness": duty.session.harness, "up": up}
+    return {"session": session and session | {"conversation": run and run.conversation}, "jobs": jobs, "asked": asked}
+
+
+def show_groom(answer: Data) -> Iterator[str]:
+    if answer["groom"]["asked"] == "compact":
+        yield "Each grooming has a new conversation, so there is nothing to compact."
+    if not answer["duty"]:
+        yield "Grooming is off. It costs tokens every day, so try it first with `obk groom --now`; --on schedules it."
+    else:
+        yield from (show_duty_run if answer["runs"] else show_duty)(answer)
+
+
+@command(
+    "groom",
+    Flag("--on", "", "every day, at 04:00 unless --at says otherwise"),
+    Flag("--off", "", "no longer"),
+    Flag("--now", "", "once, now"),
+    Flag("--compact", "", "does nothing", hidden=True),
+    AT_FLAG,
+    Flag("--run-on", "HARNESS", "claude, codex or pi (default: as Bot Father, like the settings below)"),
+    Flag("--model", "MODEL", "of its runs"),
+    MODEL_FLAGS[2],
+    EXTRA_FLAG,
+    example="--on --at 04:00 --run-on codex --effort medium",
+    callers=ASKED_FATHER,
+    show=show_groom,
+)
+def groom(args: Args) -> Data:
+    """Have the fleet's work and costs reviewed daily, with a report to Bot Father. Alone, it shows the schedule."""
+    fleet, asked = args.fleet, [name for name in ("on", "off", "now", "compact") if getattr(args, name)]
+    if len(asked) > 1:
+        raise ObkError("usage", "give only one of --on, --off and --now")
+    args.harness, father = args.run_on, fleet.bot(FATHER)
+    changes, present = duty_changes(args, father.home), written_duties(father).get(GROOMING)
+    answer: Data = {"duty": None, "runs": [], "found": []}
+    if present and changes.get("harness", present.get("harness")) != present.get("harness"):
+        changes = dict.fromkeys(RUN_KEYS) | changes  # what was meant for one harness means nothing to another
+    if changes or args.on or args.now or (args.off and present):
+        with minding_duties(fleet) as host:
+            changes = changes if present else GROOMING_KEYS | changes
+            found = save_duty(host.state, FATHER, GROOMING, changes, args.on or (False if args.off else None))
+            answer = duty_answer(host, FATHER, GROOMING, [run_now(host, FATHER, GROOMING)] if args.now else [], found)
+    with State(fleet) as state:
+        duty = find_duty(fleet.bot(FATHER), GROOMING) if present or answer["duty"] else None
+        answer |= {
+            "duty": duty and duty_report(duty, state.timer(FATHER, GROOMING)),
+            "clock": bool(clock_process(state)),
+        }
+        return answer | {"groom": groom_report(state, duty, next(iter(asked), None))}
+
+
+# ==== health ==========================================================================================================
+#
+# Each check is the plan of some writer, not applied, or a look at the sessions. Programs may rely on a finding's code.
+
+FINDING_KINDS = {
+    "config": (
+        "bad-config", "unknown-key", "cannot-start", "no-harness", "no-model", "no-pack", "launcher-dead",
+        "rules-missing", "rules-outdated", "rules-edited", "rules-too-large", "claude-md", "hooks-missing",
+        "settings-outdated",
+    ),
+    "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
+    "skill": ("skill-missing", "skill-shadowed", "skill-link-broken"),
+    "session": (
+        "session-down", "harness-gone", "start-question", "unlisted-session", "paused-running", "resumed-by-host",
+        "stale", "setting-differs", "foreign-address", "conversation-open-twice", "hooks-silent", "hook-errors",
+    ),
+    "mail": ("mail-unread",),
+    "duty": ("duty-missed", "duty-failed", "duty-changed", "clock-stopped"),
+    "leftover": ("stray-project", "stray-tab", "stray-prompt", "stray-source", "unclaimed"),
+    "process": ("retired-process",),
+    "orca": ("orca-bypass",),
+    "host": ("host-down",),
+}  # fmt: skip
+KIND_OF_CODE = {code: kind for kind, codes in FINDING_KINDS.items() for code in codes}
+BOT_KEYS = (
+    "name", "harness", "charter", "rules", "skills", "sessions", "allow", "paused", "temp_approval", "temp_roles",
+    "duties",
+)  # fmt: skip
+ROLE_KEYS = ("options", "cap", "prompt", "prompt_file")
+DEFAULTS_KEYS = ("rules", "skills", "keep_conversations")
+SKILL_FOLDERS = (".claude/skills", ".agents/skills")
+UNREAD_HOURS = 24
+HOOK_ERROR_DAYS = 3
+
+
+class Checkup:
+    """The findings so far."""
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.fleet, self.state = host, host.fleet, host.state
+        self.found: list[Data] = []
+        self.asked: Data = {}
+
+    def add(self, code: str, about: str | None, says: str, fix: str | None = None, where: Path | None = None) -> None:
+        """`about` is a bot, or a session's label."""
+        bot, _, session = (about or "").partition("/")
+        item = {"code": code, "kind": KIND_OF_CODE[code], "bot": bot or None, "session": session or None}
+        if all(each["says"] != says for each in self.found):
+            self.found.append(item | {"where": where and str(where), "says": says, "fix": fix})
+
+    @contextmanager
+    def trying(self, about: str | None, where: Path | None = None, code: str = "bad-config") -> Iterator[None]:
+        """What goes wrong in here is a finding, and its message has the mend."""
+        try:
+            yield
+        except TROUBLES as raised:
+            error = explain(raised)
+            self.add(error.code if error.code in KIND_OF_CODE else code, about, str(error), where=where)
+
+
+def check_keys(checkup: Checkup, bot: str | None, path: Path, part: str, written: Data, known: Sequence[str]) -> None:
+    import difflib
+
+    for key in (str(key) for key in written if key not in known):
+        like = difflib.get_close_matches(key.lower(), known, 1)
+        mend = f"it should likely be `{like[0]}`" if like else f"remove it, or use {one_of(known)}"
+        checkup.add("unknown-key", bot, f"{path}{part}: nothing reads `{key}`; {mend}", where=path)
+
+
+def check_fleet_files(checkup: Checkup) -> None:
+    fleet = checkup.fleet
+    with checkup.trying(None, path := fleet.root / "defaults.yaml"):
+        check_keys(checkup, None, path, "", defaults := fleet.defaults(), DEFAULTS_KEYS)
+        flag_setting(defaults, "keep_conversations", path)
+    with checkup.trying(None, fleet.root / "prices.yaml"):
+        read_prices(fleet)
+    try:
+        ran = run_program([fleet.launcher, "--version"])
+        why = ran.complaint.removeprefix("obk: ").partition("; ")[0] if ran.status else ""
+    except TROUBLES as error:
+        why = getattr(error, "strerror", None) or str(error)
+    if why:
+        fix = f"{shell_word(sys.executable)} {shell_word(module_path())} up --bots {shell_word(fleet.root)}"
+        says = f"{fleet.launcher} does not run ({why}), so no hook or session can reach obk"
+        checkup.add("launcher-dead", None, says, fix, fleet.launcher)
+
+
+def check_bot_file(checkup: Checkup, bot: Bot) -> None:
+    parts: list[tuple[str, Data, Sequence[str]]] = [("", bot.written, BOT_KEYS)]
+    parts += [(f", session {each.name}", each.written, ("name", *SESSION_KEYS)) for each in bot.sessions]
+    with checkup.trying(bot.name, bot.where):
+        parts += [(f", duty {name}", written, DUTY_KEYS) for name, written in written_duties(bot).items()]
+    with checkup.trying(bot.name, bot.where):
+        for name in parse_roles(bot):
+            parts.append((f", role {name}", role := written_role(bot.written, name), ROLE_KEYS))
+            options = map(named_item, as_list(role.get("options")))
+            parts += [(f", role {name}", option, ("name", *OPTION_KEYS)) for option in options]
+    for part, written, known in parts:
+        check_keys(checkup, bot.name, bot.where, part, written, known)
+    for session in bot.sessions:
+        with checkup.trying(session.label, bot.where, "cannot-start"):
+            harness = check_session(session)
+            session.start_prompt()
+            if not session.paused:
+                harness.program()
+                harness.check_ready(session, checkup.asked)
+
+
+def check_rules(checkup: Checkup, bot: Bot, kit: dict[str, Unit]) -> None:
+    path, link, fix = bot.home / "AGENTS.md", bot.home / "CLAUDE.md", f"obk rules build --bot {bot.name}"
+    block, present = rules_block(bot, bot_units(checkup.fleet, bot, kit)), read_optional(path)
+    if BLOCK_BEGIN not in present:
+        checkup.add("rules-missing", bot.name, f"{path} is missing, or lacks the charter and rules", fix, path)
+        return
+    with checkup.trying(bot.name, path, "rules-edited"):
+        if with_block(present, block, path) != present:
+            checkup.add("rules-outdated", bot.name, f"{path} is older than the charter or a rule unit", fix, path)
+    if not link.exists():
+        remove = f"rm {shell_word(link)} && " * link.is_symlink()
+        checkup.add("claude-md", bot.name, f"{link} does not lead to AGENTS.md", remove + fix, link)
+    for code, says in instruction_warnings(bot).items() if link.exists() else ():
+        checkup.add(code, bot.name, says, where=link if code == "claude-md" else path)
+
+
+def check_reach(checkup: Checkup, reach: Reach) -> None:
+    bot, fix = reach.bot, f"obk rules build --bot {reach.bot.name}"
+    for fault in filter(None, map(rule_fault, reach.rules())):
+        checkup.add("bad-rule", bot.name, f"{bot.where}: {fault}", where=bot.where)
+    if missing := reach.missing(reach.asked()):
+        asks = "; ".join(grant_words(each) + (each.session and f" for {each.session}") for each in missing)
+        says = f"{bot.name} asks for what nobody has granted, so this takes the owner's yes: {asks}"
+        seen = fleet_standing(checkup.state, bot.name)["seen"]
+        checkup.add("not-granted", bot.name, says, f"obk permission accept --bot {bot.name} --seen {seen}", bot.where)
+    for harness in reach.harnesses():
+        with checkup.trying(bot.name):
+            for path, wanted in harness.settings_files(bot.home, reach.allowed()).items():
+                inside(path, bot.home)
+                present = read_optional(path) if isinstance(wanted, str) else read_json(path)
+                if dig(present, "hooks") != dig(wanted, "hooks"):
+                    says = f"{path} lacks obk's hooks, so obk cannot follow the conversations"
+                    checkup.add("hooks-missing", bot.name, says, fix, path)
+                elif present != wanted:
+                    checkup.add("settings-outdated", bot.name, f"{path} is not as obk would write it now", fix, path)
+        with checkup.trying(None):
+            for path, rules in harness.shared_rules(checkup.fleet.root):
+                mend = "take each out, and give it to a bot that needs it with `obk permission allow`"
+                says = f"{path} lets every bot on {harness.title} run {clipped(', '.join(rules), 200)} unasked; {mend}"
+                checkup.add("shared-allow-rule", None, says, where=path)
+
+
+def check_skills(checkup: Checkup, bot: Bot) -> None:
+    entries = [*list_setting(checkup.fleet.defaults(), "skills", checkup.fleet.root / "defaults.yaml"), *bot.skills]
+    names = {os.path.basename(entry.rpartition(":")[2].rstrip("/")) for entry in entries}
+    for folder in (bot.home / name for name in SKILL_FOLDERS):
+        for link in (link for link in sorted(folder.glob("*")) if link.is_symlink() and not link.exists()):
+            says = f"{link} leads to {os.readlink(link)}, where there is nothing"
+            checkup.add("skill-link-broken", bot.name, says, f"rm {shell_word(link)}", link)
+        for path in (folder / name for name in sorted(names) if not (folder / name).is_symlink()):
+            if path.exists():
+                says = f"{path} stands where the listed skill would go; rename it, or take the skill off the list"
+                checkup.add("skill-shadowed", bot.name, says, where=path)
+            else:
+                says = f"{bot.name} lists the skill {path.name}, but {folder} lacks it; link it there"
+                checkup.add("skill-missing", bot.name, says, where=path)
+
+
+def check_timer(checkup: Checkup, duty: Duty, timer: Timer) -> None:
+    about, again, now = f"the duty {duty.name} of {duty.bot}", f"obk duty run {duty.flags}", time.time()
+    if (state := duty_state(duty, timer)) == CHANGED:
+        terms = f"{duty.when}, as {runs_as(duty_report(duty, timer))}"
+        says = f"{about} was edited after it was switched on, so it waits for the owner's yes: {terms}"
+        checkup.add("duty-changed", duty.bot, says, f"obk duty on {duty.flags}")
+    if state != ON:
+        return
+    overdue = due_time(duty, timer, now - GRACE_SECONDS)
+    if missed := overdue or (timer.ran if timer.outcome == MISSED else None):
+        checkup.add("duty-missed", duty.bot, f"{about} did not run at {local_time(timestamp(missed))}", again)
+    elif timer.outcome == FAILED:
+        checkup.add("duty-failed", duty.bot, f"{about} failed {ago(timestamp(timer.ran))}: {timer.why}", again)
+
+
+def check_duties(checkup: Checkup, bot: Bot) -> None:
+    for name in written_duties(bot):
+        with checkup.trying(bot.name, bot.where):
+            duty, timer = find_duty(bot, name), checkup.state.timer(bot.name, name)
+            check_timer(checkup, duty, timer)
+            if timer.terms:
+                check_duty(Reach(checkup.state, bot), duty)
+
+
+def check_bot(checkup: Checkup, bot: Bot, pack: Path | None) -> None:
+    check_bot_file(checkup, bot)
+    with checkup.trying(bot.name):
+        if pack:
+            check_rules(checkup, bot, kit_units(pack))
+    for check in (check_skills, check_duties):
+        with checkup.trying(bot.name):
+            check(checkup, bot)
+    check_reach(checkup, Reach(checkup.state, bot))
+
+
+def check_mail(checkup: Checkup, sights: Sequence[Sight]) -> None:
+    waiting = (
+        "SELECT mailbox, count(*), min(at) FROM letters WHERE read IS NULL AND at < ? AND hush IS NOT ? GROUP BY 1"
+    )
+    by_label = {sight.session.label: sight for sight in sights}
+    for address, count, oldest in checkup.state.db.execute(waiting, [time.time() - UNREAD_HOURS * 3600, QUIET]):
+        fix = "obk message check" if address == OWNER else None
+        if sight := by_label.get(address):
+            nudge = f"obk message send --to {shell_word(address)} --text 'You have older letters to read.'"
+            fix = nudge if sight.pid else None if sight.session.paused else f"obk up {sight.session.flags}"
+        says = f"{address} has not read {counted(count, 'letter')}, the first of them sent {ago(timestamp(oldest))}"
+        checkup.add("mail-unread", None if address.startswith("@") else address, says, fix)
+
+
+def check_hook_log(checkup: Checkup) -> None:
+    path, since = checkup.fleet.local / "logs" / "hooks.log", timestamp(time.time() - HOOK_ERROR_DAYS * 86_400)
+    errors: dict[str, list[Data]] = {}
+    for row in (row for row in record_rows(path) if str(row.get("at", "")) > since):
+        errors.setdefault(str(row.get("session") or ""), []).append(row)
+    for label, rows in errors.items():
+        says = f"the hooks of {label or 'a session'} failed {counted(len(rows), 'time')}, last {ago(rows[-1]['at'])}"
+        checkup.add("hook-errors", label, f"{says}: {rows[-1].get('error')}. Then delete {path}", where=path)
+
+
+def check_stray_files(checkup: Checkup, labels: set[str]) -> None:
+    """The folders beside the bots folder are those of the npm kit too."""
+    fleet = checkup.fleet
+    old = sorted(Path(f"{fleet.root}.prompts").rglob("*.txt"))
+    strays = [
+        path for path in old if {path.stem.replace(".", "/"), f"{path.parent.name}/{path.stem}"}.isdisjoint(labels)
+    ]
+    strays += sorted({*fleet.local.glob("prompts/*.md")} - {instructions_file(fleet, label) for label in labels})
+    for path in strays:
+        says = f"{path} is the start prompt of a session that has gone"
+        checkup.add("stray-prompt", None, says, f"rm {shell_word(path)}", path)
+    with checkup.trying(None, path := fleet.root / "skills.yaml"):
+        listed = {str(dig(source, "name")) for source in as_list(read_yaml(path).get("sources"))}
+        for clone in sorted(Path(f"{fleet.root}.skill-sources").glob("[!.]*")):
+            if clone.name not in listed:
+                says = f"{clone} is the clone of a source that skills.yaml does not list"
+                checkup.add("stray-source", None, says, f"rm -rf {shell_word(clone)}", clone)
+
+
+def check_book(checkup: Checkup, bot: Bot, book: Book) -> None:
+    for session in bot.sessions:
+        book.conversation(session.name)
+        for conversation in book.note_unclaimed(session.name):
+            mend = f"if it is not that of {session.label}, take it out of {book.path}"
+            says = f"nothing shows whose conversation {conversation} is; {mend}"
+            fix = f"obk session adopt {session.flags} --conversation {shell_word(conversation)}"
+            checkup.add("unclaimed", session.label, says, fix, book.path)
+
+
+def retired_work_dirs(bot: Bot, book: Book) -> Iterator[tuple[Path, str]]:
+    """Each with its session's label. Not one that a present session works in."""
+    used = [real_path(session.work_path) for session in bot.sessions]
+    for entry in (entry for entry in as_list(book.data.get("retired")) if dig(entry, "work_dir")):
+        folder = real_path(bot.home / os.path.expanduser(str(entry["work_dir"])))
+        if not any(path.is_relative_to(folder) or (path != bot.home and path in folder.parents) for path in used):
+            yield folder, f"{bot.name}/{entry.get('name')}"
+
+
+def check_books(checkup: Checkup, bots: Sequence[Bot]) -> None:
+    fleet, processes = checkup.fleet, Processes()
+    ended = {real_path(home): home.name for home in fleet.root.glob("retired/*")}
+    for bot in bots:
+        with checkup.trying(bot.name, bot.home / "sessions.yaml"):
+            check_book(checkup, bot, book := Book.read(fleet, bot.name))
+            ended |= retired_work_dirs(bot, book)
+    own = {each.pid for each in processes.lineage(os.getpid())}
+    for pid, cwd in processes.folders().items() if ended else ():
+        folder = next((each for each in (cwd, *cwd.parents) if each in ended), None)
+        if folder and pid not in own and (process := processes.get(pid)):
+            line = clipped(" ".join(process.argv), 80)
+            says = f"process {pid} ({line}) still runs in {folder}, though {ended[folder]} is retired"
+            checkup.add("retired-process", ended[folder], says, f"kill {pid}", folder)
+
+
+def check_host(checkup: Checkup, sights: Sequence[Sight], tabs: Sequence[Tab], books: Mapping[str, Book]) -> None:
+    host, state, fleet = checkup.host, checkup.state, checkup.fleet
+    for name in (name for name in host.projects() if not meant_as_bot(fleet.home(name))):
+        says = f"Orca has a project at {fleet.home(name)}, where there is no bot"
+        checkup.add("stray-project", name, says, f"obk retire --bot {shell_word(name)}", fleet.home(name))
+    booked = booked_tabs(state, books[FATHER], FATHER) if FATHER in books else set()
+    known = {*host.ops_tabs(tabs, booked), *clock_tabs(state, tabs), *(sight.tab for sight in sights)}
+    # A pane that the user split off a session's tab is part of that tab.
+    ids = {tab.id for tab in known if tab}
+    for tab in (tab for tab in tabs if tab.id not in ids):
+        says = f"{tab.bot} has the tab {host.target(tab)}, which is no session's; close it if nobody needs it"
+        checkup.add("stray-tab", tab.bot, says)
+    if clock_wanted(state) and not clock_process(state):
+        checkup.add("clock-stopped", None, "a duty is on, but the clock's tab is not running", "obk up")
+
+
+# ==== health of sessions ==============================================================================================
+
+OBSERVED_KEYS = ("model", "effort", "context", "approval")
+MATCH, MISMATCH, NOT_ASKED, UNKNOWN = "match", "mismatch", "not-asked-for", "unknown"
+OBSERVED_BYTES = 2 << 20
+
+
+def observed_settings(state: State, sight: Sight) -> Data:
+    """The latest that its record shows. Rows from before this harness was started say nothing of it."""
+    run, seen = sight.run, Data()
+    if not (run and run.pid == sight.pid and (record := current_record(sight))):
+        return seen
+    latest = "SELECT max(at) FROM events WHERE action = 'started' AND bot = ? AND session = ?"
+    started = state.db.execute(latest, [run.bot, run.session]).fetchone()[0] or timestamp()
+    for row in map(json_object, reversed(record_tail(record, OBSERVED_BYTES).splitlines())):
+        if (at := str(row.get("timestamp") or "")) and at < started:
+            continue
+        seen = without_unset(READERS[sight.harness].settings(row) if at else {}) | seen
+        if len(seen) == len(OBSERVED_KEYS):
+            break
+    return seen
+
+
+def compared_settings(sight: Sight, seen: Data) -> dict[str, Data]:
+    session, compared = sight.session, {}
+    asked = {key: getattr(session, key) for key in OBSERVED_KEYS}
+    asked["approval"] = HARNESSES[sight.harness].approval(session)
+    for key, value in asked.items():
+        agrees = READERS[sight.harness].agrees(key, value, str(seen[key])) if value and key in seen else None
+        state = NOT_ASKED if not value else UNKNOWN if agrees is None else MATCH if agrees else MISMATCH
+        compared[key] = {"state": state, "configured": value or None, "observed": seen.get(key)}
+    return compared
+
+
+def check_closed(checkup: Checkup, sight: Sight) -> None:
+    session, fix = sight.session, f"obk up {sight.session.flags}"
+    if sight.state == "down":
+        checkup.add("session-down", session.label, f"{session.label} is not running", fix)
+    elif sight.state == "stopped" and not session.paused:
+        checkup.add("harness-gone", session.label, f"the tab of {session.label} is open, but its harness has quit", fix)
+
+
+def check_running(checkup: Checkup, sight: Sight, book: Book, seen: Data) -> None:
+    session, label, run, harness = sight.session, sight.session.label, sight.run, HARNESSES[sight.harness]
+    restart, address = f"obk restart {session.flags}", book.entry(session.name).get("address")
+    if sight.by_host:
+        says = f"Orca resumed {label} with its own flags, which by default bypass all permissions"
+        checkup.add("resumed-by-host", label, says, f"obk restart --stale {session.flags}")
+    elif reasons := stale_reasons(sight, book):
+        says = f"{label} was started before a change: {'; '.join(reasons)}"
+        checkup.add("stale", label, says, f"obk restart --stale {session.flags}")
+    elif differing := {key: each for key, each in compared_settings(sight, seen).items() if each["state"] == MISMATCH}:
+        how = (f"{key} {each['observed']} instead of {each['configured']}" for key, each in differing.items())
+        says = f"{label} runs with {', '.join(how)}; if that stays after a restart, its harness cannot do as asked"
+        checkup.add("setting-differs", label, says, restart)
+    if address and harness.address(session, address) not in (None, address):
+        says = f"{label} answers to {address}, a name that a session of another fleet can have too"
+        checkup.add("foreign-address", label, says, restart)
+    if not run or run.heard or sight.by_host:
+        return
+    # Codex fires its first hook with its first turn.
+    was_due = harness.own_door == BELL or seen or (run.told and not run.record)
+    if sight.state == "waiting":
+        says = f"{label} has not started yet: it asks {sight.waiting_for}"
+        checkup.add("start-question", label, says, f"obk session answer {session.flags}")
+    elif was_due and time.time() - run.sent > START_SECONDS:
+        mend = "see that its harness has hooks on, and trusts them"
+        says = f"no hook has come from {label}, so obk cannot follow its conversation; {mend}"
+        checkup.add("hooks-silent", label, says, restart)
+
+
+def check_conversations(checkup: Checkup, running: Sequence[Sight]) -> None:
+    """By process group, since a harness can be several processes."""
+    processes, places = Processes(), {}
+    for harness in HARNESSES.values():
+        for process in filter(harness.is_process, processes.all().values()):
+            places[process.group] = f"process {process.group}", harness.holding(process)
+    # A command line can be out of date, so a session's own word counts.
+    for sight in running:
+        if own := processes.get(sight.pid or 0):
+            places[own.group] = sight.session.label, sight.conversation or ""
+    for sight in running:
+        names = sorted(name for name, held in places.values() if sight.conversation and sight.conversation in held)
+        if len(names) > 1:
+            says = f"conversation {sight.conversation} is open in {' and '.join(names)}, which garbles its record"
+            checkup.add("conversation-open-twice", sight.session.label, f"{says}; quit or clear all but one")
+
+
+def check_session_health(checkup: Checkup, sight: Sight, book: Book) -> Data | None:
+    """Returns how a running session stands."""
+    session, label = sight.session, sight.session.label
+    if not session.written:
+        says = f"{label} is open, but is no longer in bot.yaml; put it back, or close it"
+        checkup.add("unlisted-session", label, says, f"obk down {session.flags}")
+    elif not sight.pid:
+        check_closed(checkup, sight)
+    elif session.paused:
+        checkup.add("paused-running", label, f"{label} is paused, but is running", f"obk down {session.flags}")
+    if not (sight.pid and session.written and not session.unreadable and session.harness in HARNESSES):
+        return None
+    seen, rules = observed_settings(checkup.state, sight), book.entry(session.name).get("rules")
+    if not session.paused:
+        check_running(checkup, sight, book, seen)
+    state = (
+        UNKNOWN if rules is None or sight.by_host else "current" if str(rules) == rules_sum(session.home) else "older"
+    )
+    about = {"bot": session.bot, "session": session.name, "harness": sight.harness, "running": True}
+    return about | {
+        "conversation": sight.conversation,
+        "rules": {"state": state},
+        "settings": compared_settings(sight, seen),
+    }
+
+
+def check_sessions(checkup: Checkup, bots: Sequence[Bot], only: str | None) -> list[Data]:
+    host, tabs, reports = checkup.host, None, []
+    with checkup.trying(None, code="host-down"):
+        host.version()  # with no socket, tmux is not even called for a listing
+        tabs = host.tabs()
+    # Those of a bot whose file cannot be read may well be listed in it.
+    readable = {bot.name for bot in bots}
+    sights = survey(host, only, None, tabs)[0]
+    books = read_books(checkup.fleet, [*readable, *(sight.session.bot for sight in sights)])[0]
+    for sight in (each for each in sights if each.session.bot in readable or not meant_as_bot(each.session.home)):
+        with checkup.trying(sight.session.label, code="cannot-start"):
+            reports.append(check_session_health(checkup, sight, books[sight.session.bot]))
+    check_conversations(checkup, [sight for sight in sights if sight.pid])
+    check_mail(checkup, sights)
+    if tabs is not None:
+        with checkup.trying(None, code="host-down"):
+            check_host(checkup, sights, tabs, books)
+    return list(filter(None, reports))
+
+
+def versions(host: Host, bots: Sequence[Bot]) -> Data:
+    """None for what does not answer. A harness that no session uses is left out."""
+    used = {session.harness for bot in bots for session in bot.sessions}
+    found: Data = {"obk": __version__, "python": sys.version.split()[0]}
+    askers = {host.kind: host.version} | {name: each.version for name, each in HARNESSES.items() if name in used}
+    for name, ask in askers.items():
+        found[name] = None
+        with suppress(*TROUBLES):
+            found[name] = next(iter(re.findall(r"\d+\.\d+[\w.-]*", ask())), None)
+    return found
+
+
+def setting_cell(setting: Data) -> str:
+    words = {MATCH: "{configured}: ok", MISMATCH: "{configured}: is {observed}", UNKNOWN: "{configured}: cannot tell"}
+    return words.get(setting["state"], "-").format(**setting)
+
+
+def show_health(answer: Data) -> Iterator[str]:
+    if answer["sessions"]:
+        rows = [["RUNNING", *map(str.upper, OBSERVED_KEYS), "RULES"]]
+        for each in answer["sessions"]:
+            cells = [setting_cell(each["settings"][key]) for key in OBSERVED_KEYS]
+            rows.append([label_of(each["bot"], each["session"]), *cells, each["rules"]["state"]])
+        yield from [*table(rows), ""]
+    for each in answer["found"]:
+        yield f"{each['code']}: {each['says']}."
+        yield from [f"    {each['fix']}"] if each["fix"] else ()
+    if not answer["found"]:
+        yield "Nothing was found."
+
+
+@command("health", BOT_FLAG, example="--json", callers=EVERY_BOT, show=show_health)
+def health(args: Args) -> Data:
+    """Say what is wrong, and the command that mends it. Changes nothing, and exits 1 if it finds anything."""
+    fleet, bots, pack, names = args.fleet, [], None, args.fleet.bot_names(args.bot)
+    with State(fleet) as state:
+        checkup = Checkup(host := fleet_host(fleet, state))
+        with checkup.trying(None):
+            pack = find_pack(state)
+        check_fleet_files(checkup)
+        for name in names:
+            with checkup.trying(name, fleet.home(name) / "bot.yaml"):
+                bots.append(fleet.bot(name))
+                check_bot(checkup, bots[-1], pack)
+        for warning in host.warnings():
+            checkup.add("orca-bypass", None, warning)
+        sessions = check_sessions(checkup, bots, args.bot)
+        check_hook_log(checkup)
+        check_books(checkup, bots)
+        if args.bot is None and len(bots) == len(names):
+            check_stray_files(checkup, {session.label for bot in bots for session in bot.sessions})
+        found = [each for each in checkup.found if args.bot is None or each["bot"] in (None, args.bot)]
+        answer = {"found": found, "sessions": sessions} | ({"versions": versions(host, bots)} if args.json else {})
+    return answer | ({"trouble": f"health has {counted(len(found), 'finding')}"} if found else {})
+
+
 # ==== main ============================================================================================================
 
 EXIT_STATUS = {"usage": 2, "timeout": 124}
@@ -9262,6 +11686,8 @@ def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
             claim_run(bound, argv[1], int(argv[2]))
         elif bound and argv == ["courier"]:
             courier(bound)
+        elif bound and argv[:1] == [CLOCK] and len(argv) == 2:
+            return tick(bound, int(argv[1]))
         elif bound and argv[:1] == ["later"]:
             await_turn_end(bound)
             print(timestamp(), bound.caller.label, "ran", json.dumps(argv[1:]), flush=True)

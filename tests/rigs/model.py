@@ -204,6 +204,10 @@ def _is_claude_summary(request):
     return "CRITICAL: Respond with TEXT ONLY" in _newest_input(request)
 
 
+def is_codex_title(request):
+    return bool(_schema(request)) and "outcome" not in str(_schema(request))
+
+
 def _is_main(request):
     return bool(request.body.get("tools")) and not _schema(request) and not _is_claude_summary(request)
 

@@ -217,6 +217,8 @@ class StandIn:
         return self.flags[self.flags.index(name) + 1] if name in self.flags else None
 
     def run(self):
+        if self.flags == ["--version"]:
+            return print(f"{self.name} 0.0.1 (a stand-in)")
         with (self.folder / "launches.log").open("a") as log:
             log.write(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "cwd": str(self.cwd)}) + "\n")
         if (self.folder / "crash").exists():
