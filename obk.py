@@ -30,6 +30,7 @@ if sys.version_info < (3, 11):  # noqa: UP036 - so the whole file keeps to synta
     )
 
 # Every hook pays for these imports. Heavier modules are imported where they are used.
+import io
 import json
 import os
 import re
@@ -282,10 +283,10 @@ def timestamp(at: float | None = None) -> str:
 
 
 def epoch_seconds(stamp: object) -> float | None:
-    from datetime import datetime
+    import datetime
 
     try:
-        return datetime.fromisoformat(str(stamp)).timestamp()
+        return datetime.datetime.fromisoformat(str(stamp)).timestamp()
     except (ValueError, OverflowError):
         return None
 
@@ -3524,19 +3525,17 @@ class Bill(NamedTuple):
     costs: dict[str, float]
 
 
-def marked_rows(
-    record: Path, marks: Sequence[bytes], advance: Callable[[int], None], any_case: bool = False
-) -> Iterator[bytes]:
-    """The rows that hold one of the marks. One that is too long comes in pieces, which do not parse."""
+def marked_rows(record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], None]) -> Iterator[Data]:
+    """A row that is broken is an empty one. So are the pieces of one that is too long."""
     with record.open("rb") as file:
         while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
-            searched, ends = block.lower() if any_case else block, {}
-            for mark in marks:
-                end = 0
-                while (at := searched.find(mark, end)) >= 0:
-                    end = ends[block.rfind(b"\n", 0, at) + 1] = block.find(b"\n", at) + 1 or len(block)
-            yield from (block[start : ends[start]] for start in sorted(ends))
+            yield from map(json_object, filter(is_marked, io.BytesIO(block)))
             advance(len(block))
+
+
+def getter(value: Any) -> Callable[[str], Any]:
+    """`dig` for several keys of one object, at a fraction of the cost."""
+    return (value if isinstance(value, dict) else {}).get
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -3562,7 +3561,7 @@ class Reader:
     """One harness's records."""
 
     name = ""
-    call_marks: Sequence[bytes] = ()  # one is in each row that `calls` needs
+    call_mark = b""  # matches the rows that `calls` needs
 
     def catalog(self) -> Iterator[Record]:
         """All of them on this computer."""
@@ -3587,7 +3586,7 @@ class Reader:
 
 class ClaudeReader(Reader):
     name = "claude"
-    call_marks = (b'"assistant"', b'"cost-state"', b'"compact_boundary"', b'"model_call"')
+    call_mark = rb': ?"(?:assistant|cost-state|compact_boundary|model_call)"'
     MODES = {"default": ASK, "manual": ASK, "auto": AUTO, "bypassPermissions": SKIP}
     FAMILIES = ("opus", "sonnet", "haiku")
     MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
@@ -3601,13 +3600,14 @@ class ClaudeReader(Reader):
             yield from (Record(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
 
     def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        sent, at = None, None
+        sent, at, last = None, None, None
         for row in rows:
             kind, message = row.get("type"), row.get("message")
             # A call has a row for each block of its answer. A synthetic one is an error's text.
             if kind == ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
-                key, at = str(message.get("id") or row.get("uuid")), row.get("timestamp")
-                yield Call(key, at, message.get("model"), row.get("effort"), self._tokens(message.get("usage")))
+                key, usage, at = str(message.get("id") or row.get("uuid")), message.get("usage"), row.get("timestamp")
+                if last != (last := (key, usage)):
+                    yield Call(key, at, message.get("model"), row.get("effort"), self._tokens(usage))
             elif dig(row, "attachment", "type") == "model_call":
                 sent, usage = dig(row, "attachment", "sent") or sent, dig(row, "attachment", "came", "usage")
                 settings = dig(sent, "model"), dig(sent, "output_config", "effort")
@@ -3620,7 +3620,7 @@ class ClaudeReader(Reader):
 
     @staticmethod
     def _tokens(usage: Any) -> Sequence[Any]:
-        get = usage.get if isinstance(usage, dict) else {}.get
+        get = getter(usage)
         cached = get("cache_read_input_tokens") or 0, get("cache_creation_input_tokens") or 0
         reasoning = dig(get("output_tokens_details"), "thinking_tokens") or 0
         return get("input_tokens"), get("output_tokens"), *cached, reasoning
@@ -3664,7 +3664,7 @@ class ClaudeReader(Reader):
 
 class CodexReader(Reader):
     name = "codex"
-    call_marks = (b'"token_usage_record"', b'"token_count"', b'"turn_context"', b'"compacted"', b'"history_base"')
+    call_mark = rb': ?"(?:token_usage_record|token_count|turn_context|compacted|session_meta)"'
     LEVELS = {
         ("on-request", "workspace-write", "auto_review"): AUTO,
         ("on-request", "workspace-write", "user"): ASK,
@@ -3703,10 +3703,14 @@ class CodexReader(Reader):
 
     @staticmethod
     def _tokens(usage: Any) -> Sequence[Any]:
-        given, cached = dig(usage, "input_tokens"), [dig(usage, "cached_input_tokens") or 0]
-        cached.append(dig(usage, "cache_write_input_tokens") or 0)
-        uncached = max(given - sum(cached), 0) if all(map(is_amount, [given, *cached])) else None
-        return uncached, dig(usage, "output_tokens"), *cached, dig(usage, "reasoning_output_tokens") or 0
+        get = getter(usage)
+        given, read, written = (
+            get("input_tokens"),
+            get("cached_input_tokens") or 0,
+            get("cache_write_input_tokens") or 0,
+        )
+        uncached = max(given - read - written, 0) if {type(given), type(read), type(written)} == {int} else None
+        return uncached, get("output_tokens"), read, written, get("reasoning_output_tokens") or 0
 
     def said(self, row: Data) -> Iterator[tuple[str, str]]:
         item = row.get("payload") if row.get("type") == "response_item" else None
@@ -3735,7 +3739,7 @@ class CodexReader(Reader):
 
 class PiReader(Reader):
     name = "pi"
-    call_marks = (b'"assistant"', b'"compaction"', b'"branch_summary"')
+    call_mark = rb': ?"(?:assistant|compaction|branch_summary)"'
 
     def catalog(self) -> Iterator[Record]:
         paths = (HARNESSES[self.name].folder() / "sessions").glob("*/*.jsonl")
@@ -9983,7 +9987,7 @@ class Ledger:
         self, source: int, record: Record, family: str, gaps: dict[str, int], advance: Callable[[int], None]
     ) -> None:
         def rows() -> Iterator[Data]:
-            for row in map(json_object, marked_rows(record.path, reader.call_marks, advance)):
+            for row in marked_rows(record.path, re.compile(reader.call_mark).search, advance):
                 gaps["broken_lines"] += not row
                 yield row
 
@@ -10005,7 +10009,7 @@ class Ledger:
         for item in items:
             at = epoch_seconds(item.at)
             if isinstance(item, Call):
-                if not all(type(count) is int and 0 <= count < 1e12 for count in item.tokens):
+                if set(map(type, item.tokens)) != {int} or not 0 <= min(item.tokens) <= max(item.tokens) < 1e12:
                     gaps["records_without_numbers"] += 1
                 elif at is None:
                     gaps["records_without_time"] += 1
@@ -10283,8 +10287,8 @@ def hits_in(record: Record, shelf: Shelf, args: Args, advance: Callable[[int], N
     asked = [plain_words(args.text)] if args.phrase else plain_words(args.text).split()
     words = [re.compile(re.escape(word), re.IGNORECASE) for word in asked]
     # JSON may escape any other character.
-    mark = max(re.findall("[A-Za-z0-9_-]+", " ".join(asked)), key=len, default="{").lower()
-    for row in map(json_object, marked_rows(record.path, [mark.encode()], advance, any_case=True)):
+    mark = max(re.findall("[A-Za-z0-9_-]+", " ".join(asked)), key=len, default="").lower().encode()
+    for row in marked_rows(record.path, lambda row: mark in row.lower(), advance):
         for role, text in READERS[record.harness].said(row):
             if (args.tools or role != TOOL) and (snippet := snippet_of(text, words)):
                 at, role = epoch_seconds(row.get("timestamp")) or 0, role if record.part == MAIN else record.part

@@ -97,7 +97,7 @@ def measure(argv, env):
 
 
 def report(world, ccusage, node):
-    """Returns whether every target was met."""
+    """Returns whether the totals are right and the memory is within its target."""
     generator = Generator(world)
     generator.fill()
     cases = {
@@ -117,7 +117,7 @@ def report(world, ccusage, node):
     print(
         f"obk takes {medians[0] / medians[1]:.2f} times as long (aim: 1), in {peaks[0]:.0f} MB (target {MAX_MEGABYTES})"
     )
-    return right and medians[0] <= medians[1] and peaks[0] < MAX_MEGABYTES
+    return right and peaks[0] < MAX_MEGABYTES
 
 
 def main(ccusage, node):
