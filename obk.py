@@ -14,10 +14,11 @@ Invariants:
 
 Sections, each using only those above it:
   errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
-  harness interface, harnesses, conversations, records, host interface, hosts, rules, permissions, callers, observing,
-  typing, news, mail, waking, starting, clock, autostart, closing, hooks, fleet commands, lifecycle commands,
-  bot commands, session commands, permission commands, temporary sessions, mail commands, status and waiting,
-  prompting, catalog, usage, search, schedules, duties, duty commands, health, health of sessions, main
+  harness interface, harnesses, conversations, records, host interface, hosts, rules, skill sources, skills,
+  permissions, callers, observing, typing, news, mail, waking, starting, clock, autostart, closing, hooks,
+  fleet commands, lifecycle commands, bot commands, new bots, skill commands, session commands, permission commands,
+  temporary sessions, mail commands, status and waiting, prompting, catalog, usage, search, schedules, duties,
+  duty commands, health, health of sessions, profiles and reports, main
 """
 
 from __future__ import annotations
@@ -320,8 +321,12 @@ def run_program(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     limit: float = 30,
+    watch: Callable[[bytes], None] | None = None,
 ) -> Ran:
-    """Run a program to its end. Past the time limit or the output cap, its whole process group is killed."""
+    """Run a program to its end. Past the time limit or the output cap, its whole process group is killed.
+
+    `watch` is given the end of its stderr, at least once a second.
+    """
     import signal
     import subprocess
 
@@ -331,7 +336,7 @@ def run_program(
         argv, cwd=cwd, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
     ) as child:
         try:
-            out, err = _exchange(child, stdin.encode(), limit)
+            out, err = _exchange(child, stdin.encode(), limit, watch)
             return Ran(child.wait(limit), out.decode(errors="replace"), err.decode(errors="replace"))
         except subprocess.TimeoutExpired:
             raise ObkError(
@@ -342,7 +347,9 @@ def run_program(
                 os.killpg(child.pid, signal.SIGKILL)
 
 
-def _exchange(child: subprocess.Popen[bytes], stdin: bytes, limit: float) -> list[bytearray]:
+def _exchange(
+    child: subprocess.Popen[bytes], stdin: bytes, limit: float, watch: Callable[[bytes], None] | None
+) -> list[bytearray]:
     """`Popen.communicate`, with a cap on the output."""
     import select
     import subprocess
@@ -353,7 +360,9 @@ def _exchange(child: subprocess.Popen[bytes], stdin: bytes, limit: float) -> lis
     while reading:
         if (left := deadline - time.monotonic()) <= 0:
             raise subprocess.TimeoutExpired(child.args, limit)
-        readable, writable, _ = select.select(reading, writing, [], left)
+        readable, writable, _ = select.select(reading, writing, [], min(left, 1))
+        if watch:
+            watch(bytes(outputs[child.stderr][-1000:]))
         for stream in writable:
             try:
                 stdin = stdin[os.write(stream.fileno(), stdin[: select.PIPE_BUF]) :]
@@ -1414,7 +1423,7 @@ class Fleet:
         self.root, self.caller = root, Caller()
         self.local = root / ".obk"
         self.launcher = self.local / "bin" / "obk"
-        self.messages = Path(f"{root}.messages")
+        self.messages, self.sources = Path(f"{root}.messages"), Path(f"{root}.skill-sources")
 
     @staticmethod
     def named(given: str | None) -> Fleet:
@@ -1545,7 +1554,7 @@ def as_list(value: Any) -> list[Any]:
 def parse_bot(home: Path, data: Data) -> Bot:
     where = home / "bot.yaml"
     harness, charter = text_setting(data, "harness", where).lower(), text_setting(data, "charter", where)
-    rules, skills = list_setting(data, "rules", where), list_setting(data, "skills", where)
+    rules, skills = list_setting(data, "rules", where), [each.strip() for each in list_setting(data, "skills", where)]
     paused, allow = flag_setting(data, "paused", where), list_setting(data, "allow", where)
     bot = Bot(home.name, home, harness, charter, rules, skills, [], paused, allow, data)
     names = set()
@@ -1924,6 +1933,11 @@ def withdrawn_mark(bot: str) -> str:
     return f"withdrawn {bot}"
 
 
+def skills_mark(bot: str) -> str:
+    """The setting that lists where a bot's skill links lead. The record in its folder is the bot's to edit."""
+    return f"skills {bot}"
+
+
 class State:
     """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
 
@@ -2059,7 +2073,7 @@ class State:
 #
 # The kit is this module and its pack. The launcher, `.obk/bin/obk`, ties one fleet to one kit.
 
-PACK_FOLDERS = ("rules", "templates")
+PACK_FOLDERS = ("rules", "skills", "templates")
 PACK_MARK = "templates/launcher.sh"
 
 
@@ -2080,7 +2094,7 @@ def find_pack(state: State, given: str | None = None) -> Path:
     if not (beside := _pack_beside(lasting_module())):
         raise ObkError(
             "no-pack",
-            f"this needs obk's pack (its rules and templates), and there is none beside {module_path()};"
+            f"this needs obk's pack (its rules, skills and templates), and there is none beside {module_path()};"
             " name the kit's folder or zip with `obk init --pack PATH`, or in OBK_PACK",
         )
     return beside
@@ -2219,6 +2233,10 @@ class Rule(NamedTuple):
         return first if literal and self.words[-1] == "*" else []
 
 
+def read_rule(folder: str) -> str:
+    return "Read(/" + re.sub(r"[][*?\\]", r"\\\g<0>", folder) + "/**)"
+
+
 def same_rule(one: str, other: str) -> bool:
     return one == other or Rule.parse(one).words == Rule.parse(other).words != []
 
@@ -2262,11 +2280,13 @@ def _broad_command(words: list[str]) -> str:
 class Allowed(NamedTuple):
     """What a bot may run unasked."""
 
+    home: Path
     launcher: Path
     commands: Sequence[str]  # obk's own
     letters: Path  # where its long ones are
     granted: Sequence[str] = ()
     withdrawn: Sequence[str] = ()  # granted once, so they may still stand in a file
+    skills: Mapping[str, str] = {}  # where its skill links lead, and the real folder behind each
 
     def own_rules(self) -> list[str]:
         programs = ("obk", shell_word(self.launcher))
@@ -2340,6 +2360,7 @@ class Harness:
     takes_id = True  # obk names a new conversation
     needs_flags = False  # started without obk's flags, it may report nothing
     seeds: Mapping[str, str] = {}  # files for a bot's folder, written once, and their templates
+    watched: Sequence[str] = ()  # folders there that it watches only if they exist as it starts
     folder_variable = ""
     usual_folder = ""
     identity: Sequence[str] = ()  # what its commands inherit about it; they always have the first
@@ -2712,8 +2733,10 @@ class Claude(Harness):
         return {shared_path: shared, local_path: local}
 
     def _rules(self, allowed: Allowed) -> list[str]:
-        letters = re.sub(r"[][*?\\]", r"\\\g<0>", str(allowed.letters))
-        return [*allowed.own_rules(), f"Read(/{letters}/**)", *self.default_rules, *allowed.granted]
+        # It asks before it reads a skill's further files, unless each step of the link is allowed.
+        skills = [str(allowed.home / ".claude/skills"), *allowed.skills, *allowed.skills.values()]
+        reading = map(read_rule, [str(allowed.letters), *(skills if allowed.skills else ())])
+        return [*allowed.own_rules(), *reading, *self.default_rules, *allowed.granted]
 
     def _change_rules(self, settings: Data, path: Path, allowed: Allowed, wanted: Sequence[str]) -> None:
         """Add ours, and take out those withdrawn or written for another folder. The user's own rules stay."""
@@ -2723,7 +2746,7 @@ class Claude(Harness):
 
         def outdated(rule: str) -> bool:
             moved = "/.obk/bin/obk" in rule and Rule.parse(rule).words[:1] != [str(allowed.launcher)]
-            moved |= bool(re.fullmatch(rf"Read\(//.*\.messages/{NAME_PATTERN}/\*\*\)", rule))
+            moved |= bool(re.fullmatch(r"Read\(//.*(\.messages/[a-z0-9-]+|/bots/[^/]+/\.claude/skills)/\*\*\)", rule))
             return rule not in self._rules(allowed) and (moved or rule in allowed.withdrawn)
 
         rules = [rule for rule in present if rule in wanted or not outdated(str(rule))]
@@ -2736,6 +2759,10 @@ class Claude(Harness):
 
     def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
         own = r"\.claude/(settings(\.local)?\.json|scheduled_tasks\.\w+|worktrees|agent-memory.*)"
+        links = (link for link in home.glob(".claude/skills/*") if link.is_symlink())
+        own += "".join(
+            f"|\\.claude/skills/{re.escape(each.name)}" for each in links if os.readlink(each) in allowed.skills
+        )
         # It runs git as it starts, and a repository's configuration can name programs.
         found = [*_foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
         found += [".git"] if os.path.lexists(home / ".git") and not has_empty_git(home) else []
@@ -2886,7 +2913,7 @@ class Codex(Harness):
     }
     takes_id = False
     needs_flags = True  # it joins a shared daemon that the user already has running
-    seeds = {".codex/config.toml": "codex-config.toml"}
+    seeds, watched = {".codex/config.toml": "codex-config.toml"}, (".agents/skills",)
     folder_variable, usual_folder = "CODEX_HOME", "~/.codex"
     identity = (
         "CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_VERSION", "CODEX_CI", "CODEX_SANDBOX",
@@ -2985,7 +3012,9 @@ class Codex(Harness):
         return name == "obk" or all(os.path.isabs(each) and not real_path(each).is_relative_to(home) for each in runs)
 
     def foreign_settings(self, home: Path, allowed: Allowed) -> list[str]:
-        seeded = self._config(home / ".codex") in ({}, {"features": {"daemon_auto_start": False}})
+        features = {"daemon_auto_start": False}
+        seeds = [{"features": features}, {"features": features | {"omit_skill_descriptions": False}}]
+        seeded = not (config := self._config(home / ".codex")) or config in seeds
         # It has its own review for hooks.
         ours = [r"hooks\.json", r"rules/obk\.rules", *([r"config\.toml"] if seeded else [])]
         return list(_foreign_files(home, [".codex"], rf"\.codex/({'|'.join(ours)})"))
@@ -3037,6 +3066,7 @@ class Codex(Harness):
             *("-c", f"sandbox_workspace_write.network_access={json.dumps(session.network)}"),
             *("-c", "allow_login_shell=false"),  # which can replace PATH, and the launcher with it
             *("-c", "check_for_update_on_startup=false"),  # a question that would hold every tab after a reboot
+            *("-c", "features.omit_skill_descriptions=false"),  # or the model gets only the skills' names
             *_option("-m", session.model),
             *_option("-c", session.effort, "model_reasoning_effort={}"),
             *_option("-c", session.context, "model_context_window={}"),
@@ -3198,6 +3228,7 @@ class Pi(Harness):
         session = launch.session
         return [
             *("--no-approve", "--extension", str(launch.pack / "templates/pi-extension.js")),
+            *_option("--skill", str(skills) if (skills := session.home / ".agents/skills").is_dir() else None),
             # By path: given an id that it cannot find, it starts empty and says nothing.
             *(("--session", str(launch.resumes)) if launch.resumes else _option("--session-id", launch.conversation)),
             *("--name", f"{session.bot}.{session.name}"),
@@ -3499,7 +3530,6 @@ class Record(NamedTuple):
     harness: str
     conversation: str  # a subagent's record has that of the session which it works for
     part: str = MAIN
-    forked_from: str = ""
 
 
 class Call(NamedTuple):
@@ -3519,13 +3549,16 @@ class Compaction(NamedTuple):
 
 
 class Bill(NamedTuple):
-    """What a harness says that a conversation had cost by the time of one of its calls, for each model."""
+    """What a harness says that a conversation's calls between two times cost, for each model."""
 
+    after: Any
     at: Any
     costs: dict[str, float]
 
 
-def marked_rows(record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], None]) -> Iterator[Data]:
+def marked_rows(
+    record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], object] = int
+) -> Iterator[Data]:
     """A row that is broken is an empty one. So are the pieces of one that is too long."""
     with record.open("rb") as file:
         while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
@@ -3567,6 +3600,10 @@ class Reader:
         """All of them on this computer."""
         raise NotImplementedError
 
+    def parent(self, record: Path) -> str:
+        """The conversation that this one was forked from, if any."""
+        raise NotImplementedError
+
     def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
         """`family` is the same for a conversation and its forks."""
         raise NotImplementedError
@@ -3599,10 +3636,15 @@ class ClaudeReader(Reader):
             # The calls that it makes by itself, such as the one that compacts.
             yield from (Record(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
 
+    def parent(self, record: Path) -> str:
+        first = next(marked_rows(record, re.compile(b'"parentUuid"').search), {})
+        return str(dig(first, "forkedFrom", "sessionId") or "")
+
     def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        sent, at, last = None, None, None
+        sent, at, last, copied = None, None, None, None
         for row in rows:
             kind, message = row.get("type"), row.get("message")
+            copied = row.get("timestamp") if "forkedFrom" in row else copied  # a fork's bill leaves these out
             # A call has a row for each block of its answer. A synthetic one is an error's text.
             if kind == ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
                 key, usage, at = str(message.get("id") or row.get("uuid")), message.get("usage"), row.get("timestamp")
@@ -3616,7 +3658,7 @@ class ClaudeReader(Reader):
             elif row.get("subtype") == "compact_boundary":
                 yield Compaction(str(row.get("uuid")), at := row.get("timestamp"))
             elif kind == "cost-state" and not row.get("hasUnknownModelCost"):
-                yield Bill(at, self._costs(row.get("modelUsage")))
+                yield Bill(copied, at, self._costs(row.get("modelUsage")))
 
     @staticmethod
     def _tokens(usage: Any) -> Sequence[Any]:
@@ -3678,7 +3720,10 @@ class CodexReader(Reader):
             part = REVIEW if reviews else SUBAGENT if dig(source, "subagent") else MAIN
             parent = dig(meta, "session_id") or dig(source, "subagent", "thread_spawn", "parent_thread_id")
             conversation = (parent if part != MAIN else None) or path.stem[-36:]
-            yield Record(path, self.name, str(conversation), part, str(dig(meta, "forked_from_id") or ""))
+            yield Record(path, self.name, str(conversation), part)
+
+    def parent(self, record: Path) -> str:
+        return str(dig(next(record_rows(record), {}), "payload", "forked_from_id") or "")
 
     def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
         """Codex 0.177 has a row for each call. Before those came there were only running totals, which it repeats."""
@@ -3744,6 +3789,9 @@ class PiReader(Reader):
     def catalog(self) -> Iterator[Record]:
         paths = (HARNESSES[self.name].folder() / "sessions").glob("*/*.jsonl")
         return (Record(path, self.name, path.stem.partition("_")[2]) for path in paths)
+
+    def parent(self, record: Path) -> str:
+        return Path(str(next(record_rows(record), {}).get("parentSession") or "")).stem.partition("_")[2]
 
     def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
         answer = None
@@ -4592,8 +4640,329 @@ def instruction_warnings(bot: Bot) -> dict[str, str]:
     return warnings
 
 
-def show_rule_warnings(answer: Data) -> list[str]:
-    return [f"Warning: {warning}" for report in answer.get("rules", ()) for warning in report.get("warnings", ())]
+def show_build_warnings(answer: Data) -> list[str]:
+    reports = [*answer.get("rules", ()), *answer.get("skills", ())]
+    return [f"Warning: {warning}" for report in reports for warning in report.get("warnings", ())]
+
+
+# ==== skill sources ===================================================================================================
+#
+# A source is a git repository that skills.yaml pins to one commit. Its clone is made aside, in `.NAME/`, and takes
+# effect when the link `NAME` is renamed into place. So whatever is interrupted, the old clone or the new one is whole.
+
+KIT_SHELF = "kit"
+SOURCE_KEYS = ("name", "repo", "ref", "path", "sha")
+SOURCE_SHAPES = {
+    "repo": (r"(?!-|\w+::|\w+://[^/]*:[^/]*@).+", "a git URL with no password in it, a folder or a bundle"),
+    "ref": (r"(?!.*\.\.)\w[\w./+@-]*", "a branch, a tag or a commit"),
+    "path": (r"(?![-/~])(?!(.*/)?\.(\.|git)(/|$)).*", "a folder inside the repository"),
+    "sha": (r"([0-9a-f]{7,64})?", "a commit's id, or leave it out"),
+}
+SCRIPT_NAME = r".*\.(sh|bash|zsh|py|js|mjs|cjs|ts|rb|pl|ps1)|hooks\.json"
+# Claude Code lets a SKILL.md bring hooks, allow tools and run commands as it loads.
+ACTIVE_SKILL = rb"(?m)^(hooks|allowed-tools) *:|!`|^```!"
+CLONE_SECONDS = 1800
+
+
+class Source(NamedTuple):
+    name: str
+    repo: str
+    ref: str
+    path: str
+    sha: str
+
+    def clone(self, fleet: Fleet) -> Path:
+        return fleet.sources / self.name
+
+    def address(self, fleet: Fleet) -> str:
+        """What git is given. A local path is from the bots folder."""
+        return self.repo if is_remote(self.repo) else str(real_path(fleet.root / os.path.expanduser(self.repo)))
+
+
+def is_remote(repo: str) -> bool:
+    return ":" in repo.partition("/")[0]
+
+
+def parse_source(written: Any, where: str | Path) -> Source:
+    source = Source(*(text_setting(named_item(written), key, where) for key in SOURCE_KEYS))
+    check_name(source.name, f"{where}: a source")
+    if source.name == KIT_SHELF:
+        raise ObkError("bad-name", f"{where}: `kit` is the name for obk's own skills; give the source another")
+    for key, (shape, mend) in SOURCE_SHAPES.items():
+        if not ((value := getattr(source, key)).isprintable() and re.fullmatch(shape, value)):
+            raise ObkError("config", f"{where}: the {key} of the source {source.name} cannot be used; give {mend}")
+    return source
+
+
+def read_sources(fleet: Fleet) -> dict[str, Source]:
+    path, sources = fleet.root / "skills.yaml", {}
+    for source in (parse_source(written, path) for written in filter(None, as_list(read_yaml(path).get("sources")))):
+        if source.name in sources:
+            raise ObkError("config", f"{path}: two sources are named {source.name!r}; rename one")
+        sources[source.name] = source
+    return sources
+
+
+def git_in(folder: Path, *words: str | Path, watch: Callable[[bytes], None] | None = None) -> Ran:
+    """git with no hooks, no questions, and no transport that runs a program of the address's choosing."""
+    if not (git := find_program("git")):
+        raise ObkError("no-git", "git is not installed; install it, then try again")
+    dropped = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    variables = {name: value for name, value in os.environ.items() if name not in dropped}
+    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    variables |= {"GIT_CEILING_DIRECTORIES": str(real_path(folder).parent), "GIT_OPTIONAL_LOCKS": "0"}
+    argv = [git, "-c", f"core.hooksPath={os.devnull}", *words]
+    return run_program(argv, cwd=folder, env=variables, limit=CLONE_SECONDS, watch=watch)
+
+
+def commit_of(clone: Path, *names: str) -> str:
+    """That of the first name that the clone knows. Empty if none."""
+    asked = (git_in(clone, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").out.strip() for name in names)
+    return next(filter(None, asked), "")
+
+
+@contextmanager
+def clone_progress(name: str) -> Iterator[Callable[[bytes], None]]:
+    """git's latest line, once a clone proves slow: redrawn on a terminal, and elsewhere now and then."""
+    terminal, shown = sys.stderr.isatty(), time.monotonic()
+
+    def watch(said: bytes) -> None:
+        nonlocal shown
+        if time.monotonic() - shown > (0.5 if terminal else 3):
+            shown, latest = time.monotonic(), b"".join(said.strip().splitlines()[-1:]).decode(errors="replace")
+            line = clipped(f"Cloning {name}: {'connecting' if latest.startswith('Cloning') else latest}", 78)
+            print(f"\r\x1b[K{line}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield watch
+    finally:
+        print("\r\x1b[K" * terminal, end="", file=sys.stderr, flush=True)
+
+
+def clone_aside(fleet: Fleet, source: Source, pinned: bool) -> Path:
+    """A new clone at the source's `sha`, or else at its `ref`."""
+    new = fleet.sources / f".{source.name}" / os.urandom(4).hex()
+    new.parent.mkdir(parents=True, exist_ok=True)
+    with clone_progress(source.name) as watch:
+        flags = ("--progress", "--no-checkout", "--no-local", "--template=", "--origin=origin")
+        ran = git_in(new.parent, "clone", *flags, "--", source.address(fleet), new, watch=watch)
+    if ran.status:
+        why = clipped(" ".join(re.findall(r"(?m)^(?:fatal|error|ssh): .*", ran.err)) or ran.complaint, 300)
+        raise ObkError("source", f"cannot clone {source.repo} ({why}); check the address and your access to it")
+    names = [source.sha] if pinned else [f"refs/remotes/origin/{source.ref}", source.ref]
+    if not (commit := commit_of(new, *names)):
+        mend = f"`obk skills update --source {source.name}` pins it anew" if pinned else "correct its `ref`"
+        raise ObkError("source", f"{source.repo} has no {names[-1]}; {mend}")
+    if (ran := git_in(new, "checkout", "--quiet", "--detach", commit)).status:
+        raise ObkError("source", f"cannot check out {source.name} ({ran.complaint}); mend that and try again")
+    if not (shelf := new / source.path).is_dir():
+        raise ObkError("source", f"{source.name} has no folder {source.path} at {commit[:10]}; correct its `path`")
+    for path in (path for path in [shelf, *files_under(shelf)] if not real_path(path).is_relative_to(real_path(new))):
+        raise ObkError(
+            "source", f"{path.relative_to(new)} in {source.name} is a link out of the clone; use another source"
+        )
+    return new
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Links among them are not followed."""
+    for above, folders, files in os.walk(folder):
+        folders[:] = sorted(set(folders) - {".git"})
+        paths = (Path(above, name) for name in [*sorted(files), *folders])
+        yield from (path for path in paths if path.is_symlink() or not path.is_dir())
+
+
+def put_in_place(clone: Path, new: Path) -> None:
+    if clone.is_dir() and not clone.is_symlink():  # as the npm kit left it
+        clone.rename(new.with_name(os.urandom(4).hex()))
+    with replacing(clone) as part:
+        part.symlink_to(new.relative_to(clone.parent))
+
+
+def sweep_clones(clone: Path, spared: Iterable[Path] = ()) -> None:
+    import shutil
+
+    keep = set(map(real_path, [clone, *spared]))
+    for old in (each for each in clone.with_name(f".{clone.name}").glob("*") if real_path(each) not in keep):
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def check_unedited(clone: Path) -> None:
+    changes = git_in(clone, "status", "--porcelain").out.splitlines() if clone.is_dir() else []
+    if edited := [line[3:] for line in changes if "__pycache__" not in line]:
+        mend = "move the skill to skills/ in the bots folder, or undo the change"
+        raise ObkError("conflict", f"{clone / edited[0]} was changed by hand, and would be lost; {mend}")
+
+
+def fetch_source(fleet: Fleet, source: Source, update: bool) -> tuple[str, str]:
+    """Have its clone at its `sha`, or when updating at its `ref`. Returns what was done, and the commit."""
+    clone = source.clone(fleet)
+    had, before = commit_of(clone, "HEAD") if clone.is_dir() else "", real_path(clone)
+    same_repo = had and git_in(clone, "config", "remote.origin.url").out.strip() == source.address(fleet)
+    # A folder or a bundle may have moved with the fleet, and its commit is proof enough.
+    if had and not update and not same_repo and (is_remote(source.repo) or not source.sha):
+        raise ObkError("source", f"{clone} came from another repository; `obk skills update` replaces it")
+    if had and not update and had.startswith(source.sha):
+        return "there", had
+    try:
+        commit = commit_of(new := clone_aside(fleet, source, pinned=bool(source.sha) and not update), "HEAD")
+        if commit != had or not same_repo:
+            check_unedited(clone)
+            put_in_place(clone, new)
+    finally:
+        sweep_clones(clone, [before])  # a running session may still hold paths into the one before
+    return "there" if commit == had else "moved" if had else "cloned", commit
+
+
+def scripts_in(shelf: Path) -> list[str]:
+    def runs(path: Path) -> bool:
+        active = path.name == "SKILL.md" and re.search(ACTIVE_SKILL, path.read_bytes())
+        return bool(active or os.access(path, os.X_OK) or re.fullmatch(SCRIPT_NAME, path.name))
+
+    return [str(path.relative_to(shelf)) for path in files_under(shelf) if path.is_file() and runs(path)]
+
+
+# ==== skills ==========================================================================================================
+#
+# A bot gets a skill as a link in each of two folders. A record beside them says which links are obk's, and a link is
+# changed only while it is as the record has it. A running harness takes up a change within 10 s, untold.
+
+SKILL_FOLDERS = {"claude": ".claude/skills", "codex": ".agents/skills"}  # by the record's keys; Pi reads Codex's
+SKILL_RECORD = ".obk-skills.yaml"
+SKILL_RECORD_HEADER = "# The skill links that obk made here. One that no longer matches its line is left alone.\n"
+
+
+class Skill(NamedTuple):
+    name: str
+    entry: str  # as a list has it
+    folder: Path
+
+
+def is_skill_path(entry: str) -> bool:
+    return "/" in entry and ":" not in entry.partition("/")[0]
+
+
+def skill_name(entry: str) -> str:
+    return os.path.basename(os.path.normpath(entry if is_skill_path(entry) else entry.partition(":")[2] or entry))
+
+
+def skill_path(fleet: Fleet, entry: str) -> Path:
+    return real_path(fleet.root / os.path.expanduser(entry.replace("\0", "")))
+
+
+def source_shelf(fleet: Fleet, name: str) -> Path:
+    if name not in (sources := read_sources(fleet)):
+        known = ", ".join([KIT_SHELF, *sources])
+        raise ObkError("not-found", f"there is no source {name!r} (there are: {known}); see `obk source add`")
+    if not (clone := sources[name].clone(fleet)).is_dir():
+        raise ObkError("not-fetched", f"the source {name} is not on this computer; run `obk skills fetch`")
+    return clone / sources[name].path
+
+
+def skills_on(shelf: Path, own_name: str = "") -> dict[str, Path]:
+    """A repository that is one skill gives that under its own name."""
+    if own_name and (shelf / "SKILL.md").is_file():
+        return {own_name: shelf}
+    return {path.parent.name: path.parent for path in sorted(shelf.glob("[!.]*/SKILL.md"))}
+
+
+def find_skill(fleet: Fleet, pack: Path, entry: str) -> Skill:
+    name, (shelf_name, colon, _) = skill_name(entry), entry.partition(":")
+    if is_skill_path(entry):
+        if name[:1] in "." or not (skill_path(fleet, entry) / "SKILL.md").is_file():
+            raise ObkError("not-found", f"{skill_path(fleet, entry)} has no SKILL.md; name a skill's own folder")
+        return Skill(name, entry, skill_path(fleet, entry))
+    own = not colon or shelf_name == KIT_SHELF
+    shelf = (pack if colon else fleet.root) / "skills" if own else source_shelf(fleet, shelf_name)
+    folder = skills_on(shelf, "" if own else shelf_name).get(entry.partition(":")[2] or entry)
+    if not folder or not (own or real_path(folder).is_relative_to(real_path(fleet.sources))):
+        like = next((each for each in (name, f"obk-{name}") if each in skills_on(pack / "skills")), None)
+        mend = f"the kit's is kit:{like}" if like else "`obk skills list` shows what there is"
+        raise ObkError("not-found", f"there is no skill {entry!r} in {shelf}; {mend}")
+    return Skill(name, entry, folder)
+
+
+def default_skills(fleet: Fleet) -> list[str]:
+    return [entry.strip() for entry in list_setting(fleet.defaults(), "skills", fleet.root / "defaults.yaml")]
+
+
+def skill_entries(fleet: Fleet, bot: Bot) -> list[str]:
+    """The defaults', then its own. The first of a name wins."""
+    entries: dict[str, str] = {}
+    for entry in filter(None, [*default_skills(fleet), *bot.skills]):
+        entries.setdefault(skill_name(entry), entry)
+    return list(entries.values())
+
+
+def skill_description(folder: Path) -> str:
+    with suppress(*TROUBLES):
+        front = re.match(r"(?s)\s*(---[ \t]*\n.*?\n)---", read_text(folder / "SKILL.md"))
+        return " ".join(str(dig(yaml_load(front[1] if front else ""), "description") or "").split())
+    return ""
+
+
+class Links(NamedTuple):
+    """What is to be done in a bot's skill folders."""
+
+    stale: list[Path]
+    missing: dict[Path, Path]
+    shadowed: list[Path]  # the user's own, where a link would go
+    record: Data
+
+
+def plan_links(home: Path, skills: Sequence[Skill]) -> Links:
+    plan, recorded = Links([], {}, [], {}), Data()
+    with suppress(ObkError):  # then nothing is provably ours
+        recorded = read_yaml(home / SKILL_RECORD)
+    for key, name in SKILL_FOLDERS.items():
+        folder, wanted = inside(home / name, home), {skill.name: skill.folder for skill in skills}
+        links = {path.name: os.readlink(path) for path in folder.glob("*") if path.is_symlink()}
+        ours = {name: target for name, target in links.items() if dig(recorded, key, name) == target}
+        plan.stale.extend(folder / name for name in sorted(ours) if ours[name] != str(wanted.get(name)))
+        for name, target in wanted.items():
+            if name in ours or not os.path.lexists(folder / name):
+                plan.record.setdefault(key, {})[name] = str(target)
+                plan.missing.update({} if ours.get(name) == str(target) else {folder / name: target})
+            elif real_path(folder / name) != real_path(target):
+                plan.shadowed.append(folder / name)
+    return plan
+
+
+def apply_links(home: Path, plan: Links) -> None:
+    """In this order, the record covers each link of ours at every moment."""
+    for link in plan.stale:
+        link.unlink(missing_ok=True)
+    if plan.record:
+        write_file(inside(home / SKILL_RECORD, home), (SKILL_RECORD_HEADER + yaml_dump(plan.record)).encode())
+    else:
+        (home / SKILL_RECORD).unlink(missing_ok=True)
+    for link, target in plan.missing.items():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # one folder may be a link to the other
+            link.symlink_to(target)
+
+
+def renew_links(home: Path, plan: Links, moved: Container[str]) -> None:
+    """Codex 0.177 reads skills again only when their folder changes, and not when what is behind a link does."""
+    for key, links in plan.record.items():
+        for name in (name for name in links if links[name] in moved):
+            with replacing(home / SKILL_FOLDERS[key] / name) as part:
+                part.symlink_to(links[name])
+
+
+def shadow_words(path: Path) -> str:
+    return f"{path} is your own, and stands where a listed skill would go; rename it, or take the skill off the list"
+
+
+def skills_report(bot: Bot, skills: Sequence[Skill], plan: Links) -> Data:
+    listed = [{"name": each.name, "from": each.entry, "managed": True, "at": str(each.folder)} for each in skills]
+    for key, name in SKILL_FOLDERS.items():
+        own = (path for path in sorted((bot.home / name).glob("[!.]*")) if path.name not in plan.record.get(key, ()))
+        listed += [{"name": path.name, "from": None, "managed": False, "at": str(path)} for path in own]
+    linked = sorted({link.name for link in plan.missing})
+    removed = sorted({link.name for link in plan.stale} - {*linked})
+    report = {"bot": bot.name, "skills": listed, "linked": linked, "removed": removed}
+    return report | without_unset({"warnings": list(map(shadow_words, plan.shadowed))})
 
 
 # ==== permissions =====================================================================================================
@@ -4602,7 +4971,7 @@ def show_rule_warnings(answer: Data) -> list[str]:
 # the files ask for it, and state.db has a grant for exactly that. A grant that is no longer asked for lapses.
 
 HARNESS, APPROVAL, TEMP_APPROVAL, RULE, SETTING = "harness", "approval", "temp-approval", "rule", "setting"
-ARGUMENTS, NETWORK, WORK_DIR, MAKER, ROLE = "arguments", "network", "work-dir", "maker", "role"
+ARGUMENTS, NETWORK, WORK_DIR, SKILL, MAKER, ROLE = "arguments", "network", "work-dir", "skill", "maker", "role"
 GRANT_WORDS = {
     HARNESS: "the harness {}",
     APPROVAL: "approval {}",
@@ -4612,6 +4981,7 @@ GRANT_WORDS = {
     ARGUMENTS: "the arguments {}",
     NETWORK: "the network",
     WORK_DIR: "the work dir {}",
+    SKILL: "the skill in {}",
 }
 NETWORK_WARNING = (
     "the network switch also opens this computer's sockets, tmux's and Orca's among them,"
@@ -4678,7 +5048,29 @@ class Reach:
         granted = [rule for rule in self.rules() if rule in held]
         withdrawn = [rule for rule in [*held, *self._lost_rules()] if rule not in granted]
         fleet, name = self.state.fleet, self.bot.name
-        return Allowed(fleet.launcher, default_commands(name), fleet.messages / name, granted, withdrawn)
+        skills = json.loads(self.state.setting(skills_mark(name)) or "{}")
+        return Allowed(
+            self.bot.home, fleet.launcher, default_commands(name), fleet.messages / name, granted, withdrawn, skills
+        )
+
+    def skill_needs(self, entries: Iterable[str]) -> list[Grant]:
+        """A skill can allow tools and bring hooks, and a bot could name by its path one that it wrote itself."""
+        fleet = self.state.fleet
+        folders = (skill_path(fleet, entry) for entry in entries if is_skill_path(entry) and entry in self.bot.skills)
+        return [self.grant(SKILL, str(each)) for each in folders if not each.is_relative_to(fleet.root / "skills")]
+
+    def skills(self, pack: Path) -> tuple[list[Skill], list[ObkError]]:
+        """Those that it may have, and what is wrong with the entries that cannot be found."""
+        fleet, skills, errors = self.state.fleet, [], []
+        for entry in skill_entries(fleet, self.bot):
+            try:
+                skill = find_skill(fleet, pack, entry)
+            except TROUBLES as error:
+                errors.append(explain(error))
+                continue
+            if not self.missing(self.skill_needs([entry])) or entry in default_skills(fleet):
+                skills.append(skill)
+        return skills, errors
 
     def needs(self, session: Session) -> list[Grant]:
         """What a session asks for beyond the baseline, its folder's settings aside."""
@@ -4708,6 +5100,7 @@ class Reach:
     def asked(self) -> list[Grant]:
         """All that the files ask for. What cannot be read or could never be granted is left out."""
         asked = [self.grant(RULE, rule) for rule in self.rules() if not rule_fault(rule)]
+        asked += self.skill_needs(self.bot.skills)
         if (level := self.bot.written.get("temp_approval")) in (AUTO, SKIP):
             asked.append(self.grant(TEMP_APPROVAL, level))
         sessions = [each for each in self.bot.sessions if not each.unreadable and each.harness in HARNESSES]
@@ -4741,9 +5134,12 @@ class Reach:
         # Until a second harness came, the first one's settings were safe.
         if len(before) == 1 < len(self.harnesses()):
             self.held |= {*self.settings(before[0])}
-        if lost := {grant.value for grant in taken if grant.kind == RULE}:
-            self.state.remember(withdrawn_mark(self.bot.name), json.dumps(sorted({*self._lost_rules(), *lost})))
+        self.withdraw({grant.value for grant in taken if grant.kind == RULE})
         self.state.regrant(self.held - self.state.grants(self.bot.name), taken)
+
+    def withdraw(self, rules: set[str]) -> None:
+        if rules:
+            self.state.remember(withdrawn_mark(self.bot.name), json.dumps(sorted({*self._lost_rules(), *rules})))
 
     def lapsed(self) -> set[Grant]:
         asked, unread = self.asked(), {each.name for each in self.bot.sessions if each.unreadable}
@@ -4760,6 +5156,8 @@ def write_settings(reach: Reach, harness: Harness, pack: Path) -> bool:
     """Put obk's hooks and rules in a harness's files, and tell if any changed. One that has them stays untouched."""
     home = reach.bot.home
     changed = bool(seed_files(home, {name: template(pack, source) for name, source in harness.seeds.items()}))
+    for folder in harness.watched:
+        inside(home / folder, home).mkdir(parents=True, exist_ok=True)
     for path, wanted in harness.settings_files(home, reach.allowed()).items():
         inside(path, home)  # through a link, it would run on another bot's settings
         if isinstance(wanted, str):
@@ -4794,14 +5192,33 @@ def rule_warnings(reach: Reach) -> Iterator[Data]:
     bot, granted = reach.bot, reach.values(RULE)
     for fault in filter(None, map(rule_fault, reach.rules())):
         yield finding("permission", f"{bot.where}: {fault}", bot.name)
-    if waiting := [rule for rule in reach.rules() if rule not in granted and not rule_fault(rule)]:
+    waiting = [rule for rule in reach.rules() if rule not in granted and not rule_fault(rule)]
+    if waiting := waiting + list(map(grant_words, reach.missing(reach.skill_needs(bot.skills)))):
         why = f"{bot.name} asks for {', '.join(waiting)}, not granted yet"
         yield finding("permission", f"{why}; {reach.mend}", bot.name)
+
+
+def build_skills(reach: Reach, pack: Path) -> Data:
+    """Link a bot's skills. One that cannot be found does not keep the others out."""
+    bot = reach.bot
+    try:
+        skills, errors = reach.skills(pack)
+        before, now = reach.allowed().skills, {str(each.folder): str(real_path(each.folder)) for each in skills}
+        reach.withdraw(set(map(read_rule, {*before, *before.values()} - {*now, *now.values()})))
+        reach.state.remember(skills_mark(bot.name), json.dumps(now) if now else None)
+        apply_links(bot.home, plan := plan_links(bot.home, skills))
+        renew_links(bot.home, plan, [target for target in now if before.get(target, now[target]) != now[target]])
+        report = skills_report(bot, skills, plan)
+    except TROUBLES as error:
+        report, errors = {"bot": bot.name, "skills": [], "linked": [], "removed": []}, [explain(error)]
+    why = "; ".join(dict.fromkeys(map(str, errors)))
+    return report | without_unset({"trouble": why and f"{bot.name} lacks a skill: {why}"})
 
 
 class Built(NamedTuple):
     reach: Reach
     rules: Data
+    skills: Data
     permissions: list[Data]
 
 
@@ -4810,17 +5227,20 @@ def build_bot(state: State, pack: Path, kit: dict[str, Unit], name: str) -> Buil
     fleet = state.fleet
     with locked(fleet.lock(f"{name}.bot"), wait=60):
         reach = Reach(state, fleet.bot(name))
-        return Built(reach, build_rules(fleet, reach.bot, kit), build_permissions(reach, pack))
+        return Built(
+            reach, build_rules(fleet, reach.bot, kit), build_skills(reach, pack), build_permissions(reach, pack)
+        )
 
 
 def build_bots(state: State, pack: Path, names: Iterable[str]) -> Data:
     """The part of an answer that tells of a build."""
     kit = kit_units(pack)
-    answer: Data = {"rules": [], "permissions": [], "found": []}
+    answer: Data = {"rules": [], "skills": [], "permissions": [], "found": []}
     for name in names:
         with finding_troubles(answer["found"], "config", name):
             built = build_bot(state, pack, kit, name)
             answer["rules"].append(built.rules)
+            answer["skills"].append(built.skills)
             answer["permissions"] += built.permissions
             answer["found"] += rule_warnings(built.reach)
     return answer
@@ -5982,7 +6402,8 @@ class Starter:
 
     def __init__(self, host: Host, pack: Path, beside: Tab | None = None) -> None:
         self.host, self.fleet, self.state, self.pack, self.beside = host, host.fleet, host.state, pack, beside
-        self.answer: Data = {key: [] for key in ("rules", "permissions", "tabs", "paused", "projects", "found")}
+        lists = ("rules", "skills", "permissions", "tabs", "paused", "projects", "found")
+        self.answer: Data = {key: [] for key in lists}
         self.starts: dict[tuple[str, str | None], Start] = {}
         self.books: dict[str, Book] = {}
         self.built: dict[str, Built] = {}
@@ -6031,6 +6452,7 @@ class Starter:
     def build(self, name: str) -> Bot:
         built = self.built[name] = build_bot(self.state, self.pack, self.kit, name)
         self.answer["rules"].append(built.rules)
+        self.answer["skills"].append(built.skills)
         # A harness's trouble is told by the sessions that it stops.
         self.answer["permissions"] += [set_keys(report, {"trouble": None}) for report in built.permissions]
         self.answer["found"] += rule_warnings(built.reach)
@@ -6970,6 +7392,7 @@ def start_context(state: State, run: Run, due: bool) -> str:
 
 # ==== fleet commands ==================================================================================================
 
+FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "grooming")
 HOST_FLAG = Flag("--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)")
 
 
@@ -7015,7 +7438,7 @@ def show_up(answer: Data) -> Iterator[str]:
         rows += [("", note) for note in start_notes(tab)]
     rows += [(label_of(each["bot"], each["session"]), "paused") for each in answer["paused"]]
     yield from table(rows)
-    yield from show_rule_warnings(answer)
+    yield from show_build_warnings(answer)
     yield from show_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None)
     if first and "maker" not in answer:
@@ -7067,9 +7490,9 @@ def up(args: Args) -> Data:
         return start_bots(Starter(*ready_host(state, args.host)), bots, found, whole=args.session is None)
 
 
-def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, sessions: list[Data]) -> list[str]:
-    """Write a new bot's folder. Returns the files made, or none if the bot is there already."""
-    home = fleet.home(name)
+def seed_bot(fleet: Fleet, pack: Path, written: Data) -> list[str]:
+    """Write a new bot's folder, and grant its harness and its rules. Returns the files made: none if it is there."""
+    home = fleet.home(name := written["name"])
     if home.is_symlink():
         return []
     with editing_bot(fleet, name, template(pack, "bot.yaml", title=display_name(name))) as data:
@@ -7077,19 +7500,30 @@ def seed_bot(fleet: Fleet, pack: Path, name: str, harness: str, charter: str, se
             return []
         with State(fleet, write=True) as state:
             # It inherits nothing from a bot of this name whose folder was deleted.
-            state.regrant([Grant(name, "", HARNESS, harness)], taken=state.grants(name))
+            state.regrant(first_grants(written), taken=state.grants(name))
             state.drop_timers(name)
         made = seed_files(home, {".gitignore": "work/\n"})
-        data |= without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
-        data |= {"rules": [], "skills": [], "sessions": sessions}
+        data |= written
     return [*made, str(home / "bot.yaml")]
+
+
+def new_bot(name: str, harness: str, charter: str) -> Data:
+    """Its bot.yaml."""
+    written = without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
+    return written | {"rules": [], "skills": [], "sessions": []}
+
+
+def first_grants(written: Data) -> list[Grant]:
+    asked = [(HARNESS, written["harness"]), *((RULE, rule) for rule in written.get("allow", ()))]
+    return [Grant(written["name"], "", *each) for each in asked]
 
 
 def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
     files = {name: template(pack, name) for name in ("defaults.yaml", "skills.yaml")}
     files |= {".gitignore": template(pack, "gitignore"), "rules/.gitkeep": "", "skills/.gitkeep": ""}
     created = seed_files(fleet.root, files)
-    created += seed_bot(fleet, pack, FATHER, harness, template(pack, "bot-father.md"), [{"name": FATHER_SESSION}])
+    father = new_bot(FATHER, harness, template(pack, "bot-father.md")) | {"sessions": [{"name": FATHER_SESSION}]}
+    created += seed_bot(fleet, pack, father | {"skills": [f"kit:obk-{name}" for name in FATHER_SKILLS]})
     with editing_bot(fleet, FATHER) as data:
         wanted: Data = {"harness": harness, "sessions": [{"name": FATHER_SESSION}]}
         completed = [key for key in wanted if not data.get(key)]
@@ -7340,6 +7774,7 @@ def own_files(host: Host) -> tuple[list[Path], list[Path]]:
 def what_stays(fleet: Fleet, shared: Iterable[Path]) -> list[Data]:
     places = {fleet.root: "your bots folder", fleet.local / "state.db": "the mail, the grants and the log"}
     places |= {fleet.local / "kept": "obk's copies of the conversations", fleet.messages: "long letters"}
+    places |= {fleet.sources: "the clones of your skill sources"}
     places |= {each.folder(): f"{each.title}'s conversations, and what it trusts" for each in HARNESSES.values()}
     places |= dict.fromkeys(shared, "a copy of the kit that another bots folder uses")
     places |= {} if module_path().is_relative_to(kit_copies()) else {module_path(): "obk itself"}
@@ -7505,7 +7940,7 @@ def restart_if_idle(host: Host, pack: Path, session: Session, late: bool) -> Dat
 
 
 def restart_stale(host: Host, pack: Path, args: Args) -> Data:
-    lists = ("created", "completed", "rules", "permissions", "tabs", "paused", "projects", "closed", "stale")
+    lists = ("created", "completed", "rules", "skills", "permissions", "tabs", "paused", "projects", "closed", "stale")
     answer: Data = {key: [] for key in lists}
     deadline = time.monotonic() + seconds(args.timeout or str(IDLE_SECONDS), "--timeout")
     sights = stale_sessions(host, pack, args, answer)
@@ -7641,6 +8076,7 @@ def retire(args: Args) -> Data:
 # ==== bot commands ====================================================================================================
 
 CHARTER_FLAG = Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first")
+LIST_WORDS = {"added": "is now on", "there": "was already on", "removed": "is now off", "absent": "was not on"}
 LATER_NOTE = "A running session takes this up at its next clear or restart."
 
 
@@ -7674,34 +8110,8 @@ def show_built(answer: Data) -> Iterator[str]:
     for report in answer["rules"]:
         size = f" ({len(report['units'])} units, {report['bytes']} bytes)" if "units" in report else ""
         yield f"{report['bot']}: AGENTS.md {report['state']}{size}"
-    yield from show_rule_warnings(answer)
+    yield from show_build_warnings(answer)
     yield from show_warnings(answer)
-
-
-def show_created(answer: Data) -> Iterator[str]:
-    yield f"Made {answer['bot']} in {answer['home']}."
-    yield from show_rule_warnings(answer)
-    yield f"Next, give it a session: obk session add --bot {answer['bot']} --name daily"
-
-
-@command(
-    "bot create",
-    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
-    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi", required=True),
-    CHARTER_FLAG,
-    example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
-    callers=ASKED_FATHER,
-    show=show_created,
-)
-def bot_create(args: Args) -> Data:
-    """Write a new bot's folder. Starts nothing."""
-    fleet, harness = args.fleet, harness_named(args.harness.lower(), "--harness")
-    check_name(args.name, "a bot")
-    with State(fleet, write=True) as state:
-        pack = find_pack(state)
-        if not (created := seed_bot(fleet, pack, args.name, harness.name, charter_text(args.charter), [])):
-            raise ObkError("exists", f"there is already a bot {args.name}; choose another name")
-        return {**about_bot(fleet, args.name), "created": created, **build_bots(state, pack, [args.name])}
 
 
 def change_role(data: Data, name: str, changes: Data) -> None:
@@ -7828,8 +8238,7 @@ def add_or_remove_unit(args: Args, adding: bool) -> Data:
 
 
 def show_unit_change(answer: Data) -> Iterator[str]:
-    words = {"added": "is now on", "there": "was already on", "removed": "is now off", "absent": "was not on"}
-    yield f"{answer['rule']} {words[answer['state']]} the list of {answer['bot'] or 'the defaults'}."
+    yield f"{answer['rule']} {LIST_WORDS[answer['state']]} the list of {answer['bot'] or 'the defaults'}."
     yield from show_built(answer)
     yield LATER_NOTE
 
@@ -8003,6 +8412,452 @@ def role_remove(args: Args) -> Data:
             data["temp_roles"] = {key: each for key, each in data["temp_roles"].items() if str(key) != args.name}
             update_keys(data, {"temp_roles": data["temp_roles"] or None})
     return about_bot(args.fleet, args.bot) | {"role": args.name, "option": args.option, "changed": changed}
+
+
+# ==== new bots ========================================================================================================
+#
+# A template in the pack's `templates/bots` is a bot.yaml with no name or harness, and a line-up in `templates/teams`
+# names several. Running the command that makes them is the owner's yes to their allow rules.
+
+DRY_RUN_FLAG = Flag("--dry-run", "", "only show what would be made")
+TEAM_FLAGS = (
+    Flag("team", "NAME", "a line-up, as `obk team show` lists them"),
+    Flag("--harness", "NAME", "what its bots run on: claude, codex or pi (default: as Bot Father)"),
+    Flag("--prefix", "WORD", "goes before each bot's name, as for a second team of one kind"),
+)
+
+
+def pack_templates(pack: Path, kind: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((pack / "templates" / kind).glob("[!.]*.yaml"))}
+
+
+def read_template(pack: Path, kind: str, name: str) -> Data:
+    if name not in (paths := pack_templates(pack, kind)):
+        noun = "line-up" if kind == "teams" else "template"
+        raise ObkError("not-found", f"there is no {noun} {name!r} (there are: {', '.join(paths)}); see `obk team show`")
+    return read_yaml(paths[name])
+
+
+def chosen_harness(args: Args) -> Harness:
+    return harness_named((args.harness or args.fleet.bot(FATHER).harness).lower(), "--harness")
+
+
+def from_template(fleet: Fleet, pack: Path, role: str, name: str, harness: Harness) -> Data:
+    """A bot.yaml. Of the template's allow rules it has those that mean something on this harness."""
+    check_name(name, "a bot")
+    written = read_template(pack, "bots", role)
+    rules = [rule for rule in written.get("allow", ()) if rule not in harness.default_rules]
+    rules = [rule for rule in rules if harness.takes_rule(rule, fleet.home(name))]
+    return new_bot(name, harness.name, written["charter"]) | set_keys(written, {"about": None, "allow": rules})
+
+
+def team_plan(args: Args, pack: Path) -> list[Data]:
+    prefix, plan = f"{args.prefix.rstrip('-')}-" if args.prefix else "", []
+    for role, part in read_template(pack, "teams", args.team)["bots"].items():
+        written = from_template(args.fleet, pack, role, prefix + role, chosen_harness(args))
+        plan.append(written | {"charter": f"{written['charter']}\n{charter_text(part.replace('{{prefix}}', prefix))}"})
+    return plan
+
+
+def make_bots(args: Args, pack: Path, plan: Sequence[Data], may_be_there: bool) -> Data:
+    """With `may_be_there`, a bot that is just as planned counts as made, so that an interrupted command can finish."""
+    fleet, created = args.fleet, []
+    there = [written for written in plan if meant_as_bot(fleet.home(written["name"]))]
+    for name in (each["name"] for each in there if not (may_be_there and fleet.bot(each["name"]).written == each)):
+        mend = "give a --prefix" if may_be_there else "choose another name"
+        raise ObkError("exists", f"there is already a bot {name}, so nothing was made; {mend}")
+    grants = [grant._asdict() | {"session": None} for written in plan for grant in first_grants(written)]
+    answer = {"dry_run": args.dry_run, "plan": list(plan), "grants": grants}
+    if args.dry_run:
+        return answer | {"created": []}
+    for written in (written for written in plan if written not in there):
+        if not (made := seed_bot(fleet, pack, written)):
+            raise ObkError("exists", f"there is already a bot {written['name']}; choose another name")
+        created += made
+    with State(fleet, write=True) as state:
+        return answer | {"created": created, **build_bots(state, pack, [written["name"] for written in plan])}
+
+
+def planned_lines(written: Data) -> Iterator[str]:
+    harness = HARNESSES[written["harness"]]
+    yield f"{written['name']}, on {harness.title}" + ", which asks nothing and has no sandbox" * (not harness.asks)
+    yield from (f"  | {line}".rstrip() for line in written.get("charter", "").splitlines())
+    parts = {"sessions": [named_item(each)["name"] for each in written["sessions"]], "skills": written["skills"]}
+    parts |= {"rules": written["rules"], "temporary roles": list(written.get("temp_roles", ()))}
+    parts |= {"duties, off until `obk duty on`": [each["name"] for each in written.get("duties", ())]}
+    parts |= {"granted, to run unasked": written.get("allow", [])}
+    yield from (f"  {heading}: {', '.join(names)}" for heading, names in parts.items() if names)
+
+
+def show_new_bots(answer: Data) -> Iterator[str]:
+    plan = answer["plan"]
+    for written in plan if answer["dry_run"] or plan[0]["sessions"] else ():
+        yield from [*planned_lines(written), ""]
+    yield from show_build_warnings(answer)
+    if answer["dry_run"]:
+        yield "Nothing has been made."
+    elif plan[0]["sessions"]:
+        yield f"Made {' and '.join(each['name'] for each in plan)}. To start: obk up"
+    else:
+        yield f"Made {answer['bot']} in {answer['home']}."
+        yield f"Next, give it a session: obk session add --bot {answer['bot']} --name daily"
+
+
+@command(
+    "bot create",
+    Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
+    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi (default: as Bot Father)"),
+    CHARTER_FLAG,
+    Flag("--template", "NAME", "with a role's charter, sessions, skills and grants; `obk team show` lists the roles"),
+    DRY_RUN_FLAG,
+    example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
+    callers=ASKED_FATHER,
+    show=show_new_bots,
+)
+def bot_create(args: Args) -> Data:
+    """Write a new bot's folder. Starts nothing."""
+    fleet, harness = args.fleet, chosen_harness(args)
+    check_name(args.name, "a bot")
+    with State(fleet) as state:
+        pack = find_pack(state)
+    written = new_bot(args.name, harness.name, charter_text(args.charter))
+    if args.template is not None:
+        own = without_unset({"charter": written.get("charter")})
+        written = from_template(fleet, pack, args.template, args.name, harness) | own
+    return about_bot(fleet, args.name) | make_bots(args, pack, [written], may_be_there=False)
+
+
+@command(
+    "team create", *TEAM_FLAGS, DRY_RUN_FLAG, example="developers --dry-run", callers=ASKED_FATHER, show=show_new_bots
+)
+def team_create(args: Args) -> Data:
+    """Make a whole line-up of bots, with their sessions, skills and grants. Starts nothing."""
+    if args.team is None:
+        raise ObkError("usage", "which line-up? `obk team show` lists them")
+    with State(args.fleet) as state:
+        pack = find_pack(state)
+    return {"team": args.team, **make_bots(args, pack, team_plan(args, pack), may_be_there=True)}
+
+
+def show_teams(answer: Data) -> Iterator[str]:
+    if "plan" in answer:
+        yield from show_new_bots(answer)
+        return
+    for key, heading in (
+        ("teams", "Line-ups, for `obk team create`:"),
+        ("templates", "Roles, for `obk bot create --template`:"),
+    ):
+        yield from [heading, *table([(f"  {each['name']}", each["about"]) for each in answer[key]])]
+
+
+@command("team show", *TEAM_FLAGS, example="developers", callers=BOT_FATHER, show=show_teams)
+def team_show(args: Args) -> Data:
+    """List the line-ups and roles that the kit offers. With a name, show all that `obk team create` would make."""
+    if args.team is not None:
+        return team_create(Args(**vars(args), dry_run=True))
+    with State(args.fleet) as state:
+        pack = find_pack(state)
+
+    def listed(kind: str) -> list[Data]:
+        return [{"name": name, "about": read_yaml(path)["about"]} for name, path in pack_templates(pack, kind).items()]
+
+    return {"teams": listed("teams"), "templates": listed("bots")}
+
+
+# ==== skill commands ==================================================================================================
+
+SKILL_FLAGS = (
+    *UNIT_FLAGS[:2],
+    Flag(
+        "--skill", "ENTRY", "kit:NAME, SOURCE:NAME, NAME for skills/NAME in the bots folder, or a path", required=True
+    ),
+)
+SOURCE_FLAG = Flag("--source", "NAME", "only this source")
+SOURCE_NAME = Flag("--name", "NAME", "its skills are then NAME:SKILL", required=True)
+
+
+def relink(state: State, names: Iterable[str]) -> Data:
+    """Build bots, and say of each one's running sessions whether they get the change."""
+    answer, processes = build_bots(state, find_pack(state), names), Processes()
+    for report in answer["skills"]:
+        running = [run for run in state.runs(bot=report["bot"]) if processes.alive(run.pid, run.born)]
+        late = [run for run in running if run.by_host and HARNESSES[run.harness].needs_flags]
+        report["sessions"] = [{"session": run.session, "restart": run in late} for run in running]
+    return answer
+
+
+def show_linked(answer: Data) -> Iterator[str]:
+    for report in (each for each in answer["skills"] if each["linked"] or each["removed"]):
+        changes = [f"{key} {', '.join(report[key])}" for key in ("linked", "removed") if report[key]]
+        yield f"{report['bot']}: {'; '.join(changes)}."
+        for each in report["sessions"]:
+            when = "after `obk restart --stale`" if each["restart"] else "in any turn that begins 10 s from now"
+            yield f"  {report['bot']}/{each['session']} has this {when}."
+    yield from show_build_warnings(answer)
+    yield from show_warnings(answer)
+
+
+def show_skills_built(answer: Data) -> list[str]:
+    return list(show_linked(answer)) or ["No link needed a change."]
+
+
+@command("skills build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_skills_built)
+def skills_build(args: Args) -> Data:
+    """Link the skills that each bot's lists name, and take out obk's other links. Running sessions need no restart."""
+    with State(args.fleet, write=True) as state:
+        return relink(state, args.fleet.bot_names(args.bot))
+
+
+def typed_path(fleet: Fleet, given: str) -> str:
+    """A path from the command line, as the fleet's files hold it: from the bots folder, unless it is a full one."""
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if given[:1] in "/~" and not path.is_relative_to(fleet.root):
+        return given
+    relative = os.path.relpath(path if os.path.exists(path) else fleet.root / given, fleet.root)
+    return relative if "/" in relative else f"./{relative}"
+
+
+def add_skill(state: State, data: Data, entry: str, bot: str | None) -> str:
+    fleet = state.fleet
+    listed = [each.strip() for each in list_setting(data, "skills", bot or "defaults.yaml")]
+    try:
+        find_skill(fleet, find_pack(state), entry)
+    except ObkError as error:
+        if error.code != "not-fetched":
+            raise
+    for other in (each for each in [*default_skills(fleet), *listed] if each != entry):
+        if skill_name(other) == skill_name(entry):
+            raise ObkError("exists", f"{other} has the same name, and is listed already; take that off first")
+    if entry in listed:
+        return "there"
+    data["skills"] = [*listed, entry]
+    return "added"
+
+
+def remove_skill(data: Data, entry: str, where: str) -> str:
+    listed = list_setting(data, "skills", where)
+    if (kept := [each for each in listed if entry not in (each.strip(), skill_name(each))]) == listed:
+        return "absent"
+    data["skills"] = kept
+    return "removed"
+
+
+def change_skills(args: Args, adding: bool) -> Data:
+    if (args.bot is not None) == args.defaults:
+        raise ObkError("usage", "give either --bot NAME or --defaults")
+    fleet, entry, names = args.fleet, args.skill.strip(), args.fleet.bot_names(args.bot)
+    entry = typed_path(fleet, entry) if is_skill_path(entry) else entry
+    with State(fleet, write=True) as state:
+        if args.bot:
+            with changing_bot(state, args.bot) as (data, reach):
+                outcome = add_skill(state, data, entry, args.bot) if adding else remove_skill(data, entry, args.bot)
+                if adding and not fleet.caller.bot:
+                    reach.give(reach_after(reach, data).skill_needs([entry]))
+        elif adding and is_skill_path(entry) and fleet.caller.bot:
+            raise ObkError("refused", "a skill by its path needs the owner's yes; add it bot by bot, with --bot")
+        else:
+            with (
+                locked(fleet.lock("defaults"), wait=60),
+                editing_yaml(fleet.root / "defaults.yaml", fleet.root) as data,
+            ):
+                outcome = add_skill(state, data, entry, None) if adding else remove_skill(data, entry, "defaults.yaml")
+        answer = {"bot": args.bot, "home": args.bot and str(fleet.home(args.bot)), "skill": entry, "state": outcome}
+        answer |= relink(state, names)
+    if args.bot and not adding and skill_name(entry) in map(skill_name, default_skills(fleet)):
+        answer["found"].append(finding("skill", f"it still has {entry} from the defaults; see --defaults", args.bot))
+    return answer
+
+
+def show_skill_change(answer: Data) -> Iterator[str]:
+    yield f"{answer['skill']} {LIST_WORDS[answer['state']]} the list of {answer['bot'] or 'the defaults'}."
+    yield from show_linked(answer)
+
+
+@command(
+    "skills add", *SKILL_FLAGS, example="--bot api-bot --skill kit:obk-tdd", callers=BOT_FATHER, show=show_skill_change
+)
+def skills_add(args: Args) -> Data:
+    """Give a bot, or every bot, a skill."""
+    return change_skills(args, adding=True)
+
+
+@command(
+    "skills remove", *SKILL_FLAGS, example="--bot api-bot --skill obk-tdd", callers=BOT_FATHER, show=show_skill_change
+)
+def skills_remove(args: Args) -> Data:
+    """Take a skill off a bot's list, or off the defaults, by its entry or its name. The skill's own folder stays."""
+    return change_skills(args, adding=False)
+
+
+def show_skills(answer: Data) -> Iterator[str]:
+    rows = [("SKILL", "WHO HAS IT", "FOR")]
+    for each in answer["skills"]:
+        who = "every bot" if each["default"] else ", ".join(each["bots"]) or "-"
+        rows.append((each["entry"], who, clipped(each["description"].partition(". ")[0], 100)))
+    yield from table(rows)
+    for source in answer["sources"]:
+        pinned = f"at {source['sha'][:10]}" if source["fetched"] else "not fetched; run `obk skills fetch`"
+        yield f"Source {source['name']}: {source['repo']}, {source['ref']}, {pinned}"
+    yield from show_warnings(answer)
+
+
+def offered_skills(fleet: Fleet, pack: Path, sources: Iterable[Source]) -> list[str]:
+    entries = [*(f"{KIT_SHELF}:{name}" for name in skills_on(pack / "skills")), *skills_on(fleet.root / "skills")]
+    return entries + [
+        f"{each.name}:{name}" for each in sources for name in skills_on(each.clone(fleet) / each.path, each.name)
+    ]
+
+
+@command("skills list", BOT_FLAG, example="--json", callers=BOT_FATHER, show=show_skills)
+def skills_list(args: Args) -> Data:
+    """List the skills of the kit, of your own and of each source, and who has each. With --bot, only that bot's."""
+    fleet, listed, sources = args.fleet, [], list[Source]()
+    (bots, found), defaults = fleet.select(args.bot), default_skills(fleet)
+    with State(fleet) as state:
+        pack = find_pack(state)
+    with finding_troubles(found, "config"):
+        sources += read_sources(fleet).values()
+    used = [entry for bot in bots for entry in skill_entries(fleet, bot)]
+    for entry in dict.fromkeys([*([] if args.bot else offered_skills(fleet, pack, sources)), *used]):
+        with finding_troubles(found, "skill"):
+            skill = find_skill(fleet, pack, entry)
+            about = {
+                "name": skill.name,
+                "entry": entry,
+                "at": str(skill.folder),
+                "description": skill_description(skill.folder),
+            }
+            listed.append(
+                about | {"default": entry in defaults, "bots": [bot.name for bot in bots if entry in bot.skills]}
+            )
+    for bot in bots:
+        homemade = {
+            name: path for folder in SKILL_FOLDERS.values() for name, path in skills_on(bot.home / folder).items()
+        }
+        for name in sorted(homemade.keys() - set(map(skill_name, skill_entries(fleet, bot)))):
+            found.append(finding("skill", f"{bot.name} also has {homemade[name]}, which no list names", bot.name))
+    reports = [source._asdict() | {"fetched": source.clone(fleet).is_dir()} for source in sources]
+    return {"skills": listed, "sources": reports, "found": found}
+
+
+@contextmanager
+def editing_sources(fleet: Fleet) -> Iterator[list[Any]]:
+    with locked(fleet.lock("skills"), wait=60), editing_yaml(fleet.root / "skills.yaml", fleet.root) as data:
+        items = [*as_list(data.get("sources"))]
+        yield items
+        if items != as_list(data.get("sources")):
+            data["sources"] = items
+
+
+def show_source_added(answer: Data) -> Iterator[str]:
+    yield f"The source {answer['source']['name']} is in skills.yaml. To clone it:"
+    yield f"  obk skills fetch --source {answer['source']['name']}"
+
+
+@command(
+    "source add",
+    SOURCE_NAME,
+    Flag("--repo", "ADDRESS", "a git URL, or a folder or a bundle on this computer", required=True),
+    Flag("--ref", "REF", "a branch, a tag or a commit", required=True),
+    Flag("--path", "FOLDER", "where in the repository the skills' folders are"),
+    example="--name team --repo ~/team-skills.bundle --ref v1.2 --path skills",
+    callers=ASKED_FATHER,
+    show=show_source_added,
+)
+def source_add(args: Args) -> Data:
+    """List a git repository as a source of skills. Clones nothing."""
+    given = {key: (getattr(args, key) or "").strip() for key in SOURCE_KEYS[:4]}
+    source = parse_source(given, "`obk source add`")
+    source = source if is_remote(source.repo) else source._replace(repo=typed_path(args.fleet, source.repo))
+    with editing_sources(args.fleet) as items:
+        if (present := read_sources(args.fleet).get(source.name)) and present._replace(sha="") != source:
+            mend = f"choose another name, or first run `obk source remove --name {source.name}`"
+            raise ObkError("exists", f"there is already a source {source.name}, with other settings; {mend}")
+        items += [] if present else [without_unset(source._asdict())]
+    return {"source": without_unset((present or source)._asdict())}
+
+
+def show_source_removed(answer: Data) -> Iterator[str]:
+    yield f"The source {answer['name']} {'and its clone are gone' if answer['changed'] else 'was not there'}."
+    yield from show_linked(answer)
+
+
+@command("source remove", SOURCE_NAME, example="--name team", callers=ASKED_FATHER, show=show_source_removed)
+def source_remove(args: Args) -> Data:
+    """Take a source out of skills.yaml, and delete its clone."""
+    fleet = args.fleet
+    check_name(args.name, "a source")
+    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=CLONE_SECONDS):
+        check_unedited(clone := fleet.sources / args.name)
+        with editing_sources(fleet) as items:
+            if (at := item_index(items, args.name)) is not None:
+                del items[at]
+        paths = list(filter(os.path.lexists, [clone, clone.with_name(f".{args.name}")]))
+        for path in paths:
+            remove_path(path)
+        answer = relink(state, users_of(fleet, [args.name]))
+    # That its users now lack a skill is what was asked for.
+    answer["found"] += [
+        finding("skill", each.pop("trouble"), each["bot"]) for each in answer["skills"] if "trouble" in each
+    ]
+    return {"name": args.name, "changed": at is not None or bool(paths), **answer}
+
+
+def users_of(fleet: Fleet, sources: Container[str]) -> list[str]:
+    bots = fleet.select(None)[0]
+    return [bot.name for bot in bots if any(each.partition(":")[0] in sources for each in skill_entries(fleet, bot))]
+
+
+def fetch_and_pin(state: State, source: Source, update: bool) -> Data:
+    fleet = state.fleet
+    outcome, commit = fetch_source(fleet, source, update)
+    with editing_sources(fleet) as items:
+        if (at := item_index(items, source.name)) is not None:
+            items[at] = items[at] | {"sha": commit}
+    if outcome != "there":
+        state.log("fetched", detail=f"{source.name} {commit}")
+    scripts = scripts_in(shelf := source.clone(fleet) / source.path)
+    report = {"name": source.name, "state": outcome, "ref": source.ref, "sha": commit, "was": source.sha or None}
+    return report | {"runs": bool(scripts), "scripts": scripts, "skills": list(skills_on(shelf, source.name))}
+
+
+def fetch_sources(args: Args, update: bool) -> Data:
+    fleet, reports = args.fleet, list[Data]()
+    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=CLONE_SECONDS):
+        if args.source is not None and args.source not in read_sources(fleet):
+            source_shelf(fleet, args.source)
+        for source in (each for each in read_sources(fleet).values() if args.source in (None, each.name)):
+            try:
+                reports.append(fetch_and_pin(state, source, update))
+            except TROUBLES as error:
+                reports.append({"name": source.name, "state": "failed", "trouble": str(explain(error))})
+        return {
+            "sources": reports,
+            **relink(state, users_of(fleet, [each["name"] for each in reports if "sha" in each])),
+        }
+
+
+def show_fetched(answer: Data) -> Iterator[str]:
+    words = {"cloned": "cloned at", "there": "stays at", "moved": "moved to"}
+    for source in (each for each in answer["sources"] if "trouble" not in each):
+        skills = ", ".join(source["skills"]) or "none; its `path` should be the folder that holds the skills' folders"
+        yield f"{source['name']} ({source['ref']}): {words[source['state']]} {source['sha'][:10]}. Skills: {skills}"
+        if source["runs"]:
+            scripts = clipped(", ".join(source["scripts"]), 200)
+            yield f"Warning: {source['name']} carries scripts or hooks, which obk has not checked: {scripts}"
+    yield from show_linked(answer) if answer["sources"] else ["skills.yaml lists no source; see `obk source add`."]
+
+
+@command("skills fetch", SOURCE_FLAG, example="--source team", callers=ASKED_FATHER, show=show_fetched)
+def skills_fetch(args: Args) -> Data:
+    """Clone each source at the commit that skills.yaml pins, and pin one that is new. A branch's later commits wait."""
+    return fetch_sources(args, update=False)
+
+
+@command("skills update", SOURCE_FLAG, example="--source team", callers=ASKED_FATHER, show=show_fetched)
+def skills_update(args: Args) -> Data:
+    """Move each source to where its ref is now, and pin it there. Every bot that has its skills gets the change."""
+    return fetch_sources(args, update=True)
 
 
 # ==== session commands ================================================================================================
@@ -9832,12 +10687,38 @@ class Shelf(NamedTuple):
 class Catalog:
     """The records on this computer, by conversation."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.records = fleet, dict[str, list[Record]]()
+    def __init__(self, state: State) -> None:
+        self.state, self.fleet, self.records = state, state.fleet, dict[str, list[Record]]()
+        self._parents: dict[str, str] = {}
         for record in sorted(record for reader in READERS.values() for record in reader.catalog()):
             self.records.setdefault(record.conversation, []).append(record)
-        for kept in sorted((fleet.local / "kept").glob("*/*/*.jsonl")):
+        for conversation in self.records:
+            self._drop_others_copies(conversation)
+        for kept in sorted((self.fleet.local / "kept").glob("*/*/*.jsonl")):
             self._add_kept(kept)
+        self.adopters, self.retirements = dict[str, str](), dict[str, float]()
+        query = (
+            "SELECT action, bot, detail, at FROM events WHERE action = 'adopted' OR (action, session) = ('retired', '')"
+        )
+        for action, bot, conversation, at in state.db.execute(f"{query} ORDER BY id"):
+            if action == "adopted":
+                self.adopters[conversation] = bot
+            else:
+                self.retirements[bot] = epoch_seconds(at) or 0
+
+    def _mains(self, conversation: str) -> list[Record]:
+        return [each for each in self.records.get(conversation, ()) if conversation in each.path.name]
+
+    def _drop_others_copies(self, conversation: str) -> None:
+        """A fleet and its copy each go on with a record of their own, under one id."""
+
+        def is_elsewhere(record: Record) -> bool:
+            home = last_home(record.path) or HARNESSES[record.harness].origin(record.path)
+            return bool(home and os.path.exists(home) and not home.is_relative_to(self.fleet.root))
+
+        with suppress(OSError):
+            if len(mains := self._mains(conversation)) > 1 and (theirs := list(filter(is_elsewhere, mains))) != mains:
+                self.records[conversation] = [each for each in self.records[conversation] if each not in theirs]
 
     def _add_kept(self, kept: Path) -> None:
         """Ours counts where the harness has lost its own, or the start of that."""
@@ -9848,29 +10729,51 @@ class Catalog:
                 records.insert(0, Record(kept, harness, kept.parent.name))
 
     def origin(self, conversation: str) -> Path | None:
-        records = (each for each in self.records.get(conversation, ()) if each.part == MAIN)
-        return next(filter(None, (HARNESSES[each.harness].origin(each.path) for each in records)), None)
+        return next(
+            filter(None, (HARNESSES[each.harness].origin(each.path) for each in self._mains(conversation))), None
+        )
 
-    def family(self, conversation: str) -> str:
-        """The conversation that this one goes back to, through forks."""
+    def lineage(self, conversation: str) -> list[str]:
+        """Those that a conversation was forked from, oldest first, and then itself."""
         line = [conversation]
         for each in line:
-            parents = (record.forked_from for record in self.records.get(each, ()) if record.part == MAIN)
-            line += [parent for parent in parents if parent and parent not in line]
-        return line[-1]
+            if each not in self._parents:
+                self._parents[each] = ""
+                with suppress(OSError, IndexError):
+                    first = self._mains(each)[0]
+                    self._parents[each] = READERS[first.harness].parent(first.path)
+            line += {self._parents[each]} - {"", *line}
+        return line[::-1]
+
+    def proves(self, bot: str, conversation: str) -> bool:
+        """Whether more than a bot's book, which it can edit, shows a conversation to be its own."""
+        if self.last_written(conversation) < self.retirements.get(bot, 0):  # an earlier bot had that name
+            return bool(self.state.runs(bot=bot, conversation=conversation))
+        if conversation in self.adopters:
+            return self.adopters[conversation] == bot
+        origin = self.origin(conversation) or Path()
+        moved = origin.parts[-2:] == ("bots", bot) and not os.path.exists(origin)
+        return (
+            moved
+            or origin.is_relative_to(self.fleet.home(bot))
+            or bool(self.state.runs(bot=bot, conversation=conversation))
+        )
 
     def shelves(self, bot: str | None, session: str | None, found: list[Data]) -> list[Shelf]:
         """Those asked for. No conversation is on two."""
         check_scope(bot, session)
-        fleet, shelves = self.fleet, list[Shelf]()
+        fleet, claims = self.fleet, dict[str, list[Shelf]]()
         homes = [home for home in sorted(fleet.root.glob("retired/*")) if meant_as_bot(home)]
         homes += map(fleet.home, fleet.bot_names())
-        with State(fleet) as state:
-            for home in homes:
-                shelves += _booked_shelves(state, home, found if bot in (None, home.name) else [])
-        # Whoever has a conversation now has all of it, though another had it before.
-        last = {each.conversations[-1]: each for each in shelves if each.conversations and not each.retired}
-        owners = {conversation: each for each in reversed(shelves) for conversation in each.conversations} | last
+        shelves = [
+            each
+            for home in homes
+            for each in _booked_shelves(self.state, home, found if bot in (None, home.name) else [])
+        ]
+        for shelf in shelves:
+            for conversation in shelf.conversations:
+                claims.setdefault(conversation, []).append(shelf)
+        owners = {conversation: self._owner(conversation, claimants) for conversation, claimants in claims.items()}
         for shelf in shelves:
             shelf.conversations[:] = [each for each in dict.fromkeys(shelf.conversations) if owners[each] is shelf]
         unclaimed = {fleet.home(home.name): Shelf(home.name, home, None, False, []) for home in homes}
@@ -9883,17 +10786,29 @@ class Catalog:
             fleet.select(bot, session)
         return chosen
 
-    def written_since(self, shelves: Iterable[Shelf], since: float) -> list[tuple[Shelf, str]]:
-        """The conversations that can hold anything from after a time, with those that their forks copy from."""
-        pairs = [(shelf, each) for shelf in shelves for each in shelf.conversations if self.records.get(each)]
-        fresh = {self.family(each) for _, each in pairs if any(facts.st_mtime >= since for facts in self._stats(each))}
-        return [(shelf, each) for shelf, each in pairs if not since or self.family(each) in fresh]
+    def _owner(self, conversation: str, claimants: Sequence[Shelf]) -> Shelf:
+        """Whoever had a conversation last has all of it."""
+
+        def strength(shelf: Shelf) -> tuple[bool, ...]:
+            gone = shelf.home != self.fleet.home(shelf.bot)
+            current = not shelf.retired and shelf.conversations[-1] == conversation
+            return not gone and self.proves(shelf.bot, conversation), gone, current
+
+        return claimants[0] if all(each is claimants[0] for each in claimants) else max(claimants, key=strength)
+
+    def written_since(self, shelves: Iterable[Shelf], since: float) -> dict[str, Shelf]:
+        """The conversations that can hold anything from after a time."""
+        pairs = ((each, shelf) for shelf in shelves for each in shelf.conversations if self.records.get(each))
+        return {each: shelf for each, shelf in pairs if self.last_written(each) >= since}
+
+    def last_written(self, conversation: str) -> float:
+        return max((facts.st_mtime for facts in self._stats(conversation)), default=0)
 
     def size(self, conversations: Iterable[str]) -> int:
         return sum(facts.st_size for conversation in conversations for facts in self._stats(conversation))
 
     def _stats(self, conversation: str) -> Iterator[os.stat_result]:
-        for record in self.records[conversation]:
+        for record in self.records.get(conversation, ()):
             with suppress(OSError):
                 yield record.path.stat()
 
@@ -9948,7 +10863,7 @@ LEDGER_SCHEMA = f"""
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -16000;
 CREATE TABLE calls (key INTEGER PRIMARY KEY, source, part, at, model, effort, cost, {", ".join(TOKEN_KINDS)});
-CREATE TABLE bills (source INTEGER PRIMARY KEY, until);
+CREATE TABLE bills (source INTEGER PRIMARY KEY, after, until);
 """
 COMPACTION = "compaction"  # in place of a call's part
 BAR_WIDTH = 30
@@ -10018,7 +10933,9 @@ class Ledger:
                     yield hash(item.key), part, at, *names, item.cost if is_amount(item.cost) else None, *item.tokens
             elif at and isinstance(item, Bill):
                 self.bills[source] = item.costs
-                self.db.execute("INSERT OR REPLACE INTO bills VALUES (?, ?)", [source, at])
+                self.db.execute(
+                    "INSERT OR REPLACE INTO bills VALUES (?, ?, ?)", [source, epoch_seconds(item.after) or 0, at]
+                )
             elif at and isinstance(item, Compaction) and part == MAIN:
                 yield hash(item.key), COMPACTION, at, "", "", None, *[0] * len(TOKEN_KINDS)
 
@@ -10027,7 +10944,8 @@ class Ledger:
         query = f"""
             SELECT source, part, model, effort,
                 CASE WHEN at >= ? AND at < ? THEN date(at, 'unixepoch', 'localtime') END,
-                at <= until, sum(cost), count(*), min(at), max(at), {", ".join(map("sum({})".format, TOKEN_KINDS))}
+                at > after AND at <= until, sum(cost), count(*), min(at), max(at),
+                {", ".join(map("sum({})".format, TOKEN_KINDS))}
             FROM calls LEFT JOIN bills USING (source) GROUP BY 1, 2, 3, 4, 5, 6, cost IS NULL
         """
         rows = self.db.execute(query, [since, until])
@@ -10065,9 +10983,12 @@ def read_prices(fleet: Fleet) -> dict[str, Data]:
         for kind, amount in price.items():
             if kind not in PRICED_KINDS:
                 raise ObkError("config", f"{path}: {model} has a price for {kind!r}; use {one_of(PRICED_KINDS)}")
-            if not is_amount(amount):
+            price[kind] = amount = (
+                _plain_value(amount.strip()) if isinstance(amount, str) and amount.strip() else amount
+            )
+            if amount is not None and not is_amount(amount):
                 raise ObkError("config", f"{path}: the {kind} of {model} is {amount!r}; write a plain number, like 0.3")
-    return {str(model): price for model, price in prices.items()}
+    return {str(model): without_unset(price) for model, price in prices.items()}
 
 
 def priced(tally: Tally, prices: Mapping[str, Data], found: list[Data]) -> Tally:
@@ -10131,16 +11052,19 @@ def count_usage(
     catalog: Catalog, shelves: Sequence[Shelf], since: float, until: float, found: list[Data]
 ) -> list[Count]:
     counts = {id(shelf): Count(shelf, {}, dict.fromkeys(GAPS, 0)) for shelf in shelves}
-    sources, ledger, prices = catalog.written_since(shelves, since), Ledger(), {}
+    wanted = {each: counts[id(shelf)] for each, shelf in catalog.written_since(shelves, since).items()}
+    # Before a fork come those that it copies from, though they may be outside what was asked for.
+    sources, ledger, prices = list(dict.fromkeys(each for one in wanted for each in catalog.lineage(one))), Ledger(), {}
     with finding_troubles(found, "config"):
         prices = read_prices(catalog.fleet)
-    with closing(ledger.db), progress("Reading records", catalog.size(each for _, each in sources)) as advance:
-        for source, (shelf, conversation) in enumerate(sources):
-            for record in catalog.records[conversation]:
-                ledger.add(source, record, catalog.family(conversation), counts[id(shelf)].gaps, advance)
-        for tally in ledger.tallies(since, until):
-            shelf, conversation = sources[tally.source]
-            counts[id(shelf)].conversations.setdefault(conversation, []).append(priced(tally, prices, found))
+    with closing(ledger.db), progress("Reading records", catalog.size(sources)) as advance:
+        for source, conversation in enumerate(sources):
+            gaps = wanted[conversation].gaps if conversation in wanted else dict.fromkeys(GAPS, 0)
+            for record in catalog.records.get(conversation, ()):
+                ledger.add(source, record, catalog.lineage(conversation)[0], gaps, advance)
+        for tally in (each for each in ledger.tallies(since, until) if sources[each.source] in wanted):
+            conversation = sources[tally.source]
+            wanted[conversation].conversations.setdefault(conversation, []).append(priced(tally, prices, found))
     for shelf, _, gaps in counts.values():
         gaps["missing_transcripts"] = sum(not catalog.records.get(each) and at >= since for each, at in shelf.ended)
     return list(counts.values())
@@ -10230,8 +11154,9 @@ def usage(args: Args) -> Data:
     since, until = moment(args.since, "--since", 0), moment(args.until, "--until", float("inf"))
     if args.since and since >= until:
         raise ObkError("usage", "--since must come before --until; for one day, give that day and the next")
-    catalog, found = Catalog(args.fleet), list[Data]()
-    counts = count_usage(catalog, catalog.shelves(args.bot, args.session, found), since, until, found)
+    with State(args.fleet) as state:
+        catalog, found = Catalog(state), list[Data]()
+        counts = count_usage(catalog, catalog.shelves(args.bot, args.session, found), since, until, found)
     tallies = [tally for count in counts for tally in count.tallies]
     homes = sorted({count.shelf.home for count in counts})
     return {
@@ -10275,37 +11200,36 @@ def snippet_of(text: str, words: Sequence[re.Pattern[str]]) -> str:
     return "..." * bool(start) + clipped(text[start : start + 2 * SNIPPET_LENGTH], SNIPPET_LENGTH)
 
 
-def held_by(catalog: Catalog, bot: str, conversation: str) -> bool:
-    """A bot can edit its book, so only the record, or what obk keeps, shows that a conversation is its own."""
-    fleet, origin = catalog.fleet, catalog.origin(conversation)
-    moved = origin and origin.parts[-2:] == ("bots", bot) and not os.path.exists(origin)
-    began_here = origin and origin.is_relative_to(fleet.home(bot))
-    return bool(began_here or moved or adoption_mark(fleet, bot, conversation).exists())
-
-
-def hits_in(record: Record, shelf: Shelf, args: Args, advance: Callable[[int], None]) -> Iterator[Hit]:
+def hits_in(
+    record: Record, shelf: Shelf, args: Args, found: list[Data], advance: Callable[[int], None]
+) -> Iterator[Hit]:
     asked = [plain_words(args.text)] if args.phrase else plain_words(args.text).split()
     words = [re.compile(re.escape(word), re.IGNORECASE) for word in asked]
     # JSON may escape any other character.
     mark = max(re.findall("[A-Za-z0-9_-]+", " ".join(asked)), key=len, default="").lower().encode()
     for row in marked_rows(record.path, lambda row: mark in row.lower(), advance):
+        if not row:
+            found.append(finding("record", f"{record.path} has a row that is broken or over 4 MB", shelf.bot))
         for role, text in READERS[record.harness].said(row):
             if (args.tools or role != TOOL) and (snippet := snippet_of(text, words)):
                 at, role = epoch_seconds(row.get("timestamp")) or 0, role if record.part == MAIN else record.part
                 yield Hit(at, shelf.bot, shelf.session or "", record.conversation, role, snippet)
 
 
-def fleet_hits(catalog: Catalog, sources: Sequence[tuple[Shelf, str]], args: Args, found: list[Data]) -> Iterator[Hit]:
-    seen = set()
-    with progress("Searching", catalog.size(each for _, each in sources)) as advance:
-        for shelf, record in ((shelf, record) for shelf, each in sources for record in catalog.records[each]):
-            try:
-                for hit in hits_in(record, shelf, args, advance) if args.tools or record.part == MAIN else ():
-                    if (key := hash((hit.at, hit.bot, hit.snippet))) not in seen:  # a fork copies rows
-                        seen.add(key)
-                        yield hit
-            except OSError as error:
-                found.append(finding("record", f"not searched: {explain(error)}", shelf.bot))
+def fleet_hits(catalog: Catalog, sources: Mapping[str, Shelf], args: Args, found: list[Data]) -> Iterator[Hit]:
+    families: dict[str, list[Record]] = {}
+    for conversation in sorted(sources, key=lambda each: len(catalog.lineage(each))):
+        records = (each for each in catalog.records[conversation] if args.tools or each.part == MAIN)
+        families.setdefault(catalog.lineage(conversation)[0], []).extend(records)
+    with progress("Searching", catalog.size(sources)) as advance:
+        for family in families.values():
+            earlier = set[int]()  # a fork copies rows
+            for record in family:
+                with finding_troubles(found, "record"):
+                    for hit in hits_in(record, sources[record.conversation], args, found, advance):
+                        if (key := hash((hit.at, hit.snippet))) not in earlier:
+                            earlier.update([key] if record is not family[-1] else ())
+                            yield hit
 
 
 def show_hits(answer: Data) -> Iterator[str]:
@@ -10343,11 +11267,15 @@ def search(args: Args) -> Data:
     own = None if (caller := identify(args.fleet)).oversees else caller.bot
     if own and args.bot not in (None, own):
         raise ObkError("refused", f"{caller.label} may search only the conversations of {own}; ask Bot Father")
-    catalog, found, count, latest = Catalog(args.fleet), list[Data](), 0, list[Hit]()
-    sources = catalog.written_since(catalog.shelves(own or args.bot, args.session, found), since)
-    if own:
-        home = args.fleet.home(own)
-        sources = [(shelf, each) for shelf, each in sources if shelf.home == home and held_by(catalog, own, each)]
+    found, count, latest = list[Data](), 0, list[Hit]()
+    with State(args.fleet) as state:
+        catalog = Catalog(state)
+        sources = catalog.written_since(catalog.shelves(own or args.bot, args.session, found), since)
+        if own:
+            home = args.fleet.home(own)
+            sources = {
+                each: shelf for each, shelf in sources.items() if shelf.home == home and catalog.proves(own, each)
+            }
     for hit in (hit for hit in fleet_hits(catalog, sources, args, found) if hit.at >= since):
         count += 1
         (heapq.heappushpop if 0 < limit < count else heapq.heappush)(latest, hit)
@@ -10355,7 +11283,12 @@ def search(args: Args) -> Data:
         hit._asdict() | {"at": timestamp(hit.at) if hit.at else None, "session": hit.session or None}
         for hit in sorted(latest, reverse=True)
     ]
-    return {"hits": hits, "count": count, "tools": args.tools, "found": found}
+    return {
+        "hits": hits,
+        "count": count,
+        "tools": args.tools,
+        "found": list({each["says"]: each for each in found}.values()),
+    }
 
 
 # ==== schedules =======================================================================================================
@@ -11103,7 +12036,7 @@ FINDING_KINDS = {
         "settings-outdated",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
-    "skill": ("skill-missing", "skill-shadowed", "skill-link-broken"),
+    "skill": ("skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
     "session": (
         "session-down", "harness-gone", "start-question", "unlisted-session", "paused-running", "resumed-by-host",
         "stale", "setting-differs", "foreign-address", "conversation-open-twice", "hooks-silent", "hook-errors",
@@ -11122,7 +12055,6 @@ BOT_KEYS = (
 )  # fmt: skip
 ROLE_KEYS = ("options", "cap", "prompt", "prompt_file")
 DEFAULTS_KEYS = ("rules", "skills", "keep_conversations")
-SKILL_FOLDERS = (".claude/skills", ".agents/skills")
 UNREAD_HOURS = 24
 HOOK_ERROR_DAYS = 3
 
@@ -11242,20 +12174,27 @@ def check_reach(checkup: Checkup, reach: Reach) -> None:
                 checkup.add("shared-allow-rule", None, says, where=path)
 
 
-def check_skills(checkup: Checkup, bot: Bot) -> None:
-    entries = [*list_setting(checkup.fleet.defaults(), "skills", checkup.fleet.root / "defaults.yaml"), *bot.skills]
-    names = {os.path.basename(entry.rpartition(":")[2].rstrip("/")) for entry in entries}
-    for folder in (bot.home / name for name in SKILL_FOLDERS):
-        for link in (link for link in sorted(folder.glob("*")) if link.is_symlink() and not link.exists()):
+def check_skills(checkup: Checkup, reach: Reach, pack: Path) -> None:
+    bot, fix = reach.bot, f"obk skills build --bot {reach.bot.name}"
+    skills, errors = reach.skills(pack)
+    plan = plan_links(bot.home, skills)
+    for error in errors:
+        fetch = "obk skills fetch" if error.code == "not-fetched" else None
+        checkup.add("skill-missing", bot.name, f"{bot.name} lacks a skill: {error}", fetch)
+    for link in plan.missing:
+        checkup.add(
+            "skill-missing", bot.name, f"{bot.name} lists the skill {link.name}, but it is not linked", fix, link
+        )
+    for link in (link for link in plan.stale if link not in plan.missing and not errors):
+        checkup.add(
+            "skill-unlisted", bot.name, f"{bot.name} still has the skill {link.name}, which no list names", fix, link
+        )
+    for link in (link for folder in SKILL_FOLDERS.values() for link in sorted((bot.home / folder).glob("*"))):
+        if link.is_symlink() and not link.exists() and link not in plan.stale:
             says = f"{link} leads to {os.readlink(link)}, where there is nothing"
             checkup.add("skill-link-broken", bot.name, says, f"rm {shell_word(link)}", link)
-        for path in (folder / name for name in sorted(names) if not (folder / name).is_symlink()):
-            if path.exists():
-                says = f"{path} stands where the listed skill would go; rename it, or take the skill off the list"
-                checkup.add("skill-shadowed", bot.name, says, where=path)
-            else:
-                says = f"{bot.name} lists the skill {path.name}, but {folder} lacks it; link it there"
-                checkup.add("skill-missing", bot.name, says, where=path)
+        elif link in plan.shadowed:
+            checkup.add("skill-shadowed", bot.name, shadow_words(link), where=link)
 
 
 def check_timer(checkup: Checkup, duty: Duty, timer: Timer) -> None:
@@ -11284,13 +12223,15 @@ def check_duties(checkup: Checkup, bot: Bot) -> None:
 
 def check_bot(checkup: Checkup, bot: Bot, pack: Path | None) -> None:
     check_bot_file(checkup, bot)
-    with checkup.trying(bot.name):
-        if pack:
-            check_rules(checkup, bot, kit_units(pack))
-    for check in (check_skills, check_duties):
+    reach = Reach(checkup.state, bot)
+    if pack:
         with checkup.trying(bot.name):
-            check(checkup, bot)
-    check_reach(checkup, Reach(checkup.state, bot))
+            check_rules(checkup, bot, kit_units(pack))
+        with checkup.trying(bot.name):
+            check_skills(checkup, reach, pack)
+    with checkup.trying(bot.name):
+        check_duties(checkup, bot)
+    check_reach(checkup, reach)
 
 
 def check_mail(checkup: Checkup, sights: Sequence[Sight]) -> None:
@@ -11329,11 +12270,14 @@ def check_stray_files(checkup: Checkup, labels: set[str]) -> None:
         says = f"{path} is the start prompt of a session that has gone"
         checkup.add("stray-prompt", None, says, f"rm {shell_word(path)}", path)
     with checkup.trying(None, path := fleet.root / "skills.yaml"):
-        listed = {str(dig(source, "name")) for source in as_list(read_yaml(path).get("sources"))}
-        for clone in sorted(Path(f"{fleet.root}.skill-sources").glob("[!.]*")):
-            if clone.name not in listed:
+        listed = read_sources(fleet)
+        check_keys(checkup, None, path, "", written := read_yaml(path), ["sources"])
+        for source in filter(None, as_list(written.get("sources"))):
+            check_keys(checkup, None, path, f", source {source['name']}", source, SOURCE_KEYS)
+        for clone in sorted(fleet.sources.glob("*")) if written.keys() <= {"sources"} else ():
+            if re.fullmatch(NAME_PATTERN, clone.name) and clone.name not in listed:
                 says = f"{clone} is the clone of a source that skills.yaml does not list"
-                checkup.add("stray-source", None, says, f"rm -rf {shell_word(clone)}", clone)
+                checkup.add("stray-source", None, says, f"obk source remove --name {clone.name}", clone)
 
 
 def check_book(checkup: Checkup, bot: Bot, book: Book) -> None:
@@ -11342,7 +12286,9 @@ def check_book(checkup: Checkup, bot: Bot, book: Book) -> None:
         for conversation in book.note_unclaimed(session.name):
             mend = f"if it is not that of {session.label}, take it out of {book.path}"
             says = f"nothing shows whose conversation {conversation} is; {mend}"
-            fix = f"obk session adopt {session.flags} --conversation {shell_word(conversation)}"
+            harness, fix = HARNESSES.get(session.harness), None
+            if harness and re.fullmatch(CONVERSATION_ID, conversation) and harness.find(conversation):
+                fix = f"obk session adopt {session.flags} --conversation {conversation}"
             checkup.add("unclaimed", session.label, says, fix, book.path)
 
 
@@ -11365,7 +12311,10 @@ def check_books(checkup: Checkup, bots: Sequence[Bot]) -> None:
     own = {each.pid for each in processes.lineage(os.getpid())}
     for pid, cwd in processes.folders().items() if ended else ():
         folder = next((each for each in (cwd, *cwd.parents) if each in ended), None)
-        if folder and pid not in own and (process := processes.get(pid)):
+        if not folder or pid in own or not (process := processes.get(pid)):
+            continue
+        # A folder outside the fleet is the owner's too.
+        if folder.is_relative_to(fleet.root) or processes.started_with(pid, {"OBK_SESSION": ended[folder]}):
             line = clipped(" ".join(process.argv), 80)
             says = f"process {pid} ({line}) still runs in {folder}, though {ended[folder]} is retired"
             checkup.add("retired-process", ended[folder], says, f"kill {pid}", folder)
@@ -11575,6 +12524,125 @@ def health(args: Args) -> Data:
         found = [each for each in checkup.found if args.bot is None or each["bot"] in (None, args.bot)]
         answer = {"found": found, "sessions": sessions} | ({"versions": versions(host, bots)} if args.json else {})
     return answer | ({"trouble": f"health has {counted(len(found), 'finding')}"} if found else {})
+
+
+# ==== profiles and reports ============================================================================================
+
+NOTE_LINE = r"- \d{4}-\d\d-\d\d: .*"
+MAX_NOTE_LENGTH = 400
+MAX_REPORT_BYTES = 100_000
+PRIVATE_SHAPES = {
+    r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(-----END [A-Z ]*KEY-----|$)": "<key>",
+    r"\b[a-z][a-z+]*://[^\s'\"`)]+": "<address>",
+    r"[\w.+-]+@[\w-]+\.[\w.:/-]+": "<address>",
+    r"(?i)(\w*(key|token|secret|password)\w*[\"']? ?[=:] ?|bearer )\S+": "<secret>",
+    r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b": "<id>",
+    r"\b(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}": "<secret>",
+}
+
+
+def profile_path(fleet: Fleet, bot: str) -> Path:
+    return fleet.root / "profiles" / f"{bot}.md"
+
+
+def show_profiles(answer: Data) -> Iterator[str]:
+    for each in answer["profiles"]:
+        yield from [f"{each['bot']}:", *(f"  {line}".rstrip() for line in each["text"].splitlines())]
+    if not answer["profiles"]:
+        yield "There are no notes."
+
+
+@command("profile show", BOT_FLAG, example="--bot api-bot", callers=EVERY_BOT, show=show_profiles)
+def profile_show(args: Args) -> Data:
+    """Show the notes on what each bot does well and badly."""
+    texts = {bot: read_optional(profile_path(args.fleet, bot)).strip() for bot in args.fleet.bot_names(args.bot)}
+    return {"profiles": [{"bot": bot, "text": text} for bot, text in texts.items() if text]}
+
+
+@command(
+    "profile note",
+    THE_BOT,
+    Flag("--text", "TEXT", "one observation, which gets today's date"),
+    Flag("--drop", "WORDS", "take out the one dated note that has these words"),
+    example="--bot api-bot --text 'Finds the cause of a failed build in one turn.'",
+    callers=BOT_FATHER,
+    show=show_profiles,
+)
+def profile_note(args: Args) -> Data:
+    """Add to a bot's notes in profiles/, or drop one that no longer holds. Undated text is the owner's."""
+    fleet, text, drop = args.fleet, " ".join(log_text(args.text or "").split()), (args.drop or "").strip()
+    if not (text or drop) or len(text) > MAX_NOTE_LENGTH:
+        raise ObkError("usage", f"give --drop, or --text with at most {MAX_NOTE_LENGTH} characters")
+    with locked(fleet.lock("profiles")):
+        lines = read_optional(path := profile_path(fleet, fleet.bot(args.bot).name)).splitlines()
+        dropped = [line for line in lines if drop and drop in line and re.fullmatch(NOTE_LINE, line)]
+        if drop and len(dropped) != 1:
+            raise ObkError("not-found", f"{len(dropped)} dated notes have {drop!r}; give words that just one has")
+        lines = [line for line in lines if line not in dropped]
+        if text and not any(line.endswith(f": {text}") for line in lines):
+            lines.append(f"- {time.strftime('%Y-%m-%d')}: {text}")
+        save_text(path, "".join(f"{line}\n" for line in lines), fleet.root)
+    return profile_show(args)
+
+
+def private_names(fleet: Fleet) -> dict[str, str]:
+    """What the user has named, and what a report says instead."""
+    names = {os.environ.get("USER") or Path.home().name: "<user>", os.uname().nodename: "<computer>"}
+    names |= {name: f"bot-{number}" for number, name in enumerate(fleet.bot_names(), 1)}
+    sessions = dict.fromkeys(session.name for bot in fleet.select(None)[0] for session in bot.sessions)
+    names |= {name: f"session-{number}" for number, name in enumerate(sessions, 1)}
+    words = {"", "obk", FATHER, FATHER_SESSION, *HARNESSES, *(word for each in COMMANDS for word in each.split())}
+    return {name: stand_in for name, stand_in in names.items() if name not in words}
+
+
+def scrubbed(fleet: Fleet, text: str) -> str:
+    folders = {str(fleet.root): "<bots>", str(module_path().parent): "<kit>", str(Path.home()): "~"}
+    for folder in sorted(folders.keys() - {"/"}, key=len, reverse=True):
+        text = text.replace(folder, folders[folder])
+    for shape, stand_in in PRIVATE_SHAPES.items():
+        text = re.sub(shape, stand_in, text)
+    names = private_names(fleet)
+    named = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w-])({named})(?![\w-])", lambda name: names.get(name[0], name[0]), text)
+
+
+def kit_address() -> str | None:
+    """Where this kit was cloned from, less any credentials."""
+    with suppress(*TROUBLES):
+        address = git_in(module_path().parent, "config", "--local", "remote.origin.url").out.strip()
+        return re.sub(r"(?<=//)[^/]*@", "", address) if is_remote(address) else None
+    return None
+
+
+def show_report(answer: Data) -> Iterator[str]:
+    yield from answer["report"].splitlines()
+    where = f"The kit came from {answer['kit_address']}." if answer["kit_address"] else "The kit has no known address."
+    yield f"\n----\nNothing has been sent. Read it for private details that obk could not know. {where}"
+
+
+@command(
+    "report",
+    Flag("--text", "TEXT", "what happened: the command, all its output, and what you expected"),
+    TEXT_FLAGS[1],
+    example="--text-file problem.txt",
+    callers=BOT_FATHER,
+    show=show_report,
+)
+def report_problem(args: Args) -> Data:
+    """Put together a report of a problem with obk, less paths, names, addresses and secrets. Sends nothing."""
+    told = scrubbed(args.fleet, given_text(args, MAX_REPORT_BYTES).strip())
+    seen, system = health(Args(fleet=args.fleet, bot=None, json=True)), os.uname()
+    codes = [each["code"] for each in seen["found"]]
+    parts = {
+        "What happened": told,
+        "Versions": ", ".join(f"{name} {number or 'no answer'}" for name, number in seen["versions"].items()),
+        "System": f"{system.sysname} {system.machine}",
+        "Health": ", ".join(f"{code} ({codes.count(code)})" for code in dict.fromkeys(codes)) or "No findings",
+    }
+    return {
+        "report": "\n\n".join(f"### {name}\n\n{text}" for name, text in parts.items()),
+        "kit_address": kit_address(),
+    }
 
 
 # ==== main ============================================================================================================

@@ -1,5 +1,5 @@
 // Pi has no hooks, so this extension gives its events to `obk hook` in the shape that the other harnesses use.
-// It also watches the session's bell, and starts a turn with obk's notice of mail.
+// It also watches the session's bell, starts a turn with obk's notice of mail, and keeps the skills up to date.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { watch } from "node:fs";
@@ -36,6 +36,19 @@ async function ask(ctx, name, fields) {
 
 // This reaches the model without starting a turn.
 const aside = (content) => ({ customType: "obk", content, display: false });
+
+// Pi 1.10 reads skills only as it starts, and an extension cannot have it reload without a command.
+async function refreshSkills(options, cwd) {
+  try {
+    const { loadSkillsFromDir } = await import("@earendil-works/pi-coding-agent");
+    const dir = join(cwd, ".agents/skills");
+    const linked = loadSkillsFromDir({ dir, source: "path" }).skills;
+    const replaced = (skill) => skill.filePath.startsWith(`${dir}/`) || linked.some(({ name }) => name === skill.name);
+    options.skills = [...options.skills.filter((skill) => !replaced(skill)), ...linked];
+  } catch {
+    // The skills that it started with stay.
+  }
+}
 
 export default function (pi) {
   let watcher, turn_id, last, notice;
@@ -81,8 +94,9 @@ export default function (pi) {
     watcher?.close();
     watcher = undefined;
   });
-  pi.on("before_agent_start", async ({ prompt }, ctx) => {
+  pi.on("before_agent_start", async ({ prompt, systemPromptOptions }, ctx) => {
     [turn_id, last, prompted] = [randomUUID(), undefined, true];
+    await refreshSkills(systemPromptOptions, ctx.cwd);
     const { additionalContext } = await ask(ctx, "UserPromptSubmit", { turn_id, prompt });
     return additionalContext ? { message: aside(additionalContext) } : undefined;
   });

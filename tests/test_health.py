@@ -200,18 +200,15 @@ def test_an_allow_rule_that_reaches_every_bot(world):
 
 
 def test_a_skill_that_is_not_where_its_list_says(world):
-    skill = world.write("skills/notes/SKILL.md", "---\nname: notes\ndescription: Notes.\n---\n").parent
-    links = [world.bots / "bots/dev" / folder / "notes" for folder in obk.SKILL_FOLDERS]
-    for link in links:
-        link.parent.mkdir(parents=True, exist_ok=True)
-    world.replace(BOT_YAML, "skills: []", "skills: [notes]")
-    links[0].symlink_to(skill)
-    cure(world, "skill-missing", ".agents/skills lacks it", lambda: links[1].symlink_to(skill))
-    links[0].unlink()
-    links[0].mkdir()
-    cure(world, "skill-shadowed", "stands where", lambda: (links[0].rmdir(), links[0].symlink_to(skill)))
-    links[0].with_name("old").symlink_to("/nowhere")
+    world.replace(BOT_YAML, "skills: []", "skills: [kit:obk-tdd]")
+    cure(world, "skill-missing", "obk-tdd, but it is not linked")
+    (link := world.bots / "bots/dev/.claude/skills/obk-tdd").unlink()
+    link.mkdir()
+    cure(world, "skill-shadowed", "stands where", lambda: (link.rmdir(), world.call("skills", "build")))
+    link.with_name("old").symlink_to("/nowhere")
     cure(world, "skill-link-broken", "leads to /nowhere")
+    world.replace(BOT_YAML, "[kit:obk-tdd]", "[]")
+    cure(world, "skill-unlisted", "still has the skill obk-tdd")
 
 
 def test_a_session_that_is_not_as_bot_yaml_says(make_world):
@@ -329,9 +326,10 @@ def test_leftover_files(world):
         world.write(name, "An old prompt.")
     cure(world, "stray-prompt", "gone.txt")
     world.write("skills.yaml", "sources: [{name: listed, repo: x, ref: main}]\n")
-    for name in ("listed", "it's gone"):
+    for name in ("listed", "dropped"):
         world.write(f"../my bots.skill-sources/{name}/README", "")
-    cure(world, "stray-source", "it's gone")
+    cure(world, "stray-source", "dropped")
+    cure(world, "unknown-key", "likely be `sources`", edited(world, "skills.yaml", "sources:", "source:"))
     assert [path.name for path in world.folder.glob("my bots.*/*/*")] in (
         ["README", "daily.txt"],
         ["daily.txt", "README"],
@@ -352,6 +350,13 @@ def test_a_process_in_a_retired_sessions_work_dir(world):
     world.call("retire", "--bot", "dev", "--session", "old")
     with subprocess.Popen(["sleep", "100"], cwd=world.write("bots/dev/work/old/deep/file", "").parent) as left:
         cure(world, "retired-process", f"process {left.pid} (sleep 100)")
+
+
+def test_the_owners_own_process_in_an_outside_work_dir_is_no_finding(world):
+    world.add("dev/old", "claude", "--work-dir", world.home)
+    world.call("retire", "--bot", "dev", "--session", "old")
+    with subprocess.Popen(["cat"], cwd=world.home, stdin=subprocess.PIPE):
+        assert findings(world) == []
 
 
 def test_orcas_bypass_in_each_place_that_it_has_been_stored(make_world):

@@ -64,14 +64,26 @@ def test_no_pattern_is_possessive_since_early_python_3_11_gets_those_wrong():
     assert [text for text in texts if re.search(r"[\])][*+?]\+|\(\?>", text)] == []
 
 
-def test_every_command_that_the_pack_and_the_docs_quote_exists():
-    pages = [*KIT.glob("*.md"), *KIT.glob("docs/*.md"), *KIT.glob("rules/*"), *KIT.glob("templates/*"), KIT / "obk.py"]
-    quoted = {line for page in pages for line in re.findall(r"`obk ([a-z][^`{\"\n]*)`", page.read_text())}
-    assert len(quoted) > 10
-    for line in quoted - {"hook", "hook HARNESS"}:
-        chosen, rest = obk.split_command(shlex.split(line))
+def quoted_commands():
+    """Those in backticks, and the lines of code blocks, which must be whole."""
+    folders = [path for name in ("docs", "rules", "skills", "templates", ".github") for path in (KIT / name).rglob("*")]
+    for page in filter(Path.is_file, [*KIT.glob("*.md"), *folders, KIT / "obk.py"]):
+        text = page.read_text()
+        yield from ((line, False) for line in re.findall(r"`obk ([a-z][^`{\"\n]*)`", text))
+        for block in re.findall(r"(?s)```(?:sh|console)\n(.*?)```", text):
+            starts = r'(?m)^(?:\$ )?(?:obk|python3 obk\.py|"\$BOTS/\.obk/bin/obk"|"\$PYTHON" "\$KIT/obk\.py") (.*)'
+            yield from ((line, True) for line in re.findall(starts, block.replace("\\\n", "")))
+
+
+def test_every_command_that_the_pack_and_the_docs_quote_parses():
+    quoted = {each for each in quoted_commands() if each[0] not in ("hook", "hook HARNESS")}
+    assert sum(whole for _, whole in quoted) > 30
+    for line, whole in quoted:
+        chosen, rest = obk.split_command(shlex.split(line, comments=True))
         flags = {word.partition("=")[0] for word in rest if word.startswith("--")}
         assert flags <= {"--bots", "--json", "--help", *(flag.name for flag in chosen.flags)}, line
+        if whole:
+            obk.command_parser(chosen).parse_args(rest)
 
 
 def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):

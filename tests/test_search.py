@@ -1,9 +1,14 @@
 """`search`: what was said, by whom, and who may look."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 
 from rigs.records import (
     claude_call,
+    claude_path,
     claude_prompt,
     claude_record,
     codex_record,
@@ -12,7 +17,7 @@ from rigs.records import (
     pi_record,
     write_book,
 )
-from rigs.scenes import DEV
+from rigs.scenes import DEV, running
 
 
 @pytest.fixture
@@ -32,7 +37,8 @@ def codex_prompt(text, at):
 
 def test_hits_say_who_and_when_newest_first_and_a_copy_is_shown_once(world):
     asked = claude_prompt("Where is the heron?", "2026-03-01T12:00:00Z")
-    first, branch = claude_record(world, "dev", [asked]), claude_record(world, "dev", [asked])
+    first = claude_record(world, "dev", [asked])
+    branch = claude_record(world, "dev", [asked], forked_from=first)
     write_book(world, "dev", {"daily": {"session": branch, "history": [first]}})
     said = ["# AGENTS.md instructions: heron", "<environment_context>heron", "A Heron again"]
     codex = codex_record(world, "notes", [codex_prompt(text, "2026-03-03T12:00:00Z") for text in said])
@@ -95,3 +101,41 @@ def test_an_ordinary_bot_searches_only_its_own_whatever_its_book_claims(world):
     assert "only the conversations of dev" in world.refusal("search", "heron", "--bot", "notes", **dev)
     assert "heron of notes" in snippets(world, "heron", env=world.acting_as("bot-father/daily"))
     assert "search for what" in world.refusal("search", " ", status=2)
+
+
+def test_a_conversation_that_was_adopted_is_the_adopters_also_once_it_has_ended(world):
+    passed_on = claude_record(world, "dev", [claude_prompt("heron, said to notes")])
+    write_book(world, "dev", {"daily": {"history": [passed_on]}})
+    world.call("session", "adopt", "--bot", "notes", "--conversation", passed_on)
+    write_book(world, "notes", {"daily": {"history": [passed_on]}})
+    assert [len(snippets(world, "heron", env=world.acting_as(each))) for each in (DEV, "notes/daily")] == [0, 1]
+
+
+def test_a_book_takes_no_conversation_from_another_bot_or_a_retired_namesake(world):
+    theirs, loose = (claude_record(world, "notes", [claude_prompt(f"heron {n}")]) for n in (1, 2))
+    for bot in ("dev", "notes"):
+        write_book(world, bot, {"daily": {"history": [theirs]}})
+    assert snippets(world, "heron 1", env=world.acting_as("notes/daily")) == ["heron 1"]
+    world.call("retire", "--bot", "notes")
+    world.add("notes/daily")
+    write_book(world, "notes", {"daily": {"history": [theirs, loose]}})
+    assert (snippets(world, "heron", env=world.acting_as("notes/daily")), len(snippets(world, "heron"))) == ([], 2)
+
+
+def test_a_fleet_and_its_copy_each_search_their_own_record(make_world):
+    world = running(make_world())
+    world.obk("down")
+    original = world.bots
+    world.bots = Path(shutil.copytree(original, world.folder / "copy", symlinks=True, ignore=lambda *_: ["tmux.sock"]))
+    world.up()
+    with claude_path(world, "dev", world.entry(DEV)["session"]).open("a") as record:
+        print(json.dumps(claude_prompt("a walrus", cwd=str(world.bots / "bots/dev"))), file=record)
+    world.obk("down")
+    assert snippets(world, "walrus", env=world.acting_as(DEV)) == ["a walrus"]
+    world.bots = original
+    assert snippets(world, "walrus") == []
+
+
+def test_a_row_that_is_too_long_to_search_is_reported(world):
+    claude_record(world, "dev", [claude_prompt("a heron " + "x" * 5_000_000)])
+    assert "broken or over 4 MB" in world.run("search", "heron").stdout

@@ -115,6 +115,24 @@ def test_claudes_call_counts_once_across_rows_and_files_with_its_final_output(wo
     ] == [(first, 1, 0, ["claude-sonnet-4-6"]), (branch, 2, 1, ["claude-haiku-5-5", "claude-sonnet-4-6"])]
 
 
+def test_a_forks_copies_and_their_cost_stay_with_the_session_that_made_the_calls(world):
+    def bill(cost):
+        return {"type": "cost-state", "modelUsage": {"claude-sonnet-4-6": {"costUSD": cost}}}
+
+    def calls_and_cost(*flags):
+        return [world.call("usage", *flags)["total"][key] for key in ("calls", "cost", "unpriced_calls")]
+
+    parent = claude_record(world, "dev", [made := claude_call("a", (100, 0)), bill(1)])
+    rows = [made | {"forkedFrom": {"sessionId": parent}}, claude_call("b", (100, 0), "2026-03-09T12:00:00Z"), bill(4)]
+    branch = claude_record(world, "dev", rows, forked_from=parent)
+    write_book(world, "dev", {"daily": {"session": branch}, "later": {"session": parent}})
+    os.utime(claude_path(world, "dev", parent), (0, obk.epoch_seconds(NOON)))
+    assert (calls_and_cost(), calls_and_cost("--since", "2026-03-05")) == ([2, 5, 0], [1, 4, 0])
+    assert [calls_and_cost("--bot", "dev", "--session", name) for name in ("daily", "later")] == [[1, 4, 0], [1, 1, 0]]
+    claude_path(world, "dev", parent).unlink()
+    assert calls_and_cost() == [2, 4, 1]
+
+
 def test_codexs_running_totals_are_never_summed_nor_counted_again_in_a_fork(world):
     totals = [((10, 1, 5), (10, 1, 5)), ((10, 1, 5), (10, 1, 5)), ((20, 2, 0), (30, 3, 5))]
     old = codex_record(world, "dev", [codex_totals(*each) for each in totals])

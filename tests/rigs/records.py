@@ -36,10 +36,11 @@ def claude_path(world, bot, conversation):
     return world.harness_folder("claude") / "projects" / folder / f"{conversation}.jsonl"
 
 
-def claude_record(world, bot, rows, conversation=None):
+def claude_record(world, bot, rows, conversation=None, forked_from=None):
     """Returns the conversation's id, as the other harnesses' functions do."""
     conversation = conversation or new_id()
     first = {"parentUuid": None, "type": "attachment", "cwd": str(world.bots / "bots" / bot)}
+    first |= {"forkedFrom": {"sessionId": forked_from}} if forked_from else {}
     write_rows(claude_path(world, bot, conversation), [first, *rows])
     return conversation
 

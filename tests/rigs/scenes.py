@@ -13,3 +13,20 @@ def running(world, harness="claude", *flags, others=()):
     world.up()
     world.heard(DEV, DUTY)
     return world
+
+
+def write_skill(folder, description="A skill."):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "SKILL.md").write_text(f"---\nname: {folder.name}\ndescription: {description}\n---\nSee more.md.\n")
+    (folder / "more.md").write_text(f"More about {folder.name}.\n")
+    return folder
+
+
+def make_source(world, **descriptions):
+    """A repository of skills, with one more commit."""
+    repository = world.folder / "zoo"
+    for name, description in descriptions.items():
+        write_skill(repository / name, description)
+    for step in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message", "Change the skills"]):
+        world.git(*step, cwd=repository)
+    return repository

@@ -1,0 +1,41 @@
+# Model-written prompts that should, and should not, make a bot load each skill.
+obk-bot-building:
+  use:
+    - I want a bot that looks after my support inbox.
+    - What kind of team could you set up for my side project?
+    - obk restart crashed with something odd; can you report that?
+  not:
+    - Build a Slack bot in this repository.
+    - Which sessions are running now?
+obk-delegating:
+  use:
+    - Get the reviewer to look at this branch, and tell me when it has.
+    - Split these three fixes among helpers.
+    - The tester says that it is done. Is it?
+  not:
+    - Tell the writer that the meeting has moved.
+    - Write notes before I clear you.
+obk-finops:
+  use:
+    - What did the bots cost this week?
+    - Why did I hit my limit on Tuesday?
+    - Would a cheaper model do for the helper?
+  not:
+    - Why is our cloud bill so high?
+    - How long is the context window of this model?
+obk-fleet-review:
+  use:
+    - How are my bots doing, honestly?
+    - Why does api-bot keep forgetting staging?
+    - Do I need all five of these?
+  not:
+    - Review this pull request.
+    - Is anything down?
+obk-grooming:
+  use:
+    - You are one run of the recurring duty "grooming".
+    - What happened overnight?
+    - Letter 12 from bot-father/grooming-20260312-0400, Duty grooming finished.
+  not:
+    - Groom the backlog of this project.
+    - Move the grooming to five o'clock.
