@@ -1884,7 +1884,7 @@ class Timer(NamedTuple):
     why: str | None = None
     letter: int | None = None
     temp: str | None = None  # the temporary session, until that is retired
-    reports_to: str | None = None
+    reports_to: str | None = None  # the duty's session
 
 
 class Grant(NamedTuple):
@@ -4653,14 +4653,16 @@ def show_build_warnings(answer: Data) -> list[str]:
 KIT_SHELF = "kit"
 SOURCE_KEYS = ("name", "repo", "ref", "path", "sha")
 SOURCE_SHAPES = {
-    "repo": (r"(?!-|\w+::|\w+://[^/]*:[^/]*@).+", "a git URL with no password in it, a folder or a bundle"),
+    "repo": (
+        r"(?!-|\w+::|\w+://([^/]*:[^/]*|\w{20,})@).+",
+        "a git URL with no password or token, a folder or a bundle",
+    ),
     "ref": (r"(?!.*\.\.)\w[\w./+@-]*", "a branch, a tag or a commit"),
     "path": (r"(?![-/~])(?!(.*/)?\.(\.|git)(/|$)).*", "a folder inside the repository"),
     "sha": (r"([0-9a-f]{7,64})?", "a commit's id, or leave it out"),
 }
 SCRIPT_NAME = r".*\.(sh|bash|zsh|py|js|mjs|cjs|ts|rb|pl|ps1)|hooks\.json"
-# Claude Code lets a SKILL.md bring hooks, allow tools and run commands as it loads.
-ACTIVE_SKILL = rb"(?m)^(hooks|allowed-tools) *:|!`|^```!"
+CLONE_MARK = ".git/obk.json"  # says that obk made a clone, and what it held then
 CLONE_SECONDS = 1800
 
 
@@ -4757,24 +4759,56 @@ def clone_aside(fleet: Fleet, source: Source, pinned: bool) -> Path:
         raise ObkError("source", f"cannot check out {source.name} ({ran.complaint}); mend that and try again")
     if not (shelf := new / source.path).is_dir():
         raise ObkError("source", f"{source.name} has no folder {source.path} at {commit[:10]}; correct its `path`")
-    for path in (path for path in [shelf, *files_under(shelf)] if not real_path(path).is_relative_to(real_path(new))):
-        raise ObkError(
-            "source", f"{path.relative_to(new)} in {source.name} is a link out of the clone; use another source"
-        )
+    for path in [shelf, *files_under(shelf, within=new)]:
+        if not real_path(path).is_relative_to(real_path(new)):
+            why = f"{path.relative_to(new)} in {source.name} is a link out of the clone"
+            raise ObkError("source", f"{why}; name a `path` or a `ref` without it")
+    write_file(new / CLONE_MARK, json.dumps({"sha": commit, "ref": source.ref, "holds": clone_contents(new)}).encode())
     return new
 
 
-def files_under(folder: Path) -> Iterator[Path]:
-    """Links among them are not followed."""
-    for above, folders, files in os.walk(folder):
-        folders[:] = sorted(set(folders) - {".git"})
-        paths = (Path(above, name) for name in [*sorted(files), *folders])
-        yield from (path for path in paths if path.is_symlink() or not path.is_dir())
+def files_under(folder: Path, within: Path | None = None) -> Iterator[Path]:
+    """Files and links. A link to a folder is also followed, once, if it stays `within` another."""
+    folders, seen = [folder], set()
+    for each in folders:
+        if (real := real_path(each)) in seen or (within and not real.is_relative_to(real_path(within))):
+            continue
+        seen.add(real)
+        for path in (path for path in sorted(each.iterdir()) if path.name not in (".git", ".DS_Store", "__pycache__")):
+            folders += [path] if path.is_dir() and (within or not path.is_symlink()) else []
+            yield from [path] if path.is_symlink() or not path.is_dir() else []
+
+
+def clone_contents(clone: Path) -> dict[str, str]:
+    """A checksum for each file, and one for its commits and stashes."""
+    contents = {".git": checksum(git_in(clone, "show-ref", "--head").out.encode())}
+    for path in files_under(clone):
+        content = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
+        contents[str(path.relative_to(clone))] = checksum(content)
+    return contents
+
+
+def clone_mark(clone: Path) -> Data:
+    with suppress(OSError):
+        return json_object((clone / CLONE_MARK).read_bytes())
+    return {}
+
+
+def first_edit(clone: Path) -> Path | None:
+    """Something that a person added or changed since obk made a clone."""
+    made = clone_mark(clone).get("holds")
+    edits = (name for name, held in clone_contents(clone).items() if made.get(name) != held) if made else ()
+    return next((clone / name for name in edits), None)
+
+
+def is_on_pin(fleet: Fleet, source: Source) -> bool:
+    clone = source.clone(fleet)
+    return clone.is_dir() and str(clone_mark(clone).get("sha", source.sha)).startswith(source.sha)
 
 
 def put_in_place(clone: Path, new: Path) -> None:
-    if clone.is_dir() and not clone.is_symlink():  # as the npm kit left it
-        clone.rename(new.with_name(os.urandom(4).hex()))
+    if clone.is_dir() and not clone.is_symlink():  # the npm kit's, which may hold someone's work
+        clone.rename(clone.with_name(f"{clone.name}.before-{time.time_ns()}"))
     with replacing(clone) as part:
         part.symlink_to(new.relative_to(clone.parent))
 
@@ -4784,14 +4818,14 @@ def sweep_clones(clone: Path, spared: Iterable[Path] = ()) -> None:
 
     keep = set(map(real_path, [clone, *spared]))
     for old in (each for each in clone.with_name(f".{clone.name}").glob("*") if real_path(each) not in keep):
-        shutil.rmtree(old, ignore_errors=True)
+        if not first_edit(old):
+            shutil.rmtree(old, ignore_errors=True)
 
 
 def check_unedited(clone: Path) -> None:
-    changes = git_in(clone, "status", "--porcelain").out.splitlines() if clone.is_dir() else []
-    if edited := [line[3:] for line in changes if "__pycache__" not in line]:
-        mend = "move the skill to skills/ in the bots folder, or undo the change"
-        raise ObkError("conflict", f"{clone / edited[0]} was changed by hand, and would be lost; {mend}")
+    if edited := first_edit(clone):
+        mend = f"move your work out, and undo the change or delete {real_path(clone)}"
+        raise ObkError("conflict", f"{edited} was changed by hand, and would be lost; {mend}")
 
 
 def fetch_source(fleet: Fleet, source: Source, update: bool) -> tuple[str, str]:
@@ -4806,7 +4840,7 @@ def fetch_source(fleet: Fleet, source: Source, update: bool) -> tuple[str, str]:
         return "there", had
     try:
         commit = commit_of(new := clone_aside(fleet, source, pinned=bool(source.sha) and not update), "HEAD")
-        if commit != had or not same_repo:
+        if commit != had or not same_repo or clone_mark(clone).get("ref") != source.ref:
             check_unedited(clone)
             put_in_place(clone, new)
     finally:
@@ -4814,12 +4848,22 @@ def fetch_source(fleet: Fleet, source: Source, update: bool) -> tuple[str, str]:
     return "there" if commit == had else "moved" if had else "cloned", commit
 
 
-def scripts_in(shelf: Path) -> list[str]:
+def is_active(skill: Path) -> bool:
+    """Claude Code lets a skill bring hooks, allow tools and run commands as it loads."""
+    with suppress(OSError):
+        text = (skill / "SKILL.md").read_bytes()
+        front = re.split(rb"\n---", text.lstrip(), maxsplit=1)[0]
+        declares = re.search(rb"""(?m)(^|[{,]) *["']?(hooks|allowed-tools)["']? *:""", front)
+        return bool(declares or re.search(rb"(?m)(^|\s)!`|^```!", text) or (skill / ".claude-plugin").exists())
+    return False
+
+
+def scripts_in(shelf: Path, clone: Path) -> list[str]:
     def runs(path: Path) -> bool:
-        active = path.name == "SKILL.md" and re.search(ACTIVE_SKILL, path.read_bytes())
+        active = path.name == "SKILL.md" and is_active(path.parent)
         return bool(active or os.access(path, os.X_OK) or re.fullmatch(SCRIPT_NAME, path.name))
 
-    return [str(path.relative_to(shelf)) for path in files_under(shelf) if path.is_file() and runs(path)]
+    return [str(path.relative_to(shelf)) for path in files_under(shelf, clone) if path.is_file() and runs(path)]
 
 
 # ==== skills ==========================================================================================================
@@ -4864,6 +4908,16 @@ def skills_on(shelf: Path, own_name: str = "") -> dict[str, Path]:
     if own_name and (shelf / "SKILL.md").is_file():
         return {own_name: shelf}
     return {path.parent.name: path.parent for path in sorted(shelf.glob("[!.]*/SKILL.md"))}
+
+
+def needs_yes(fleet: Fleet, entry: str) -> str:
+    """What must be granted before a bot has a skill that it could have listed by itself. Empty if nothing."""
+    if is_skill_path(entry):  # it may have written that one too
+        return str(skill_path(fleet, entry))
+    with suppress(*TROUBLES):
+        if not entry.startswith(f"{KIT_SHELF}:") and is_active(find_skill(fleet, fleet.local, entry).folder):
+            return entry
+    return ""
 
 
 def find_skill(fleet: Fleet, pack: Path, entry: str) -> Skill:
@@ -4981,7 +5035,7 @@ GRANT_WORDS = {
     ARGUMENTS: "the arguments {}",
     NETWORK: "the network",
     WORK_DIR: "the work dir {}",
-    SKILL: "the skill in {}",
+    SKILL: "the skill {}, which can allow tools and run commands",
 }
 NETWORK_WARNING = (
     "the network switch also opens this computer's sockets, tmux's and Orca's among them,"
@@ -5054,10 +5108,8 @@ class Reach:
         )
 
     def skill_needs(self, entries: Iterable[str]) -> list[Grant]:
-        """A skill can allow tools and bring hooks, and a bot could name by its path one that it wrote itself."""
-        fleet = self.state.fleet
-        folders = (skill_path(fleet, entry) for entry in entries if is_skill_path(entry) and entry in self.bot.skills)
-        return [self.grant(SKILL, str(each)) for each in folders if not each.is_relative_to(fleet.root / "skills")]
+        values = (needs_yes(self.state.fleet, entry) for entry in entries if entry in self.bot.skills)
+        return [self.grant(SKILL, value) for value in values if value]
 
     def skills(self, pack: Path) -> tuple[list[Skill], list[ObkError]]:
         """Those that it may have, and what is wrong with the entries that cannot be found."""
@@ -5065,8 +5117,10 @@ class Reach:
         for entry in skill_entries(fleet, self.bot):
             try:
                 skill = find_skill(fleet, pack, entry)
-            except TROUBLES as error:
-                errors.append(explain(error))
+            except ObkError as error:
+                if error.code not in ("not-found", "not-fetched"):
+                    raise  # a slip in skills.yaml takes no link away
+                errors.append(error)
                 continue
             if not self.missing(self.skill_needs([entry])) or entry in default_skills(fleet):
                 skills.append(skill)
@@ -6760,6 +6814,13 @@ def login_starts(fleet: Fleet) -> Starts:
     return (Launchd if sys.platform == "darwin" else Systemd)(fleet)
 
 
+def autostart_files(state: State) -> list[Path]:
+    """Those that are there, with any for the path that the bots folder had before it was moved."""
+    earlier = Path(state.setting(AUTOSTART) or state.fleet.root)
+    roots = dict.fromkeys([state.fleet.root, *([] if os.path.exists(earlier) else [earlier])])
+    return [path for root in roots for path in login_starts(Fleet(root)).files() if os.path.lexists(path)]
+
+
 def write_autostart_script(starts: Starts) -> None:
     log = shell_word(starts.log)
     starts.log.parent.mkdir(exist_ok=True)
@@ -6770,6 +6831,7 @@ def write_autostart_script(starts: Starts) -> None:
         "for pause in 10 20 30 60 120 0; do",
         f"    date; OBK_CLIENT={AUTOSTART} {shell_word(starts.fleet.launcher)} up && exit 0; sleep $pause",
         "done",
+        "exit 1",
     ]
     write_start_script(starts.fleet, AUTOSTART, starts.fleet.root, steps)
 
@@ -6797,6 +6859,9 @@ def autostart_on(args: Args) -> Data:
     with State(args.fleet, write=True) as state:
         write_local_files(args.fleet, pack := find_pack(state))
         write_autostart_script(starts)
+        for path in set(autostart_files(state)) - set(starts.files()):
+            path.unlink()
+        state.remember(AUTOSTART, str(args.fleet.root))
         warnings = starts.register(pack, fleet_host(args.fleet, state))
         state.log("autostart", detail="on")
     if secrets := sorted(name for name in tab_environment() if re.fullmatch(SECRET_VARIABLE, name)):
@@ -6809,8 +6874,8 @@ def autostart_on(args: Args) -> Data:
 def autostart_off(args: Args) -> Data:
     """Stop starting the fleet at login. What is running goes on."""
     starts = login_starts(args.fleet)
-    if present := list(filter(os.path.lexists, [*starts.files(), starts.script])):
-        with State(args.fleet, write=True) as state:
+    with State(args.fleet, write=True) as state:
+        if present := autostart_files(state) + list(filter(os.path.lexists, [starts.script])):
             state.log("autostart", detail="off")
     for path in present:
         path.unlink()
@@ -7018,7 +7083,11 @@ def retire_session(host: Host, bot_name: str, name: str, argv: Sequence[str]) ->
     if not troubles(answer):
         for each in names:
             take_off_bot(host, bot_name, each)
-    return answer
+    orphans = [each for each in state.timers() if each.terms and each.reports_to == label_of(bot_name, name)]
+    mend = "give it another with `obk duty add --session`, or use `obk duty remove`"
+    return answer | {
+        "found": [finding("duty", f"the duty {each.name} has lost its session; {mend}") for each in orphans]
+    }
 
 
 def take_off_bot(host: Host, bot_name: str, name: str) -> None:
@@ -7109,6 +7178,7 @@ def show_retired(answer: Data) -> Iterator[str]:
     elif not troubles(answer):
         names = ", ".join(label_of(answer["bot"], name) for name in [*answer["retiredWith"], answer["session"]])
         yield f"Retired {names}. The book keeps the conversations under `retired`, and the work dir stays."
+    yield from show_warnings(answer)
 
 
 # ==== hooks ===========================================================================================================
@@ -7764,7 +7834,7 @@ def own_files(host: Host) -> tuple[list[Path], list[Path]]:
     marks = [mark for mark in marks if mark.exists()]
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
-    paths = [*login_starts(fleet).files(), *host.leftovers()]
+    paths = [*autostart_files(host.state), *host.leftovers()]
     paths += [fleet.local / name for name in ("start", "prompts", "bells")]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
@@ -8012,6 +8082,9 @@ def mark_paused(state: State, name: str, session: str | None, paused: bool) -> b
             change_session(data, parse_bot(state.fleet.home(name), data).session(session).name, change)
     if changed := repr(data) != before:
         state.log("paused" if paused else "unpaused", name, session)
+        # Its duties owe nothing for the pause, though no clock may have been running to pass over their times.
+        for timer in (each for each in state.timers() if not paused and is_within(str(each.reports_to), name, session)):
+            state.db.execute("UPDATE timers SET seen = ? WHERE bot = ? AND name = ?", [time.time(), *timer[:2]])
     return changed
 
 
@@ -8634,12 +8707,21 @@ def add_skill(state: State, data: Data, entry: str, bot: str | None) -> str:
     return "added"
 
 
-def remove_skill(data: Data, entry: str, where: str) -> str:
+def remove_skill(fleet: Fleet, data: Data, entry: str, where: str) -> str:
+    def is_meant(each: str) -> bool:
+        same_folder = is_skill_path(entry) and skill_path(fleet, each) == skill_path(fleet, entry)
+        return same_folder or entry in (each, skill_name(each))
+
     listed = list_setting(data, "skills", where)
-    if (kept := [each for each in listed if entry not in (each.strip(), skill_name(each))]) == listed:
+    if (kept := [each for each in listed if not is_meant(each.strip())]) == listed:
         return "absent"
     data["skills"] = kept
     return "removed"
+
+
+def is_fetched(fleet: Fleet, entry: str) -> bool:
+    shelf, colon, _ = entry.partition(":")
+    return not colon or shelf == KIT_SHELF or (fleet.sources / shelf).is_dir()
 
 
 def change_skills(args: Args, adding: bool) -> Data:
@@ -8650,17 +8732,21 @@ def change_skills(args: Args, adding: bool) -> Data:
     with State(fleet, write=True) as state:
         if args.bot:
             with changing_bot(state, args.bot) as (data, reach):
-                outcome = add_skill(state, data, entry, args.bot) if adding else remove_skill(data, entry, args.bot)
+                outcome = (
+                    add_skill(state, data, entry, args.bot) if adding else remove_skill(fleet, data, entry, args.bot)
+                )
                 if adding and not fleet.caller.bot:
                     reach.give(reach_after(reach, data).skill_needs([entry]))
-        elif adding and is_skill_path(entry) and fleet.caller.bot:
-            raise ObkError("refused", "a skill by its path needs the owner's yes; add it bot by bot, with --bot")
+        elif adding and fleet.caller.bot and (needs_yes(fleet, entry) or not is_fetched(fleet, entry)):
+            raise ObkError("refused", f"{entry} may need the owner's yes; add it bot by bot, with --bot")
         else:
             with (
                 locked(fleet.lock("defaults"), wait=60),
                 editing_yaml(fleet.root / "defaults.yaml", fleet.root) as data,
             ):
-                outcome = add_skill(state, data, entry, None) if adding else remove_skill(data, entry, "defaults.yaml")
+                outcome = (
+                    add_skill(state, data, entry, None) if adding else remove_skill(fleet, data, entry, "defaults.yaml")
+                )
         answer = {"bot": args.bot, "home": args.bot and str(fleet.home(args.bot)), "skill": entry, "state": outcome}
         answer |= relink(state, names)
     if args.bot and not adding and skill_name(entry) in map(skill_name, default_skills(fleet)):
@@ -8736,7 +8822,7 @@ def skills_list(args: Args) -> Data:
         }
         for name in sorted(homemade.keys() - set(map(skill_name, skill_entries(fleet, bot)))):
             found.append(finding("skill", f"{bot.name} also has {homemade[name]}, which no list names", bot.name))
-    reports = [source._asdict() | {"fetched": source.clone(fleet).is_dir()} for source in sources]
+    reports = [source._asdict() | {"fetched": is_on_pin(fleet, source)} for source in sources]
     return {"skills": listed, "sources": reports, "found": found}
 
 
@@ -8778,7 +8864,7 @@ def source_add(args: Args) -> Data:
 
 
 def show_source_removed(answer: Data) -> Iterator[str]:
-    yield f"The source {answer['name']} {'and its clone are gone' if answer['changed'] else 'was not there'}."
+    yield f"The source {answer['name']} {'is gone' if answer['changed'] else 'was not there'}."
     yield from show_linked(answer)
 
 
@@ -8792,15 +8878,18 @@ def source_remove(args: Args) -> Data:
         with editing_sources(fleet) as items:
             if (at := item_index(items, args.name)) is not None:
                 del items[at]
-        paths = list(filter(os.path.lexists, [clone, clone.with_name(f".{args.name}")]))
-        for path in paths:
-            remove_path(path)
+        if ours := clone.is_symlink() and bool(clone_mark(clone) or not clone.exists()):
+            clone.unlink()
+        sweep_clones(clone)
+        with suppress(OSError):
+            clone.with_name(f".{args.name}").rmdir()
         answer = relink(state, users_of(fleet, [args.name]))
+    answer["found"] += [finding("skill", f"obk did not make {clone}, so that stays")] * clone.exists()
     # That its users now lack a skill is what was asked for.
     answer["found"] += [
         finding("skill", each.pop("trouble"), each["bot"]) for each in answer["skills"] if "trouble" in each
     ]
-    return {"name": args.name, "changed": at is not None or bool(paths), **answer}
+    return {"name": args.name, "changed": at is not None or ours, **answer}
 
 
 def users_of(fleet: Fleet, sources: Container[str]) -> list[str]:
@@ -8816,8 +8905,10 @@ def fetch_and_pin(state: State, source: Source, update: bool) -> Data:
             items[at] = items[at] | {"sha": commit}
     if outcome != "there":
         state.log("fetched", detail=f"{source.name} {commit}")
-    scripts = scripts_in(shelf := source.clone(fleet) / source.path)
-    report = {"name": source.name, "state": outcome, "ref": source.ref, "sha": commit, "was": source.sha or None}
+    scripts = scripts_in(shelf := source.clone(fleet) / source.path, source.clone(fleet))
+    report: Data = {"name": source.name, "state": outcome, "ref": source.ref, "sha": commit, "was": source.sha or None}
+    if clone_mark(source.clone(fleet)).get("ref", source.ref) != source.ref:
+        report["refChanged"] = True
     return report | {"runs": bool(scripts), "scripts": scripts, "skills": list(skills_on(shelf, source.name))}
 
 
@@ -8842,6 +8933,8 @@ def show_fetched(answer: Data) -> Iterator[str]:
     for source in (each for each in answer["sources"] if "trouble" not in each):
         skills = ", ".join(source["skills"]) or "none; its `path` should be the folder that holds the skills' folders"
         yield f"{source['name']} ({source['ref']}): {words[source['state']]} {source['sha'][:10]}. Skills: {skills}"
+        if "refChanged" in source:
+            yield f"That pin is from another ref; `obk skills update --source {source['name']}` follows this one."
         if source["runs"]:
             scripts = clipped(", ".join(source["scripts"]), 200)
             yield f"Warning: {source['name']} carries scripts or hooks, which obk has not checked: {scripts}"
@@ -11471,16 +11564,16 @@ def find_duty(bot: Bot, name: str) -> Duty:
     for keys in (SCHEDULE_KEYS, ("prompt", "prompt_file")):
         if len(texts.keys() & keys) != 1:
             raise ObkError("config", f"{where}: it needs exactly one of {one_of(keys)}")
-    [kind], session = texts.keys() & SCHEDULE_KEYS, text_setting(written, "session", where)
-    if not (bot.has(session) if session else len(bot.sessions) == 1):
+    [kind], first = texts.keys() & SCHEDULE_KEYS, next((each.name for each in bot.sessions), "")
+    if not bot.has(session := text_setting(written, "session", where) or first):
         names = ", ".join(each.name for each in bot.sessions) or "none"
         raise ObkError("config", f"{where}: `session` must name one of the bot's sessions (it has: {names})")
     temporary, catch_up = (flag_setting(written, key, where) for key in ("temporary", "catch_up"))
     schedule, when = parse_schedule(kind, texts[kind], where), f"{kind} {' '.join(texts[kind].split())}"
-    duty = Duty(bot.name, name, written, when, schedule, bot.session(session or None), temporary, catch_up)
+    duty = Duty(bot.name, name, written, when, schedule, bot.session(session), temporary, catch_up)
     if duty.settings and not temporary:
         raise ObkError(
-            "config", f"{where}: `{next(iter(duty.settings))}` is for a temporary session; make it temporary"
+            "config", f"{where}: `{next(iter(duty.settings))}` is for a temporary session; add `temporary: true`"
         )
     return duty
 
@@ -11510,7 +11603,8 @@ def plan_run(reach: Reach, duty: Duty, timer: Timer, pack: Path) -> tuple[Sessio
     if "extra_args" in duty.settings:
         check_extra_arguments(session, maker)
     # The yes to a harness that asks nothing is for this duty's sessions, and not for the whole bot.
-    own = [] if harness.asks or timer.harness != harness.name else [reach.grant(HARNESS, harness.name, name)]
+    named = not harness.asks and timer.harness == harness.name == duty.settings.get("harness")
+    own = [reach.grant(HARNESS, harness.name, name)] if named else []
     trial = Reach(reach.state, reach.bot)
     trial.held |= set(own)
     grants = inherited_grants(trial, session, maker.name, SKIP if own else approval)
@@ -11600,12 +11694,14 @@ def run_result(host: Host, timer: Timer) -> tuple[str, str] | None:
     ending, stopped = latest_news(state, TURN_END, session.label), latest_news(state, STOPPED, session.label)
     outcome, message = (ending.facts["outcome"], ending.facts["last_message"]) if ending else (None, "")
     overdue = time.time() - (timer.ran or 0) > RUN_HOURS * 3600
-    if not (stopped or overdue or (outcome in (FINISHED, FAILED) and has_no_more_to_do(host, bot, sight))):
+    if outcome in (FINISHED, FAILED) and has_no_more_to_do(host, bot, sight):
+        return outcome, f"its turn failed: {message}" if outcome == FAILED else message or "It said nothing."
+    if not (stopped or overdue):
         return None
-    if outcome == FINISHED:
-        return FINISHED, message or "It finished, and said nothing."
-    why = "its session ended first" if stopped else f"it was still {sight.state} after {RUN_HOURS} hours"
-    return FAILED, f"its turn failed: {message}" if outcome == FAILED else why
+    doing = f"asking {sight.waiting_for}" if sight.waiting_for else "at work"
+    ended = "died" if stopped and stopped.facts["outcome"] == "died" else "was closed, as by a restart or a pause,"
+    why = f"its session {ended} before it was done" if stopped else f"it was still {doing} after {RUN_HOURS} hours"
+    return FAILED, why + (message and f". Its last answer was:\n\n{message}")
 
 
 def has_no_more_to_do(host: Host, bot: Bot, sight: Sight) -> bool:
@@ -11708,11 +11804,17 @@ def mind_duty(host: Host, timer: Timer) -> Iterator[Timer]:
         yield (tend_run(host, done) if done.outcome == RUNNING else None) or done
 
 
+def switch_off(state: State, timer: Timer, why: str = "") -> None:
+    if timer.terms:
+        with state.transaction():
+            state.set_timer(timer._replace(terms=None))
+            state.log("duty", timer.bot, detail=f"{timer.name} off{why and ': '}{why}")
+
+
 def forget_duty(state: State, timer: Timer) -> None:
     """A run that is open keeps the timer until it has reported."""
-    if timer.temp:
-        state.set_timer(timer._replace(terms=None))
-    else:
+    switch_off(state, timer, "it is no longer in bot.yaml")
+    if not timer.temp:
         state.drop_timers(timer.bot, timer.name)
 
 
@@ -11799,12 +11901,13 @@ def duty_answer(host: Host, bot: str, name: str, runs: Iterable[Timer] = (), fou
     return {"duty": report, "runs": list(map(run_report, runs)), "clock": bool(clock_process(state)), "found": found}
 
 
-def switch_duty(state: State, duty: Duty, on: bool) -> None:
+def switch_on(state: State, duty: Duty) -> None:
     timer, now = state.timer(duty.bot, duty.name), time.time()
-    if timer.terms != (terms := duty.terms if on else None):
+    if timer.terms != duty.terms:
         with state.transaction():
-            state.set_timer(timer._replace(terms=terms, began=now // 60 * 60, seen=now))
-            state.log("duty", duty.bot, detail=f"{duty.name} on: {duty.when}" if on else f"{duty.name} off")
+            to = timer.reports_to if timer.temp else duty.session.label
+            state.set_timer(timer._replace(terms=duty.terms, began=now // 60 * 60, seen=now, reports_to=to))
+            state.log("duty", duty.bot, detail=f"{duty.name} on: {duty.when}")
 
 
 def save_duty(state: State, bot: str, name: str, changes: Data, on: bool | None) -> list[Data]:
@@ -11820,13 +11923,16 @@ def save_duty(state: State, bot: str, name: str, changes: Data, on: bool | None)
         written = written if present else {key: written[key] for key in DUTY_KEYS if key in written}
         data["duties"] = [*items, written] if at is None else [*items[:at], written, *items[at + 1 :]]
         duty = find_duty(reach_after(reach, data).bot, name)
-        if harness := HARNESSES.get(str(changes.get("harness"))):
-            state.set_timer(timer._replace(harness=harness.name))
-            reach.give([reach.grant(HARNESS, harness.name)] if harness.asks else [])
+        if "harness" in changes:
+            state.set_timer(timer._replace(harness=changes["harness"] or None))
+        if (harness := HARNESSES.get(str(changes.get("harness")))) and harness.asks:
+            reach.give([reach.grant(HARNESS, harness.name)])
         if changes or on:
             check_duty(reach, duty)
-        if on is not None:
-            switch_duty(state, duty, on)
+        if on:
+            switch_on(state, duty)
+        elif on is not None:
+            switch_off(state, state.timer(bot, name))
     wide = harness and not harness.asks and harness.name != duty.session.harness
     return [finding("permission", f"{harness.title} asks nothing and has no sandbox", bot)] if harness and wide else []
 
@@ -11850,7 +11956,7 @@ def duty_changes(args: Args, home: Path) -> Data:
     Flag("--catch-up", "", "run once for times that were missed, as while the computer slept"),
     Flag("--prompt", "TEXT", "the task"),
     PROMPT_FLAGS[1],
-    Flag("--session", "NAME", "gets the letter, or the report; may be left out if the bot has only one"),
+    Flag("--session", "NAME", "gets the letter, or the report (default: the bot's first)"),
     Flag("--temporary", "", "run it in a temporary session, which the flags below set up; they imply this one"),
     *MODEL_FLAGS,
     EXTRA_FLAG,
@@ -11866,7 +11972,8 @@ def duty_add(args: Args) -> Data:
     changes, new = duty_changes(args, bot.home), args.name not in written_duties(bot)
     if new and not (any(map(changes.get, SCHEDULE_KEYS)) and (changes.get("prompt") or changes.get("prompt_file"))):
         raise ObkError("usage", "a duty needs its times and its task; give --at, --every or --cron, and --prompt")
-    changes |= {"session": bot.session(args.session).name} if new or args.session else {}
+    if args.session or (new and bot.sessions):
+        changes["session"] = bot.session(args.session or bot.sessions[0].name).name
     changes |= {"temporary": True} if args.temporary or any(map(changes.get, RUN_KEYS)) else {}
     changes |= {"catch_up": True} if args.catch_up else {}
     with minding_duties(args.fleet) as host:
@@ -11898,7 +12005,7 @@ def duty_on(args: Args) -> Data:
     with minding_duties(args.fleet) as host:
         reach = Reach(host.state, args.fleet.bot(args.bot))
         check_duty(reach, duty := find_duty(reach.bot, args.name))
-        switch_duty(host.state, duty, True)
+        switch_on(host.state, duty)
         return duty_answer(host, args.bot, args.name)
 
 
@@ -11906,7 +12013,13 @@ def duty_on(args: Args) -> Data:
 def duty_off(args: Args) -> Data:
     """Switch a duty off for this computer. It stays in bot.yaml."""
     with minding_duties(args.fleet) as host:
-        switch_duty(host.state, find_duty(args.fleet.bot(args.bot), args.name), False)
+        # First, since a duty that can no longer be read must still be possible to stop.
+        if (timer := host.state.timer(args.bot, args.name)).terms:
+            switch_off(host.state, timer)
+            try:
+                find_duty(args.fleet.bot(args.bot), args.name)
+            except ObkError as error:
+                raise ObkError(error.code, f"{args.name} is now off, but: {error}") from None
         return duty_answer(host, args.bot, args.name)
 
 
@@ -11942,7 +12055,9 @@ def show_duties(answer: Data) -> Iterator[str]:
         rows.append(
             (duty["bot"], duty["name"], duty["state"], duty["when"], local_time(duty["next"]), last, runs_as(duty))
         )
-    yield from table(rows) if answer["duties"] else ["There are no duties; `obk duty add` makes one."]
+    yield from (
+        table(rows) if answer["duties"] or answer["found"] else ["There are no duties; `obk duty add` makes one."]
+    )
     if any(duty["next"] for duty in answer["duties"]) and not answer["clock"]:
         yield "The clock is not running; `obk up` starts it."
 
@@ -12036,7 +12151,7 @@ FINDING_KINDS = {
         "settings-outdated",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
-    "skill": ("skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
+    "skill": ("source-off-pin", "skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
     "session": (
         "session-down", "harness-gone", "start-question", "unlisted-session", "paused-running", "resumed-by-host",
         "stale", "setting-differs", "foreign-address", "conversation-open-twice", "hooks-silent", "hook-errors",
@@ -12276,8 +12391,12 @@ def check_stray_files(checkup: Checkup, labels: set[str]) -> None:
             check_keys(checkup, None, path, f", source {source['name']}", source, SOURCE_KEYS)
         for clone in sorted(fleet.sources.glob("*")) if written.keys() <= {"sources"} else ():
             if re.fullmatch(NAME_PATTERN, clone.name) and clone.name not in listed:
-                says = f"{clone} is the clone of a source that skills.yaml does not list"
-                checkup.add("stray-source", None, says, f"obk source remove --name {clone.name}", clone)
+                fix = f"obk source remove --name {clone.name}" if clone_mark(clone) else None
+                says = f"{clone} belongs to no source in skills.yaml" + "; move or delete it" * (not fix)
+                checkup.add("stray-source", None, says, fix, clone)
+        for source in (each for each in listed.values() if each.clone(fleet).is_dir() and not is_on_pin(fleet, each)):
+            says = f"the clone of {source.name} is not at the commit that skills.yaml pins"
+            checkup.add("source-off-pin", None, says, f"obk skills fetch --source {source.name}", source.clone(fleet))
 
 
 def check_book(checkup: Checkup, bot: Bot, book: Book) -> None:
@@ -12535,7 +12654,10 @@ PRIVATE_SHAPES = {
     r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(-----END [A-Z ]*KEY-----|$)": "<key>",
     r"\b[a-z][a-z+]*://[^\s'\"`)]+": "<address>",
     r"[\w.+-]+@[\w-]+\.[\w.:/-]+": "<address>",
-    r"(?i)(\w*(key|token|secret|password)\w*[\"']? ?[=:] ?|bearer )\S+": "<secret>",
+    r"\b(\d+\.){3}\d+(:\d+)?\b|\b[\w-]+(\.[\w-]+)+:[A-Za-z][\w/.-]*": "<address>",
+    # A setting, a flag or a header that is named like a secret, with its value.
+    r"""(?i)(\b[\w-]*(?<! )(key|token|secret|password)["']? *[=:] *|--[\w-]*(key|token|secret|password)[ =]+"""
+    r"""|\b(token|secret|password)["']? *[=:] *|\bkey=|\b(bearer|basic) )('[^']*'|"[^"]*"|\S+)""": "<secret>",
     r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b": "<id>",
     r"\b(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}": "<secret>",
 }
@@ -12591,6 +12713,7 @@ def private_names(fleet: Fleet) -> dict[str, str]:
     names |= {name: f"bot-{number}" for number, name in enumerate(fleet.bot_names(), 1)}
     sessions = dict.fromkeys(session.name for bot in fleet.select(None)[0] for session in bot.sessions)
     names |= {name: f"session-{number}" for number, name in enumerate(sessions, 1)}
+    names |= {display_name(bot): names[bot] for bot in fleet.bot_names() if bot != FATHER}
     words = {"", "obk", FATHER, FATHER_SESSION, *HARNESSES, *(word for each in COMMANDS for word in each.split())}
     return {name: stand_in for name, stand_in in names.items() if name not in words}
 
@@ -12598,12 +12721,14 @@ def private_names(fleet: Fleet) -> dict[str, str]:
 def scrubbed(fleet: Fleet, text: str) -> str:
     folders = {str(fleet.root): "<bots>", str(module_path().parent): "<kit>", str(Path.home()): "~"}
     for folder in sorted(folders.keys() - {"/"}, key=len, reverse=True):
-        text = text.replace(folder, folders[folder])
+        # Harnesses name their own folders after a path, with dashes for its odd characters.
+        rest = "".join(each if each.isalnum() else f"(?:{re.escape(each)}|-)" for each in folder[1:])
+        text = re.sub(f"(/|(?<![\\w-])--?){rest}", folders[folder], text)
     for shape, stand_in in PRIVATE_SHAPES.items():
         text = re.sub(shape, stand_in, text)
     names = private_names(fleet)
-    named = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w-])({named})(?![\w-])", lambda name: names.get(name[0], name[0]), text)
+    named = "|".join(map(re.escape, sorted([*names, FATHER, display_name(FATHER)], key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)({named})(?!\w)", lambda name: names.get(name[0], name[0]), text)
 
 
 def kit_address() -> str | None:

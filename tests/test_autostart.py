@@ -55,6 +55,7 @@ def test_it_is_opt_in_and_leaves_nothing_behind(fleet, monkeypatch, ending):
     with_systemd(fleet, monkeypatch)
     assert not fleet.call("autostart", "status")["on"]
     assert fleet.call("autostart", "on") == fleet.call("autostart", "on") == fleet.call("autostart", "status")
+    fleet.bots = fleet.bots.rename(fleet.folder / "moved")
     fleet.call(*ending)
     assert (list(fleet.home.rglob("obk-*")), fleet.call("autostart", "status")["on"]) == ([], False)
 

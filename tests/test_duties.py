@@ -128,6 +128,30 @@ def test_a_harness_written_into_a_duty_by_hand_needs_a_yes_and_a_flag_grants_pi_
     assert "no sandbox" in world.call("duty", "add", *ROUNDS, "--harness", "pi")["found"][0]["says"]
     assert world.call("duty", "on", *ROUNDS)["duty"]["state"] == "on"
     assert [each["value"] for each in world.call("permission", "list", "--bot", "dev")["granted"]] == ["claude"]
+    world.call("duty", "add", *ROUNDS, "--harness", "")
+    world.replace("bots/dev/bot.yaml", "    harness: claude\n    approval: auto\n", "    harness: pi\n")
+    assert ("obk permission" in world.refusal("duty", "run", *ROUNDS), world.launches("pi")) == (True, [])
+
+
+def test_a_duty_that_names_no_session_stays_the_first_ones_and_can_be_stopped_when_broken(world):
+    world.append("bots/dev/bot.yaml", "duties: [{name: rounds, every: 1h, prompt: Go.}]\n")
+    world.call("duty", "on", *ROUNDS)
+    world.add("dev/second")
+    assert [world.call("duty", "list")["duties"][0][key] for key in ("state", "session")] == ["on", "daily"]
+    world.replace("bots/dev/bot.yaml", "1h", "1 hour")
+    assert ("is now off, but" in world.refusal("duty", "off", *ROUNDS), timer(world).terms) == (True, None)
+    world.call("duty", "add", *ROUNDS, "--every", "1h")
+    world.call("duty", "on", *ROUNDS)
+    assert "rounds has lost its session" in world.run("retire", "--bot", "dev", "--session", "daily").stdout
+
+
+def test_a_pause_leaves_nothing_to_catch_up_even_with_no_clock(world):
+    add(world, "--catch-up")
+    world.call("pause", "--bot", "dev")
+    make_due(world)
+    world.obk("unpause", "--bot", "dev")
+    world.call("duty", "run-due")
+    assert world.check(DEV) == []
 
 
 def test_one_broken_duty_or_bot_does_not_stop_the_others(world):
@@ -182,7 +206,7 @@ def test_a_temporary_run_has_its_own_settings_reports_back_and_is_retired(make_w
 
 
 @pytest.mark.parametrize(
-    ("mishap", "why"), [("crash", "told to crash"), ("death", "ended first"), ("stall", "still working after 4 hours")]
+    ("mishap", "why"), [("crash", "told to crash"), ("death", "died before"), ("stall", "still at work after 4 hours")]
 )
 def test_a_run_that_cannot_finish_is_reported_and_retired(world, mishap, why):
     add(world, "--harness", "pi", "--off", task="@@stall@@")

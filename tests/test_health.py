@@ -13,7 +13,7 @@ import pytest
 
 import obk
 from rigs.records import claude_call, claude_prompt, codex_row
-from rigs.scenes import DEV, DUTY, running
+from rigs.scenes import DEV, DUTY, make_source, running
 from rigs.world import HARNESSES, KIT
 
 BOT_YAML, AGENTS = "bots/dev/bot.yaml", "bots/dev/AGENTS.md"
@@ -325,15 +325,19 @@ def test_leftover_files(world):
     for name in ("../my bots.prompts/dev/daily.txt", "../my bots.prompts/dev/gone.txt", ".obk/prompts/0123.md"):
         world.write(name, "An old prompt.")
     cure(world, "stray-prompt", "gone.txt")
-    world.write("skills.yaml", "sources: [{name: listed, repo: x, ref: main}]\n")
-    for name in ("listed", "dropped"):
-        world.write(f"../my bots.skill-sources/{name}/README", "")
-    cure(world, "stray-source", "dropped")
+    assert [path.name for path in world.folder.glob("my bots.prompts/*/*")] == ["daily.txt"]
+
+
+def test_clones_that_are_not_as_skills_yaml_says(world):
+    world.call("source", "add", "--name", "zoo", "--repo", make_source(world, otter="First."), "--ref", "main")
+    first = world.call("skills", "fetch")["sources"][0]["sha"]
+    make_source(world, otter="Second.")
+    world.replace("skills.yaml", world.call("skills", "update")["sources"][0]["sha"], f'"{first}"')
+    cure(world, "source-off-pin", "the clone of zoo")
     cure(world, "unknown-key", "likely be `sources`", edited(world, "skills.yaml", "sources:", "source:"))
-    assert [path.name for path in world.folder.glob("my bots.*/*/*")] in (
-        ["README", "daily.txt"],
-        ["daily.txt", "README"],
-    )
+    world.write("skills.yaml", "sources: []\n")
+    cure(world, "stray-source", "zoo belongs to no source")
+    assert list(world.folder.glob("my bots.skill-sources/*")) == []
 
 
 def test_a_conversation_that_is_nobodys(make_world):

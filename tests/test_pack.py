@@ -39,7 +39,7 @@ def test_a_skill_is_valid_short_and_stands_alone(skill):
     assert 0 < len(obk.skill_description(skill)) < 400
     assert set(re.findall(r"(?<!kit:)\bobk-[a-z-]+", text)) == {skill.name}
     assert all((skill / link).resolve().is_relative_to(skill) for link in re.findall(r"\]\(([^)]+)\)", text))
-    assert obk.scripts_in(skill) == []
+    assert obk.scripts_in(skill, skill) == []
 
 
 @pytest.mark.parametrize(("team", "harness"), [(team, harness) for team in TEAMS for harness in HARNESSES])
@@ -115,6 +115,14 @@ def test_a_problem_report_has_the_facts_and_none_of_the_private_details(fleet):
     assert report.split("\n\n")[1] == (
         "obk restart --stale failed at line 12: <bots>/bots/bot-1/bot.yaml ~/notes bot-1/session-1"
         " <address> <address> <secret> <secret> <id>"
+    )
+    slug = re.sub("[^A-Za-z0-9]", "-", f"{fleet.bots}/bots/acme-billing")
+    more = (
+        f"Acme Billing, {slug}, --token abc, Basic abc, API_KEY  = 'a b', password: a, 10.1.2.3:80, git.acme.io:a/b.git"
+    )
+    assert obk.scrubbed(obk.Fleet(fleet.bots), f"{more}; unknown key: skils in bot.yaml:3") == (
+        "bot-1, <bots>-bots-bot-1, <secret> <secret> <secret>, <secret> <address>, <address>;"
+        " unknown key: skils in bot.yaml:3"
     )
     assert (f"obk {obk.__version__}, python 3." in report, "session-down (1)" in report) == (True, True)
     form = obk.read_yaml(KIT / ".github/ISSUE_TEMPLATE/problem.yml")

@@ -88,6 +88,9 @@ def test_the_four_kinds_of_entry_are_linked_and_stay_out_of_git(world):
     assert [name for name in world.git("ls-files", "bots").split() if "skills" in name] == []
     before = world.snapshot()
     assert (add(world, "kit:obk-tdd")["state"], world.snapshot()) == ("there", before)
+    assert (
+        world.call("skills", "remove", "--bot", "dev", "--skill", world.home / "my skills/crane")["state"] == "removed"
+    )
 
 
 @pytest.mark.parametrize(

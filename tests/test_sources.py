@@ -85,8 +85,10 @@ def test_an_update_that_fails_or_would_lose_an_edit_changes_nothing(world):
     make_source(world, otter="Second.")
     first, notes = pin(world), world.write("../my bots.skill-sources/zoo/otter/notes.md", "Mine.")
     assert "changed by hand" in world.refusal("skills", "update")
+    notes.rename(notes.with_name(".DS_Store"))
+    world.git("branch", "mine", cwd=notes.parent)
     assert "changed by hand" in world.refusal("source", "remove", "--name", "zoo")
-    notes.unlink()
+    world.git("branch", "--delete", "mine", cwd=notes.parent)
     world.git("branch", "--move", "trunk", cwd=world.repository)
     assert "has no main; correct its `ref`" in world.refusal("skills", "update")
     shutil.rmtree(world.repository)
@@ -107,6 +109,44 @@ def test_a_clone_that_the_npm_kit_made_is_taken_over(world):
     make_source(world, otter="Second.")
     assert (world.call("skills", "fetch")["sources"][0]["state"], linked(world)) == ("there", "First.")
     assert (world.call("skills", "update")["sources"][0]["state"], linked(world)) == ("moved", "Second.")
+    assert [obk.skill_description(old) for old in world.folder.glob("my bots.skill-sources/zoo.before-*/otter")] == [
+        "First."
+    ]
+
+
+def test_a_folder_that_obk_did_not_make_is_never_removed(world):
+    notes = world.write("../my bots.skill-sources/notes/a.md", "Mine.")
+    assert ("did not make" in world.run("source", "remove", "--name", "notes").stdout, notes.is_file()) == (True, True)
+
+
+def test_a_slip_in_skills_yaml_takes_no_link_away_and_another_ref_waits_for_update(world):
+    use(world)
+    world.replace("skills.yaml", "ref: main", "ref: ''")
+    assert ("the ref of the source zoo" in world.refusal("skills", "build"), linked(world)) == (True, "First.")
+    world.git("tag", "v2", cwd=world.repository)
+    world.replace("skills.yaml", "ref: ''", "ref: v2")
+    assert "from another ref" in world.run("skills", "fetch").stdout
+    assert "from another ref" not in world.run("skills", "update").stdout
+
+
+def test_a_skill_that_allows_tools_is_linked_only_with_the_owners_yes_also_after_an_update(world):
+    use(world)
+    (world.repository / "otter/SKILL.md").write_text("---\ndescription: Acts.\n'allowed-tools': Bash\n---\n")
+    make_source(world)
+    assert ("not granted yet" in world.run("skills", "update").stdout, linked(world)) == (True, "")
+    assert ([each["value"] for each in world.accept()], linked(world)) == (["zoo:otter"], "Acts.")
+
+
+def test_what_is_behind_a_link_inside_the_clone_is_checked_too(world):
+    (world.repository / "shelf").mkdir()
+    (world.repository / "shelf/otter").symlink_to("../otter")
+    (world.repository / "otter/loop").symlink_to("..")
+    (world.repository / "otter/feed.sh").touch()
+    make_source(world)
+    assert use(world, "main", None, "--path", "shelf")["scripts"] == ["otter/feed.sh"]
+    (world.repository / "otter/key").symlink_to(world.home)
+    make_source(world)
+    assert "shelf/otter/key in zoo is a link out" in world.refusal("skills", "update")
 
 
 @pytest.mark.parametrize(
@@ -115,6 +155,7 @@ def test_a_clone_that_the_npm_kit_made_is_taken_over(world):
         ("repo", "--upload-pack=touch x"),
         ("repo", "ext::sh -c true"),
         ("repo", "https://me:secret@example.invalid/skills.git"),
+        ("repo", "https://secret0123456789abcdefgh@example.invalid/skills.git"),
         ("ref", "--orphan"),
         ("ref", "main:otter"),
         ("ref", "../../HEAD"),
