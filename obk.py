@@ -4968,7 +4968,7 @@ def plan_links(home: Path, skills: Sequence[Skill]) -> Links:
     plan, recorded = Links([], {}, [], {}), Data()
     with suppress(ObkError):  # then nothing is provably ours
         recorded = read_yaml(home / SKILL_RECORD)
-    for key, name in SKILL_FOLDERS.items():
+    for key, name in SKILL_FOLDERS.items() if skills or recorded else ():
         folder, wanted = inside(home / name, home), {skill.name: skill.folder for skill in skills}
         links = {path.name: os.readlink(path) for path in folder.glob("*") if path.is_symlink()}
         ours = {name: target for name, target in links.items() if dig(recorded, key, name) == target}
@@ -5286,13 +5286,15 @@ def build_bot(state: State, pack: Path, kit: dict[str, Unit], name: str) -> Buil
         )
 
 
-def build_bots(state: State, pack: Path, names: Iterable[str]) -> Data:
-    """The part of an answer that tells of a build."""
+def build_bots(state: State, pack: Path, names: Iterable[str], for_skills: bool = False) -> Data:
+    """The part of an answer that tells of a build. A missing skill fails only a command that is about skills."""
     kit = kit_units(pack)
     answer: Data = {"rules": [], "skills": [], "permissions": [], "found": []}
     for name in names:
         with finding_troubles(answer["found"], "config", name):
             built = build_bot(state, pack, kit, name)
+            if "trouble" in built.skills and not for_skills:
+                answer["found"].append(finding("skill", built.skills.pop("trouble"), name))
             answer["rules"].append(built.rules)
             answer["skills"].append(built.skills)
             answer["permissions"] += built.permissions
@@ -8651,7 +8653,7 @@ SOURCE_NAME = Flag("--name", "NAME", "its skills are then NAME:SKILL", required=
 
 def relink(state: State, names: Iterable[str]) -> Data:
     """Build bots, and say of each one's running sessions whether they get the change."""
-    answer, processes = build_bots(state, find_pack(state), names), Processes()
+    answer, processes = build_bots(state, find_pack(state), names, for_skills=True), Processes()
     for report in answer["skills"]:
         running = [run for run in state.runs(bot=report["bot"]) if processes.alive(run.pid, run.born)]
         late = [run for run in running if run.by_host and HARNESSES[run.harness].needs_flags]

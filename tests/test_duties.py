@@ -202,7 +202,8 @@ def test_a_temporary_run_has_its_own_settings_reports_back_and_is_retired(make_w
     assert (letter["subject"], letter["body"]) == ("Duty rounds finished", world.model.wait_for(TASK).reply)
     assert {"big", "model_reasoning_effort=high"} <= set(world.launches("codex")[0]["argv"])
     assert world.read("bots/dev/bot.yaml").startswith(before + "duties:")
-    assert (list(world.bots.glob("bots/dev/work/*")), has_clock(world)) == ([], False)
+    assert list(world.bots.glob("bots/dev/work/*")) == []
+    world.until(lambda: not has_clock(world))
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,11 @@ def test_the_default_rules_give_a_bot_its_own_commands_and_bot_father_the_fleets
     for bot, lines in (("dev", own), ("bot-father", fathers)):
         lines = {*lines, *(f"'{launcher}'{line[3:]}" for line in lines), "git add", "git commit"}
         letters = f"Read(/{fleet.bots}.messages/{bot}/**)"
-        assert sorted(claude_rules(fleet, bot)) == sorted([letters, *(f"Bash({line}:*)" for line in lines)])
+        links = [*fleet.bots.glob(f"bots/{bot}/.claude/skills/*")]
+        reads = [
+            f"Read(/{each}/**)" for each in {*(link.parent for link in links), *(link.resolve() for link in links)}
+        ]
+        assert sorted(claude_rules(fleet, bot)) == sorted([letters, *reads, *(f"Bash({line}:*)" for line in lines)])
         assert f'host_executable(name="obk", paths=["{launcher}"])' in fleet.read(f"bots/{bot}/.codex/rules/obk.rules")
         assert "allow" not in obk.yaml_load(fleet.read(f"bots/{bot}/bot.yaml"))
     listed = fleet.obk("permission", "list")["defaults"]

@@ -56,7 +56,7 @@ def test_a_tab_that_the_user_opened_stays_and_so_does_its_project(make_world, ho
 
 def test_a_fleet_whose_unzipped_pack_was_removed_comes_up_from_a_whole_kit(make_world):
     world = make_world()
-    for name in ("rules", "templates"):
+    for name in ("rules", "skills", "templates"):
         shutil.copytree(KIT / name, world.folder / "pack" / name)
     archive = shutil.make_archive(world.folder / "pack", "zip", world.folder / "pack")
     world.obk("init", "--harness", "claude", "--pack", archive)
