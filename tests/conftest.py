@@ -62,6 +62,7 @@ def make_world(request):
             host = request.config.getoption("live") or host
             world = World(folder, model, host, request.config.getoption("real") if real else None, **options)
             cleanup.callback(world.host.stop)
+            cleanup.callback(world.stop_jobs)
             return world
 
         yield make

@@ -48,7 +48,8 @@ def test_rules_that_allow_too_much_are_told_from_those_that_do_not():
         "sh -c:*", "python3.12 -m:*", "/usr/bin/node tool.js:*", "npx prettier:*", "uvx ruff:*",
         "sudo make test:*", "env /bin/sh -c:*", "nohup /usr/bin/make:*", "timeout 5 make:*",
         "obk permission:*", "obk permission accept", "/srv/.obk/bin/obk permission allow:*",
-        "obk --json:*", "obk --bots /srv/fleet:*",
+        "obk --json:*", "obk --bots /srv/fleet:*", "obk job:*", "obk job run:*", "obk job run --wait:*",
+        "obk job run --:*", "obk job run -- sh -c:*", "obk job run * -- make test", "obk job --json run:*",
     ]  # fmt: skip
     broad = ["Bash", "Read", "Edit()", "Write(//**)", "Read(~/**)", "Edit(//**/*)", "NotebookEdit(~)"]
     broad += [f"Bash({command})" for command in commands]

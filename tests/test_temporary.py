@@ -199,7 +199,7 @@ def test_only_its_maker_may_answer_see_or_retire_a_temporary_session(fleet):
         assert "dev/other did not make dev/aide" in fleet.refusal("temp", verb, "--name", "aide", **by("other"))
         assert "dev/aide did not make dev/daily" in fleet.refusal("temp", verb, "--name", "daily", **by("aide"))
     assert "no temporary session 'aide'" in fleet.refusal("temp", "retire", "--name", "aide", **by("ops/daily"))
-    assert "only a session" in fleet.refusal("temp", "retire", "--name", "aide")
+    assert "@owner did not make" in fleet.refusal("temp", "retire", "--bot", "dev", "--name", "aide")
     for stranger in ("other", "ops/daily"):
         assert "did not make dev/aide" in fleet.refusal(*screen, **by(stranger))
     for entitled in ("daily", FATHER):

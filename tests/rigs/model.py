@@ -256,7 +256,7 @@ def _claude_stream(request, command):
     if command:
         block = {"type": "tool_use", "id": f"toolu_{request.number}", "name": "Bash", "input": {}}
         given = {"command": command}
-        if other := re.fullmatch(r"([A-Z]\w+)(\{.*\})", command):
+        if other := re.fullmatch(r"([A-Z]\w+|mcp__\w+)(\{.*\})", command):
             block["name"], given = other[1], json.loads(other[2])
         delta = {"type": "input_json_delta", "partial_json": json.dumps(given)}
     else:

@@ -12,7 +12,7 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-from obk import Processes, main, wait_until, yaml_load
+from obk import Fleet, Processes, State, drop_jobs, jobs, main, wait_until, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
 
@@ -81,7 +81,7 @@ class World:
         out, err = io.StringIO(), io.StringIO()
         variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
         with variables, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
-            returned = main([*map(str, args), "--json", "--bots", str(self.bots)])
+            returned = main(["--json", "--bots", str(self.bots), *map(str, args)])
         assert returned == status and "a fault in obk" not in err.getvalue(), f"{args}: {err.getvalue()}"
         return json.loads(out.getvalue())
 
@@ -151,6 +151,12 @@ class World:
         """Those of obk that act on this fleet."""
         launcher = str(self.bots / ".obk/bin/obk")
         return [each.argv for each in Processes().all().values() if any(launcher in word for word in each.argv[1:])]
+
+    def stop_jobs(self):
+        """They outlive the host, as they are meant to."""
+        if (self.bots / ".obk/jobs").exists():
+            with State(Fleet(self.bots), write=True) as state:
+                drop_jobs(state, jobs(state, "1"))
 
     # Mail
 
