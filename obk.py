@@ -4872,6 +4872,9 @@ def sweep_clones(clone: Path, spared: Iterable[Path] = ()) -> None:
     keep = set(map(real_path, [clone, *spared]))
     for old in (each for each in clone.with_name(f".{clone.name}").glob("*") if real_path(each) not in keep):
         if not first_edit(old):
+            # First, or a clone that was half deleted would look edited, and stay for good.
+            with suppress(OSError):
+                (old / CLONE_MARK).unlink()
             shutil.rmtree(old, ignore_errors=True)
 
 
@@ -10326,6 +10329,7 @@ def temp_make(args: Args) -> Data:
         beside = (
             look(host, fleet.bot(caller.bot).session(caller.session)).tab if args.beside and fleet.caller.bot else None
         )
+        settle_news(state)
         # From before its start, since its first turn can be over before this command is.
         report["cursor"] = str(state.written("news"))
         bots, found = fleet.select(session.bot, session.name)
@@ -13835,7 +13839,7 @@ def tool_answer(chosen: Command, answer: Data) -> Data:
     failed = bool(wrong) and chosen.tool.effect != READS
     headline = f"failed: {wrong[0]}" if failed else chosen.tool.headline(answer)
     # The reports of a build are long, and a model pays for each word.
-    builds = {key: answer[key] for key in ("rules", "skills", "permissions") if "tabs" in answer}
+    builds = {key: answer[key] for key in ("rules", "skills", "permissions") if key in answer}
     notable = {key: [each for each in builds[key] if each.keys() & {"trouble", "warnings"}] for key in builds}
     return tool_result(headline, [*lines, *(each for each in wrong if each not in headline)], answer | notable, failed)
 

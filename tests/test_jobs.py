@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import obk
-from rigs.model import ESCALATE
 from rigs.scenes import DEV, running
 from rigs.scripts import NOTICE, reads_mail
 from rigs.world import FATHER, HARNESSES
@@ -63,12 +62,15 @@ def test_an_idle_session_is_woken_once_by_its_jobs_match_and_once_by_its_exit(ma
     world = make_world(real=real)
     world.seed()
     world.add(DEV, harness)
-    world.call("permission", "allow", "--bot", "dev", "--rule", "Bash(obk job run --notify-on-match ready -- ./serve)")
+    line = "obk job run --notify-on-match ready -- ./serve --port"
+    if harness != "pi":
+        world.approval(DEV, "ask")
+        world.call("permission", "allow", "--bot", "dev", "--rule", f"Bash({line}:*)")
     serve = "#!/bin/sh\nprintf 'one\\nrea'; read go; echo dy; read go; echo two; exit 3\n"
     world.write("bots/dev/serve", serve).chmod(0o755)
     world.up()
     world.model.script = reads_mail
-    world.say(DEV, f"go @@run obk job run --notify-on-match ready -- ./serve {ESCALATE * (harness == 'codex')}@@")
+    world.say(DEV, f"go @@run {line} 1@@")
     job = {"job": world.call("job", "list")["jobs"][0]}
     assert (job["job"]["owner"], world.session(DEV)["jobs"]) == (DEV, ["1"])
     printed(world, job, len("one\nrea"))

@@ -52,7 +52,8 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         assert (mine["session"], mine["maker"]) == ("aide", "@hermes")
         report = "And the geese? @@run obk message send --to @hermes --text 'Nine geese.'@@"
         answer = (await call("session_send", "answered", text=report, wait=True, **worker))["answer"]
-        assert answer in "\n".join((await call("session_screen", "idle", **worker))["screen"])
+        assert answer == world.model.requests[-1].reply
+        assert "? for shortcuts" in (await call("session_screen", "idle", **worker))["screen"]
         [letter] = (await call("message_check", "mail"))["messages"]
         assert (await call("message_show", "ok", id=letter["id"]))["message"]["body"] == "Nine geese."
         await call("message_reply", "sent", id=letter["id"], text="Thanks.", quiet=True)

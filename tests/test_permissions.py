@@ -15,6 +15,7 @@ AS_DEV, AS_FATHER = {"OBK_SESSION": DEV}, {"OBK_SESSION": FATHER}
 ALLOW, DISALLOW = ("permission", "allow", "--bot", "dev"), ("permission", "disallow", "--bot", "dev")
 # Whatever begins like this widens a bot's reach or ends a session, so no harness may run it unasked.
 ALWAYS_ASKED = ("init", "permission", "bot create", "pause", "retire", "restart", "down", "uninstall", "attach")
+ALWAYS_ASKED += ("job run", "job send")
 
 
 def claude_rules(world, bot="dev"):

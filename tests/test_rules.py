@@ -14,6 +14,7 @@ ALWAYS = [
     "commit",
     "evidence",
     "finishing",
+    "jobs",
     "limits",
     "mail",
     "profiles",

@@ -70,15 +70,17 @@ def test_a_bundle_beside_the_fleet_works_with_no_repository(world):
 
 def test_an_update_that_is_killed_anywhere_leaves_a_clone_that_works(world):
     use(world)
-    for step in itertools.count(1):
+    # The later steps each delete one file of an old clone.
+    for step in itertools.chain(range(1, 20), itertools.count(20, 8)):
         before = linked(world)
         make_source(world, otter=f"Version {step}.")
         killed = world.killed(step, "skills", "update")
         assert linked(world) in (before, f"Version {step}.")
+        world.call("skills", "update")
+        assert (linked(world), pin(world)) == (f"Version {step}.", head(world))
+        assert len(list(world.folder.glob("my bots.skill-sources/.zoo/*"))) <= 2
         if not killed:
             break
-    assert (linked(world), pin(world)) == (f"Version {step}.", head(world))
-    assert len(list(world.folder.glob("my bots.skill-sources/.zoo/*"))) == 2
 
 
 def test_an_update_that_fails_or_would_lose_an_edit_changes_nothing(world):
