@@ -5405,6 +5405,19 @@ def session_in_tab(fleet: Fleet, state: State, tab: str, leaf: str | None) -> Ca
     return next((Caller(home.name, name) for name in book.names() if book.entry(name).get("tab") == tab), Caller())
 
 
+def outside_address(given: str) -> str:
+    if not re.fullmatch(r"@[A-Za-z0-9][A-Za-z0-9._-]{0,63}", given):
+        raise ObkError("bad-name", f"{given!r} is no address; after the @, use letters, digits and . _ -")
+    return given.lower()
+
+
+def own_address(fleet: Fleet) -> str:
+    caller = identify(fleet)
+    if caller.bot and not caller.session:
+        raise ObkError("refused", f"this harness is no session of {caller.bot}, so it has no mailbox; see `obk status`")
+    return caller.label if caller.bot else outside_address(caller.label)
+
+
 def check_may_run(chosen: Command, args: Args) -> None:
     fleet, caller = args.fleet, identify(args.fleet)
     if caller.oversees or (chosen.callers == ASKED_BOT and args.bot == caller.bot):
@@ -10437,12 +10450,6 @@ MAX_SHOWN_BYTES = 8000
 MAX_SHOWN_LETTERS = 1000
 
 
-def outside_address(given: str) -> str:
-    if not re.fullmatch(r"@[A-Za-z0-9][A-Za-z0-9._-]{0,63}", given):
-        raise ObkError("bad-name", f"{given!r} is no address; after the @, use letters, digits and . _ -")
-    return given.lower()
-
-
 def is_known(fleet: Fleet, outsider: str) -> bool:
     with State(fleet) as state:
         return outsider == OWNER or bool(letters(state, "sender = ?1 OR (mailbox = ?1 AND read) LIMIT 1", outsider))
@@ -10462,13 +10469,6 @@ def find_address(fleet: Fleet, given: str) -> tuple[str, Session | None]:
         mend = f"name {one_of(labels)}" if labels else "give it one with `obk session add`"
         raise ObkError("not-found", f"{name} has {len(labels)} sessions; {mend}")
     return bot.session(session or None).label, bot.session(session or None)
-
-
-def own_address(fleet: Fleet) -> str:
-    caller = identify(fleet)
-    if caller.bot and not caller.session:
-        raise ObkError("refused", f"this harness is no session of {caller.bot}, so it has no mailbox; see `obk status`")
-    return caller.label if caller.bot else outside_address(caller.label)
 
 
 def sender_of(args: Args) -> str:

@@ -26,7 +26,9 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
     import jsonschema
     from mcp import Client, StdioServerParameters
 
-    world = running(make_world())
+    world = make_world(real=True)
+    world.seed()
+    world.add(DEV)
     server = StdioServerParameters(command=f"{world.bots}/.obk/bin/obk", args=["mcp", "--client=hermes"], env=world.env)
     worker, called = {"bot": "dev", "session": "aide"}, set()
 
@@ -53,18 +55,17 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         report = "And the geese? @@run obk message send --to @hermes --text 'Nine geese.'@@"
         answer = (await call("session_send", "answered", text=report, wait=True, **worker))["answer"]
         assert answer == world.model.requests[-1].reply
-        assert "? for shortcuts" in (await call("session_screen", "idle", **worker))["screen"]
+        assert "And the geese?" in "\n".join((await call("session_screen", "idle", **worker))["screen"])
         [letter] = (await call("message_check", "mail"))["messages"]
         assert (await call("message_show", "ok", id=letter["id"]))["message"]["body"] == "Nine geese."
         await call("message_reply", "sent", id=letter["id"], text="Thanks.", quiet=True)
         await call("message_send", "sent", to=DEV, text="--json", quiet=True)
         assert [each["state"] for each in (await call("message_list", "ok"))["messages"]] == ["read", *["queued"] * 2]
+        await call("temp_retire", "retired", bot="dev", name="aide")
         assert (await call("search", "ok", text="ducks", limit=1))["hits"][0]["session"] == "aide"
         assert (await call("usage", "ok", since="7d"))["total"]["calls"] == len(world.model.requests)
-        await call("temp_retire", "retired", bot="dev", name="aide")
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]
-        world.call("down")
-        assert (await call("up", "ok"))["tabs"][0]["resumed"]
+        assert (await call("up", "ok"))["tabs"][0]["outcome"] == "started"
         world.append("bots/dev/bot.yaml", "sesions: []\n")
         assert "sesions" in str((await call("health", "findings"))["found"])
         assert (client.protocol_version, called) == (revision, set(tools))

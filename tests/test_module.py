@@ -80,10 +80,10 @@ def test_every_command_that_the_pack_and_the_docs_quote_parses():
     assert sum(whole for _, whole in quoted) > 30
     for line, whole in quoted:
         chosen, rest = obk.split_command(shlex.split(line, comments=True))
-        flags = {word.partition("=")[0] for word in rest if word.startswith("--")}
+        flags = {word.partition("=")[0] for word in obk.own_words(rest) if word.startswith("--")}
         assert flags <= {"--bots", "--json", "--help", *(flag.name for flag in chosen.flags)}, line
         if whole:
-            obk.command_parser(chosen).parse_args(rest)
+            obk.parse_arguments(chosen, rest, None)
 
 
 def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):

@@ -290,14 +290,16 @@ def test_an_ordinary_bot_is_refused_every_command_beyond_its_own(fleet, monkeypa
             words: [
                 *words.split(),
                 *(f"{flag.name}={bot}" for flag in each.flags if flag.required or flag.name == "--bot"),
+                *["--", "true"] * (obk.COMMAND_WORDS in each.flags),
             ]
             for words, each in obk.COMMANDS.items()
         }
-        return {words for words, line in lines.items() if obk.main([*line, "--bots", str(fleet.bots)]) == 0}
+        return {words for words, line in lines.items() if obk.main(["--bots", str(fleet.bots), *line]) == 0}
 
     unasked = {rule[9:-3] for rule in claude_rules(fleet) if rule.startswith("Bash(obk ")}
-    assert may_run(DEV, "ops") == unasked
-    assert may_run(DEV, "dev") == unasked | {"pause", "retire", "restart", "down", "permission list"}
+    own = unasked | {"job run", "job send", "mcp"}
+    assert may_run(DEV, "ops") == own
+    assert may_run(DEV, "dev") == own | {"pause", "retire", "restart", "down", "permission list"}
     assert may_run(FATHER, "ops") == set(obk.COMMANDS)
     assert all(line.endswith("ask Bot Father or the owner") for line in capsys.readouterr().err.splitlines())
 

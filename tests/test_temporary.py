@@ -110,7 +110,7 @@ def test_a_request_that_cannot_be_met_makes_nothing(fleet):
     ]:
         assert why in refusal(fleet, name, *flags)
     assert "needs its task" in fleet.refusal("temp", "make", "--name", "a", "--role", "scout", status=2, **by("daily"))
-    assert "only a session" in fleet.refusal(*making("a"))
+    assert "give --bot" in fleet.refusal(*making("a"), status=2)
     without = {"OBK_SESSION": DEV, "PATH": str(fleet.without("claude"))}
     assert "not on PATH" in fleet.refusal(*making("a"), env=without)
     assert fleet.read(YAML) == before and not (fleet.bots / "bots/dev/sessions.yaml").exists()
