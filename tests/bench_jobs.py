@@ -23,13 +23,17 @@ def seconds_of(work):
 
 
 def measure(world, printer):
-    words = ("job", "run", "--wait", "--notify-on-match", "the-end", "--", "sh", "-c", f"{printer}; {AFTERWARDS}")
-    answer, took = seconds_of(lambda: world.call(*words))
+    def run():
+        world.obk("job", "run", "--notify-on-match", "the-end", "--", "sh", "-c", f"{printer}; {AFTERWARDS}")
+        world.until(lambda: not world.own_processes(), timeout=600)
+        return world.obk("job", "list")["jobs"][-1]
+
+    job, took = seconds_of(run)
     bare = seconds_of(lambda: subprocess.run(f"{printer} | cat >/dev/null", shell=True, check=True))[1]
-    [letter] = world.check("@owner")
-    assert answer["size"] > SIZE and letter.endswith("the-end\n")
-    kept = sum(path.stat().st_size for path in world.bots.glob(f".obk/jobs/{answer['job']['id']}/*"))
-    return int(answer["output"].split()[1]) * 1024 / 1e6, kept / 1e6, took, took / bare
+    match, end = world.check("@owner")
+    assert job["size"] > SIZE and match.endswith("the-end\n")
+    kept = sum(path.stat().st_size for path in world.bots.glob(f".obk/jobs/{job['id']}/*"))
+    return int(end.split()[-2]) * 1024 / 1e6, kept / 1e6, took, took / bare
 
 
 def main():

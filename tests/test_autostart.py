@@ -39,7 +39,7 @@ def unit_command(path):
 def test_the_unit_brings_the_fleet_back_from_a_bare_environment(make_world, monkeypatch):
     world = with_systemd(running(make_world(bots='my "50%" $bots')), monkeypatch)
     before = world.session(DEV)["conversation"]
-    answer = world.call("autostart", "on", env={"OPENAI_API_KEY": "hush"})
+    answer = world.obk("autostart", "on", env={"OPENAI_API_KEY": "hush"})
     assert (answer["on"], answer["outlives_logout"], "lack OPENAI_API_KEY" in answer["found"][0]["says"]) == (True,) * 3
     [link] = world.home.glob(".config/systemd/user/default.target.wants/obk-*.service")
     assert (link.resolve(), "hush" in Path(unit_command(link)[1]).read_text()) == (Path(answer["file"]), False)
@@ -53,29 +53,29 @@ def test_the_unit_brings_the_fleet_back_from_a_bare_environment(make_world, monk
 @pytest.mark.parametrize("ending", [["autostart", "off"], ["uninstall"]])
 def test_it_is_opt_in_and_leaves_nothing_behind(fleet, monkeypatch, ending):
     with_systemd(fleet, monkeypatch)
-    assert not fleet.call("autostart", "status")["on"]
-    assert fleet.call("autostart", "on") == fleet.call("autostart", "on") == fleet.call("autostart", "status")
+    assert not fleet.obk("autostart", "status")["on"]
+    assert fleet.obk("autostart", "on") == fleet.obk("autostart", "on") == fleet.obk("autostart", "status")
     fleet.bots = fleet.bots.rename(fleet.folder / "moved")
-    fleet.call(*ending)
-    assert (list(fleet.home.rglob("obk-*")), fleet.call("autostart", "status")["on"]) == ([], False)
+    fleet.obk(*ending)
+    assert (list(fleet.home.rglob("obk-*")), fleet.obk("autostart", "status")["on"]) == ([], False)
 
 
 def test_it_says_so_when_the_fleet_would_end_at_logout(fleet, monkeypatch):
     (with_systemd(fleet, monkeypatch).home / "forbidden").touch()
-    answer = fleet.call("autostart", "on")
+    answer = fleet.obk("autostart", "on")
     assert (answer["outlives_logout"], "loginctl enable-linger" in answer["found"][0]["says"]) == (False, True)
 
 
 def test_without_systemd_it_gives_the_line_for_cron(fleet, monkeypatch):
     bare = {"PATH": str(with_systemd(fleet, monkeypatch).without("systemctl", "loginctl"))}
     script = fleet.bots / ".obk/start/autostart"
-    assert fleet.call("autostart", "on", status=1, env=bare)["error"]["message"].endswith(f"@reboot /bin/sh '{script}'")
+    assert fleet.obk("autostart", "on", status=1, env=bare)["error"]["message"].endswith(f"@reboot /bin/sh '{script}'")
     assert script.is_file()
 
 
 def test_on_macos_it_is_a_launch_agent_that_leaves_tmux_running(fleet, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    path = Path(fleet.call("autostart", "on")["file"])
+    path = Path(fleet.obk("autostart", "on")["file"])
     assert path.parent == fleet.home / "Library/LaunchAgents"
     assert plistlib.loads(path.read_bytes()) == {
         "Label": path.stem,
@@ -83,5 +83,5 @@ def test_on_macos_it_is_a_launch_agent_that_leaves_tmux_running(fleet, monkeypat
         "RunAtLoad": True,
         "AbandonProcessGroup": True,
     }
-    fleet.call("autostart", "off")
+    fleet.obk("autostart", "off")
     assert not path.exists()

@@ -15,7 +15,7 @@ TASK = "Do the rounds."
 
 
 def add(world, *flags, task=TASK):
-    return world.call("duty", "add", *ROUNDS, "--every", "1h", "--prompt", task, *flags)
+    return world.obk("duty", "add", *ROUNDS, "--every", "1h", "--prompt", task, *flags)
 
 
 def timer(world):
@@ -35,7 +35,7 @@ def make_due(world):
 
 
 def state_of(world):
-    return world.call("duty", "list")["duties"][0]["state"]
+    return world.obk("duty", "list")["duties"][0]["state"]
 
 
 def has_clock(world):
@@ -45,7 +45,7 @@ def has_clock(world):
 def report(world, address=DEV):
     """The letter that ends a temporary session's run, once that session is retired."""
     world.until(lambda: not any(row["maker"] for row in world.sessions().values()) and not world.own_processes())
-    [letter] = world.call("message", "check", env=world.acting_as(address))["messages"]
+    [letter] = world.obk("message", "check", env=world.acting_as(address))["messages"]
     return letter
 
 
@@ -59,12 +59,12 @@ def test_a_duty_is_kept_in_bot_yaml_changed_by_flag_and_removed(world):
     world.append("bots/dev/bot.yaml", "# mine\n")
     before = world.read("bots/dev/bot.yaml")
     assert add(world)["duty"]["state"] == "on"
-    changed = world.call("duty", "add", *ROUNDS, "--at", "7:30")["duty"]
+    changed = world.obk("duty", "add", *ROUNDS, "--at", "7:30")["duty"]
     assert changed["settings"] == {"name": "rounds", "session": "daily", "prompt": TASK, "at": "7:30"}
     assert (changed["state"], obk.local_time(changed["next"])[-5:]) == ("on", "07:30")
     assert "The clock is not running" in world.run("duty", "list").stdout
-    assert world.call("duty", "off", *ROUNDS)["duty"]["next"] is None
-    assert [world.call("duty", "remove", *ROUNDS)["changed"] for _ in range(2)] == [True, False]
+    assert world.obk("duty", "off", *ROUNDS)["duty"]["next"] is None
+    assert [world.obk("duty", "remove", *ROUNDS)["changed"] for _ in range(2)] == [True, False]
     assert world.read("bots/dev/bot.yaml") == before
 
 
@@ -82,9 +82,9 @@ def test_a_duty_is_kept_in_bot_yaml_changed_by_flag_and_removed(world):
     ],
 )
 def test_a_duty_that_could_not_run_is_refused_and_leaves_nothing(world, flags, why):
-    before = world.read("bots/dev/bot.yaml"), world.call("log")
+    before = world.read("bots/dev/bot.yaml"), world.obk("log")
     assert why in world.start("duty", "add", *ROUNDS, *flags).communicate()[1]
-    assert (world.read("bots/dev/bot.yaml"), world.call("log")) == before
+    assert (world.read("bots/dev/bot.yaml"), world.obk("log")) == before
 
 
 def test_a_due_duty_runs_once_however_many_call(world):
@@ -100,7 +100,7 @@ def test_letters_do_not_pile_up_for_a_session_that_does_not_read(world):
     add(world)
     for expected in ("sent", "skipped"):
         make_due(world)
-        assert [run["outcome"] for run in world.call("duty", "run-due")["runs"]] == [expected]
+        assert [run["outcome"] for run in world.obk("duty", "run-due")["runs"]] == [expected]
     assert world.check(DEV) == [TASK]
 
 
@@ -110,10 +110,10 @@ def test_a_duty_is_on_only_here_and_only_on_the_terms_that_were_switched_on(worl
     assert state_of(world) == "on"
     world.replace("bots/dev/bot.yaml", "every: 1h", "every: 1m")
     make_due(world)
-    assert (state_of(world), world.call("duty", "run-due")["runs"]) == ("changed", [])
-    assert world.call("duty", "add", *ROUNDS, "--prompt", TASK)["duty"]["state"] == "changed"
+    assert (state_of(world), world.obk("duty", "run-due")["runs"]) == ("changed", [])
+    assert world.obk("duty", "add", *ROUNDS, "--prompt", TASK)["duty"]["state"] == "changed"
     assert "may not run" in world.refusal("duty", "on", *ROUNDS, env=world.acting_as(DEV))
-    assert world.call("duty", "on", *ROUNDS)["duty"]["state"] == "on"
+    assert world.obk("duty", "on", *ROUNDS)["duty"]["state"] == "on"
     world.commit()
     world.git("clone", "--quiet", world.bots, world.folder / "clone")
     world.bots = world.folder / "clone"
@@ -125,49 +125,49 @@ def test_a_harness_written_into_a_duty_by_hand_needs_a_yes_and_a_flag_grants_pi_
     world.append("bots/dev/bot.yaml", "    harness: pi\n")
     for verb in ("on", "run"):
         assert "obk permission" in world.refusal("duty", verb, *ROUNDS)
-    assert "no sandbox" in world.call("duty", "add", *ROUNDS, "--harness", "pi")["found"][0]["says"]
-    assert world.call("duty", "on", *ROUNDS)["duty"]["state"] == "on"
-    assert [each["value"] for each in world.call("permission", "list", "--bot", "dev")["granted"]] == ["claude"]
-    world.call("duty", "add", *ROUNDS, "--harness", "")
+    assert "no sandbox" in world.obk("duty", "add", *ROUNDS, "--harness", "pi")["found"][0]["says"]
+    assert world.obk("duty", "on", *ROUNDS)["duty"]["state"] == "on"
+    assert [each["value"] for each in world.obk("permission", "list", "--bot", "dev")["granted"]] == ["claude"]
+    world.obk("duty", "add", *ROUNDS, "--harness", "")
     world.replace("bots/dev/bot.yaml", "    harness: claude\n    approval: auto\n", "    harness: pi\n")
     assert ("obk permission" in world.refusal("duty", "run", *ROUNDS), world.launches("pi")) == (True, [])
 
 
 def test_a_duty_that_names_no_session_stays_the_first_ones_and_can_be_stopped_when_broken(world):
     world.append("bots/dev/bot.yaml", "duties: [{name: rounds, every: 1h, prompt: Go.}]\n")
-    world.call("duty", "on", *ROUNDS)
+    world.obk("duty", "on", *ROUNDS)
     world.add("dev/second")
-    assert [world.call("duty", "list")["duties"][0][key] for key in ("state", "session")] == ["on", "daily"]
+    assert [world.obk("duty", "list")["duties"][0][key] for key in ("state", "session")] == ["on", "daily"]
     world.replace("bots/dev/bot.yaml", "1h", "1 hour")
     assert ("is now off, but" in world.refusal("duty", "off", *ROUNDS), timer(world).terms) == (True, None)
-    world.call("duty", "add", *ROUNDS, "--every", "1h")
-    world.call("duty", "on", *ROUNDS)
+    world.obk("duty", "add", *ROUNDS, "--every", "1h")
+    world.obk("duty", "on", *ROUNDS)
     assert "rounds has lost its session" in world.run("retire", "--bot", "dev", "--session", "daily").stdout
 
 
 def test_a_pause_leaves_nothing_to_catch_up_even_with_no_clock(world):
     add(world, "--catch-up")
-    world.call("pause", "--bot", "dev")
+    world.obk("pause", "--bot", "dev")
     make_due(world)
     world.obk("unpause", "--bot", "dev")
-    world.call("duty", "run-due")
+    world.obk("duty", "run-due")
     assert world.check(DEV) == []
 
 
 def test_one_broken_duty_or_bot_does_not_stop_the_others(world):
     world.add("api/daily")
-    world.call("duty", "add", "--bot", "api", "--name", "first", "--every", "1h", "--prompt", "First.")
+    world.obk("duty", "add", "--bot", "api", "--name", "first", "--every", "1h", "--prompt", "First.")
     add(world)
     make_due(world)
     world.append("bots/api/bot.yaml", "oops: [\n")
-    answer = world.call("duty", "run-due", status=1)
+    answer = world.obk("duty", "run-due", status=1)
     assert ([run["bot"] for run in answer["runs"]], answer["found"][0]["bot"]) == (["dev"], "api")
 
 
 def test_a_retired_bot_passes_no_duty_on_to_its_namesake(world):
     add(world)
     written = world.read("bots/dev/bot.yaml")
-    world.call("retire", "--bot", "dev")
+    world.obk("retire", "--bot", "dev")
     world.add(DEV)
     world.write("bots/dev/bot.yaml", written)
     assert state_of(world) == "off"
@@ -186,8 +186,8 @@ def test_the_clock_tab_is_open_only_while_a_duty_is_on_and_runs_what_is_due(make
     assert sum("clock" in title for title in world.host.titles()) == 1
     world.reboot()
     world.up()
-    assert world.call("duty", "list")["clock"]
-    world.call("duty", "off", *ROUNDS)
+    assert world.obk("duty", "list")["clock"]
+    world.obk("duty", "off", *ROUNDS)
     world.until(lambda: not has_clock(world) and not world.own_processes())
     assert world.check(DEV) == [TASK]
 
@@ -228,7 +228,7 @@ def test_run_due_that_is_killed_anywhere_sends_its_letter_exactly_once(world):
     for step in itertools.count(1):
         make_due(world)
         killed = world.killed(step, "duty", "run-due")
-        world.call("duty", "run-due")
+        world.obk("duty", "run-due")
         assert world.check(DEV) == [TASK]
         if not killed:
             break
@@ -259,14 +259,14 @@ def test_the_book_keeps_only_a_duty_s_latest_runs(world):
 def test_grooming_is_off_until_asked_for_and_answers_in_the_npm_kits_keys(fleet):
     fleet.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     before = fleet.snapshot()
-    assert [fleet.call("groom", *flags)["groom"]["jobs"] for flags in ([], ["--off"], ["--compact"])] == [[], [], []]
+    assert [fleet.obk("groom", *flags)["groom"]["jobs"] for flags in ([], ["--off"], ["--compact"])] == [[], [], []]
     assert fleet.snapshot() == before
-    [job] = fleet.call("groom", "--on", "--run-on", "codex", "--model", "big")["groom"]["jobs"]
+    [job] = fleet.obk("groom", "--on", "--run-on", "codex", "--model", "big")["groom"]["jobs"]
     assert (job["cron"], job["expires"], job["run"]) == ("0 4 * * *", None, {"harness": "codex", "model": "big"})
-    [job] = fleet.call("groom", "--at", "23:05")["groom"]["jobs"]
+    [job] = fleet.obk("groom", "--at", "23:05")["groom"]["jobs"]
     assert (job["at"], job["cron"], job["run"]["harness"]) == ("23:05", "5 23 * * *", "codex")
-    assert fleet.call("groom", "--run-on", "claude")["groom"]["jobs"][0]["run"] == {"harness": "claude"}
-    assert fleet.call("groom", "--off")["groom"]["jobs"] == []
+    assert fleet.obk("groom", "--run-on", "claude")["groom"]["jobs"][0]["run"] == {"harness": "claude"}
+    assert fleet.obk("groom", "--off")["groom"]["jobs"] == []
     assert "only one of" in fleet.refusal("groom", "--on", "--now", status=2)
 
 
@@ -279,4 +279,4 @@ def test_groom_now_ends_with_a_report_in_bot_fathers_mail(make_world, real, harn
     letter = report(world, FATHER)
     assert (asked.harness, letter["subject"], letter["body"]) == (harness, "Duty grooming finished", asked.reply)
     assert world.model.wait_for("1 unread letter from bot-father/grooming-")
-    assert (world.call("groom")["duty"]["state"], world.hook_errors()) == ("off", "")
+    assert (world.obk("groom")["duty"]["state"], world.hook_errors()) == ("off", "")

@@ -67,7 +67,7 @@ def on_orca(make_world):
 def world(fleet):
     """Healthy with nothing running: its one session is paused."""
     fleet.add(DEV)
-    fleet.call("pause", "--bot", "dev", "--session", "daily")
+    fleet.obk("pause", "--bot", "dev", "--session", "daily")
     return fleet
 
 
@@ -90,7 +90,7 @@ def test_a_healthy_fleet_gives_nothing_and_no_file_changes(make_world, host):
     assert (answer["found"], len(answer["sessions"]), world.snapshot()) == ([], 4, before)
     assert [name for name, version in answer["versions"].items() if version] == ["obk", "python", host, *HARNESSES]
     assert world.run("health").stdout.endswith("Nothing was found.\n")
-    world.call("duty", "add", *ROUNDS, "--session", "pi", "--every", "1w", "--prompt", "Do the rounds.")
+    world.obk("duty", "add", *ROUNDS, "--session", "pi", "--every", "1w", "--prompt", "Do the rounds.")
     assert findings(world) == []
 
 
@@ -176,7 +176,7 @@ def test_rules_that_a_session_would_not_get(world):
     [("claude", "settings.json", "settings.local.json"), ("codex", "hooks.json", "rules/obk.rules")],
 )
 def test_settings_that_lack_obks_hooks_or_rules(world, harness, hooks, rules):
-    world.call("bot", "create", "--name", "api", "--harness", harness)
+    world.obk("bot", "create", "--name", "api", "--harness", harness)
     world.write(f"bots/api/.{harness}/{hooks}", '{"hooks": {}}')
     cure(world, "hooks-missing", f"{hooks} lacks obk's hooks")
     (world.bots / f"bots/api/.{harness}/{rules}").unlink()
@@ -192,7 +192,7 @@ def test_reach_that_nobody_granted(world):
 def test_an_allow_rule_that_reaches_every_bot(world):
     root = world.write(".claude/settings.local.json", '{"permissions": {"allow": ["Bash(python3 *)"]}}')
     cure(world, "shared-allow-rule", "Claude Code run Bash(python3 *) unasked", root.unlink)
-    world.call("bot", "create", "--name", "api", "--harness", "codex")
+    world.obk("bot", "create", "--name", "api", "--harness", "codex")
     (rules := world.harness_folder("codex") / "rules/default.rules").parent.mkdir(parents=True)
     harmless = 'prefix_rule(pattern=["rm"], decision="forbidden")\n# prefix_rule(pattern=["ls"], decision="allow")\n'
     rules.write_text(harmless + 'prefix_rule(pattern=["git", "push"], decision="allow")\nprefix_rule(pattern=["curl"])')
@@ -204,7 +204,7 @@ def test_a_skill_that_is_not_where_its_list_says(world):
     cure(world, "skill-missing", "obk-tdd, but it is not linked")
     (link := world.bots / "bots/dev/.claude/skills/obk-tdd").unlink()
     link.mkdir()
-    cure(world, "skill-shadowed", "stands where", lambda: (link.rmdir(), world.call("skills", "build")))
+    cure(world, "skill-shadowed", "stands where", lambda: (link.rmdir(), world.obk("skills", "build")))
     link.with_name("old").symlink_to("/nowhere")
     cure(world, "skill-link-broken", "leads to /nowhere")
     world.replace(BOT_YAML, "[kit:obk-tdd]", "[]")
@@ -219,8 +219,8 @@ def test_a_session_that_is_not_as_bot_yaml_says(make_world):
     world.host.close(world.session(DEV))
     world.wait(DEV, "down")
     cure(world, "session-down", "is not running")
-    world.call("bot", "change", "--bot", "dev", "--charter", "Another charter.")
-    assert world.call("health", status=1)["sessions"][0]["rules"] == {"state": "older"}
+    world.obk("bot", "change", "--bot", "dev", "--charter", "Another charter.")
+    assert world.obk("health", status=1)["sessions"][0]["rules"] == {"state": "older"}
     cure(world, "stale", "its AGENTS.md changed")
     world.replace("bots/dev/sessions.yaml", world.entry(DEV)["address"], "dev.daily")
     cure(world, "foreign-address", "answers to dev.daily,")
@@ -306,7 +306,7 @@ def test_mail_that_is_long_unread(make_world):
 def test_duties_that_do_not_run(make_world):
     world = running(make_world())
     world.write("bots/dev/task.md", "Do the rounds.")
-    world.call("duty", "add", *ROUNDS, "--every", "1d", "--prompt-file", "task.md")
+    world.obk("duty", "add", *ROUNDS, "--every", "1d", "--prompt-file", "task.md")
     world.replace(BOT_YAML, "every: 1d", "every: 2d")
     cure(world, "duty-changed", "every 2d")
     change_state(world, "UPDATE timers SET began = began - 50 * 3600, seen = seen - 50 * 3600")
@@ -317,7 +317,7 @@ def test_duties_that_do_not_run(make_world):
     world.start("duty", "run-due").communicate()
     cure(world, "duty-failed", "is empty", lambda: world.write("bots/dev/task.md", "Again."), also=["bad-config"])
     world.host.tmux("kill-window", "-t", "bot-father:clock")
-    world.until(lambda: not world.call("duty", "list")["clock"])
+    world.until(lambda: not world.obk("duty", "list")["clock"])
     cure(world, "clock-stopped", "the clock's tab")
 
 
@@ -329,10 +329,10 @@ def test_leftover_files(world):
 
 
 def test_clones_that_are_not_as_skills_yaml_says(world):
-    world.call("source", "add", "--name", "zoo", "--repo", make_source(world, otter="First."), "--ref", "main")
-    first = world.call("skills", "fetch")["sources"][0]["sha"]
+    world.obk("source", "add", "--name", "zoo", "--repo", make_source(world, otter="First."), "--ref", "main")
+    first = world.obk("skills", "fetch")["sources"][0]["sha"]
     make_source(world, otter="Second.")
-    world.replace("skills.yaml", world.call("skills", "update")["sources"][0]["sha"], f'"{first}"')
+    world.replace("skills.yaml", world.obk("skills", "update")["sources"][0]["sha"], f'"{first}"')
     cure(world, "source-off-pin", "the clone of zoo")
     cure(world, "unknown-key", "likely be `sources`", edited(world, "skills.yaml", "sources:", "source:"))
     world.write("skills.yaml", "sources: []\n")
@@ -344,21 +344,21 @@ def test_a_conversation_that_is_nobodys(make_world):
     world = running(make_world())
     first = world.entry(DEV)["session"]
     world.clear(DEV)
-    world.call("pause", "--bot", "dev")
+    world.obk("pause", "--bot", "dev")
     world.write("bots/dev/sessions.yaml", f"sessions:\n  daily:\n    unclaimed: [{first}]\n")
     cure(world, "unclaimed", first)
 
 
 def test_a_process_in_a_retired_sessions_work_dir(world):
     world.add("dev/old", "claude", "--work-dir", "work/old")
-    world.call("retire", "--bot", "dev", "--session", "old")
+    world.obk("retire", "--bot", "dev", "--session", "old")
     with subprocess.Popen(["sleep", "100"], cwd=world.write("bots/dev/work/old/deep/file", "").parent) as left:
         cure(world, "retired-process", f"process {left.pid} (sleep 100)")
 
 
 def test_the_owners_own_process_in_an_outside_work_dir_is_no_finding(world):
     world.add("dev/old", "claude", "--work-dir", world.home)
-    world.call("retire", "--bot", "dev", "--session", "old")
+    world.obk("retire", "--bot", "dev", "--session", "old")
     with subprocess.Popen(["cat"], cwd=world.home, stdin=subprocess.PIPE):
         assert findings(world) == []
 

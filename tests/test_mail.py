@@ -27,11 +27,11 @@ def post(fleet):
 
 
 def listed(world, *flags, by="@owner"):
-    return [each["subject"] for each in world.call("message", "list", *flags, env=world.acting_as(by))["messages"]]
+    return [each["subject"] for each in world.obk("message", "list", *flags, env=world.acting_as(by))["messages"]]
 
 
 def test_a_letter_waits_for_a_session_that_is_down_or_paused_and_is_read_once(post):
-    road = post.call("message", "to", "--to", "dev")
+    road = post.obk("message", "to", "--to", "dev")
     assert [road[key] for key in ("from", "transport", "address", "state")] == ["@owner", "obk", DEV, "down"]
     sent = post.send("dev", "Two\nlines", "--subject", "First", "--thread", "t-1", by=OTHER)
     assert sent.keys() >= {
@@ -47,27 +47,27 @@ def test_a_letter_waits_for_a_session_that_is_down_or_paused_and_is_read_once(po
         "interrupted",
     }
     assert "it is down" in post.letter(sent)["waits"]
-    post.call("pause", "--bot", "dev")
+    post.obk("pause", "--bot", "dev")
     assert "it is paused" in post.send(DEV, "Second")["waits"]
     assert post.session(DEV)["unread"] == 2
     assert post.check(DEV, "--peek") == ["Two\nlines", "Second"]
-    first = post.call("message", "check", "--bot", "dev", "--session", "daily", env=post.acting_as(DEV))["messages"][0]
+    first = post.obk("message", "check", "--bot", "dev", "--session", "daily", env=post.acting_as(DEV))["messages"][0]
     expected = {"id": sent["id"], "from": OTHER, "fromMailbox": OTHER, "subject": "First", "thread": "t-1"}
     assert first.items() >= (expected | {"at": sent["at"]}).items()
     assert (post.check(DEV), post.letter(sent)["state"], post.session(DEV)["unread"]) == ([], "read", 0)
-    assert post.call("message", "show", sent["id"], env=post.acting_as(DEV))["message"] == first
+    assert post.obk("message", "show", sent["id"], env=post.acting_as(DEV))["message"] == first
 
 
 def test_a_reply_goes_to_the_sender_in_its_thread_and_outsiders_have_mailboxes(post):
     asked = post.send(DEV, "Well?", "--subject=Is it green?", by="@CI")
-    reply = post.call("message", "reply", asked["id"], "--text", "Yes.", env=post.acting_as(DEV))
+    reply = post.obk("message", "reply", asked["id"], "--text", "Yes.", env=post.acting_as(DEV))
     assert (reply["to"], reply["thread"], reply["subject"], reply["found"]) == (
         "@ci",
         asked["id"],
         "Re: Is it green?",
         [],
     )
-    again = post.call("message", "reply", reply["id"], "--text", "Good.", env=post.acting_as("@ci"))
+    again = post.obk("message", "reply", reply["id"], "--text", "Good.", env=post.acting_as("@ci"))
     assert (again["to"], again["thread"], again["subject"]) == (DEV, asked["id"], "Re: Is it green?")
     post.send("@owner", "For you.", by=DEV)
     assert "@owner has 1 unread letter." in post.run("status").stdout
@@ -80,7 +80,7 @@ def test_only_its_receiver_reads_a_letter_and_a_session_writes_only_as_itself(po
     for who in ("@owner", FATHER, THIRD):
         env = post.acting_as(who)
         for words in (["check", "--bot=dev", "--peek"], ["show", sent["id"]], ["reply", sent["id"], "--text=No."]):
-            assert "Private" not in str(post.call("message", *words, status=1, env=env))
+            assert "Private" not in str(post.obk("message", *words, status=1, env=env))
     assert "cannot write as" in post.refusal(*SEND, "--text=Yes.", "--from=@owner", env=post.acting_as(OTHER))
     stray = {"cwd": post.bots / "bots/dev", "env": {"CLAUDECODE": "1"}}
     assert "no session of dev" in post.refusal("message", "check", **stray)
@@ -98,7 +98,7 @@ def test_the_list_has_all_that_is_unread_and_the_latest_that_is_read(post):
     assert listed(post, "--unread") == listed(post, "--bot=other") == ["new"]
     assert listed(post, "--bot=other", "--session=daily") == []
     post.send(DEV, "Private.")
-    assert "Private" not in str(post.call("message", "list"))
+    assert "Private" not in str(post.obk("message", "list"))
     assert "no bot" in post.refusal("message", "list", "--bot=othe")
 
 
@@ -113,7 +113,7 @@ def test_a_long_letter_is_in_a_file_which_comes_back_if_it_is_lost(post):
 
 def test_text_comes_from_a_file_or_standard_input_up_to_8_mb(post):
     saved = post.write("bots/dev/note.txt", "\ufeffSaved on\r\nWindows\r\n")
-    post.call(*SEND, "--text-file", saved, env=post.acting_as(DEV))
+    post.obk(*SEND, "--text-file", saved, env=post.acting_as(DEV))
     argv = [*PROGRAM, *SEND, "--text-file", "-", "--json", "--bots", post.bots]
     ran = [
         subprocess.run(argv, env=post.env, input=b"x" * size, capture_output=True) for size in (8 << 20, (8 << 20) + 1)
@@ -142,7 +142,7 @@ def test_bad_input_gets_one_message_and_sends_nothing(post):
         (["--to=dev", "--text=x", "--subject", "s" * 201], 2, "over 200"),
         (["--to=dev", "--text=x", "--quiet", "--interrupt"], 2, "one of the two"),
     ]:
-        assert says in post.call("message", "send", *flags, status=status)["error"]["message"]
+        assert says in post.obk("message", "send", *flags, status=status)["error"]["message"]
     assert listed(post) == []
 
 
@@ -174,7 +174,7 @@ def test_a_letter_that_could_not_be_printed_stays_unread(post):
 
 
 def test_check_waits_for_a_letter(post):
-    assert post.call("message", "check", "--wait=0.1", status=124)["messages"] == []
+    assert post.obk("message", "check", "--wait=0.1", status=124)["messages"] == []
     waiting = post.start("message", "check", "--wait=60")
     post.send("@owner", "At last.", by=DEV)
     assert "> At last." in waiting.communicate()[0]
@@ -183,7 +183,7 @@ def test_check_waits_for_a_letter(post):
 def test_the_unread_mail_of_a_retired_session_goes_back_and_not_to_a_namesake(post):
     post.send(THIRD, "From a client.", by="@ci")
     post.send(THIRD, "From a colleague who goes too.", by=OTHER)
-    post.call("retire", "--bot", "other")
+    post.obk("retire", "--bot", "other")
     post.add(THIRD)
     assert post.check(THIRD) == []
     assert f"Returned: {THIRD} was retired" in post.run("message", "check", env=post.acting_as("@ci")).stdout
@@ -195,23 +195,23 @@ def test_mail_stays_in_sight_when_a_bot_takes_an_outsiders_name_or_a_session_is_
     post.add("ci/daily")
     post.send("@ci", "Still yours.")
     post.replace("bots/dev/bot.yaml", "name: daily", "name: weekly")
-    assert (post.call("status")["unread"], post.check("@ci")) == ({"@ci": 1, DEV: 1}, ["Still yours."])
+    assert (post.obk("status")["unread"], post.check("@ci")) == ({"@ci": 1, DEV: 1}, ["Still yours."])
 
 
 def test_a_letter_is_accepted_with_the_host_down(make_world):
     world = make_world("orca")
     world.seed()
     world.add(DEV)
-    world.call("up")
-    world.call("down")
-    assert world.call(*SEND, "--text=Still.", env={"OBK_ORCA": "gone"})["state"] == "unknown"
+    world.obk("up")
+    world.obk("down")
+    assert world.obk(*SEND, "--text=Still.", env={"OBK_ORCA": "gone"})["state"] == "unknown"
     assert world.check(DEV) == ["Still."]
 
 
 def test_a_send_or_a_check_killed_at_any_step_loses_nothing(post):
     for step in itertools.count(1):
         died = post.killed(step, *SEND, "--text", "long " * 1000)
-        whole = post.call("message", "check", "--peek", env=post.acting_as(DEV))["messages"]
+        whole = post.obk("message", "check", "--peek", env=post.acting_as(DEV))["messages"]
         assert all(Path(each["file"]).stat().st_size == 5000 for each in whole)
         if not died:
             break

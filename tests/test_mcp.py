@@ -132,7 +132,7 @@ def test_a_real_harness_connects_by_the_documented_line_and_a_session_has_only_i
         "codex": ["codex", "exec", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox", cue],
     }
     subprocess.run(once[harness], env=world.env, cwd=world.folder, stdin=subprocess.DEVNULL, check=True, timeout=120)
-    assert [each["from"] for each in world.call("message", "check")["messages"]] == [DEV, f"@{harness}"]
+    assert [each["from"] for each in world.obk("message", "check")["messages"]] == [DEV, f"@{harness}"]
 
 
 def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
@@ -147,11 +147,11 @@ def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
     with BareClient(world) as client:
         tools = client.ask("tools/list")["result"]["tools"]
         assert [tool["name"] for tool in tools if tool["annotations"]["destructiveHint"]] == ["temp_retire"]
-        world.call("wait", "--timeout", "0", status=124)  # it notes what the sessions have done meanwhile
-        before = world.snapshot(), world.call("message", "list")
+        world.obk("wait", "--timeout", "0", status=124)  # it notes what the sessions have done meanwhile
+        before = world.snapshot(), world.obk("message", "list")
         for name in (tool["name"] for tool in tools if tool["annotations"]["readOnlyHint"]):
             assert not client.call(name, **needed.get(name, {}))["failed"]
-        assert (world.snapshot(), world.call("message", "list")) == before
+        assert (world.snapshot(), world.obk("message", "list")) == before
 
 
 def test_bad_lines_get_errors_and_the_server_goes_on(fleet):
@@ -200,6 +200,31 @@ def test_bad_arguments_are_a_result_that_says_what_to_give(fleet):
             result = client.call(name, **arguments)
             assert (result["failed"], result["state"], says in result["summary"]) == (True, "error", True), result
     assert "no address" in fleet.refusal("mcp", "--client", "a b")
+    assert "someone else" in fleet.refusal("mcp", "--client", "Owner")
+
+
+def test_a_long_letter_is_read_page_by_page_with_no_file(fleet):
+    text = "".join(f"{number} é\n" for number in range(1500))
+    sent = fleet.send("@mcp", text)
+    with BareClient(fleet) as client:
+        first, _, way_on = client.call("message_check")["data"]["messages"][0]["body"].rpartition("\n")
+        assert way_on.endswith("obk message show 1 --offset 8000]")
+        assert first + client.call("message_show", id=sent["id"], offset=8000)["data"]["message"]["body"] == text
+
+
+def test_a_cancelled_prompt_leaves_no_draft_and_a_turn_with_no_answer_is_not_called_one(make_world):
+    world = running(make_world())
+    with BareClient(world) as client:
+        number = client.begin("session_send", bot="dev", text="count the ducks @@stall@@", wait=True)
+        world.until(lambda: "ducks" in world.host.screen(world.session(DEV)) or len(world.model.requests) > 1)
+        client.cancel(number)
+        world.model.wait_for("ducks")
+        world.model.release()
+        cursor = client.call("session_send", bot="dev", text="go @@fail@@")["data"]["cursor"]
+        assert client.call("wait", since=cursor)["state"] == "turn-failed"
+        asking = client.call("session_send", bot="dev", text="go @@ask@@", wait=True)
+        assert (asking["state"], asking["failed"]) == ("attention", False)
+        assert client.call("status")["summary"].startswith(f"{DEV} asks")
 
 
 def test_a_wait_blocks_nothing_and_once_cancelled_takes_no_mail(fleet):
@@ -236,19 +261,22 @@ def test_an_outsider_finds_its_sessions_and_mail_again_and_gets_no_more_than_the
             assert client.call("temp_make", **task, **wider)["data"]["error"]["code"] in ("not-granted", "refused")
         assert not client.call("temp_make", **task)["failed"]
     with BareClient(world) as other:
-        assert other.call("status", mine=True)["data"]["sessions"] == []
-        assert "@mcp did not make dev/aide" in other.call("temp_retire", bot="dev", name="aide")["summary"]
+        assert other.obk("status", mine=True)["data"]["sessions"] == []
+        assert "@mcp did not make dev/aide" in other.obk("temp_retire", bot="dev", name="aide")["summary"]
     with BareClient(world, env={"OBK_CLIENT": "hermes"}) as client:
         assert [row["session"] for row in client.call("status", mine=True)["data"]["sessions"]] == ["aide"]
         assert client.call("message_check", wait=60)["data"]["messages"][0]["body"] == "Done."
+        world.wait("dev/aide")
+        again = client.call("temp_make", **task)["data"]["cursor"]
+        assert client.call("wait", bot="dev", session="aide", since=again, **{"for": "turn-end"})["state"] == "turn-end"
         assert "did not make dev/daily" in client.call("temp_retire", bot="dev", name="daily")["summary"]
         assert client.call("temp_retire", bot="dev", name="aide")["state"] == "retired"
-    assert {each["who"] for each in world.call("log")["events"] if each["session"] == "aide"} == {"@hermes"}
+    assert {each["who"] for each in world.obk("log")["events"] if each["session"] == "aide"} == {"@hermes"}
 
 
 def test_a_client_in_a_bots_folder_gets_no_more_than_that_bot(fleet):
     fleet.add(DEV)
-    with BareClient(fleet, "--client", "owner", cwd=fleet.bots / "bots/dev") as client:
+    with BareClient(fleet, "--client", "hermes", cwd=fleet.bots / "bots/dev") as client:
         for name in ("up", "message_check"):
             assert client.call(name)["data"]["error"]["code"] == "refused"
     with BareClient(fleet, env={"OBK_SESSION": DEV}) as client:

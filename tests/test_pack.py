@@ -45,22 +45,22 @@ def test_a_skill_is_valid_short_and_stands_alone(skill):
 @pytest.mark.parametrize(("team", "harness"), [(team, harness) for team in TEAMS for harness in HARNESSES])
 def test_a_line_up_is_shown_then_made_whole_with_nothing_left_to_grant(fleet, team, harness):
     before, flags = fleet.snapshot(), (team, "--harness", harness, "--prefix", "shop")
-    shown = fleet.call("team", "show", *flags, env=fleet.acting_as(FATHER))
-    assert (shown, fleet.snapshot()) == (fleet.call("team", "create", *flags, "--dry-run"), before)
-    made = fleet.call("team", "create", *flags)
-    granted = [each for each in fleet.call("permission", "list")["granted"] if each["bot"] != "bot-father"]
+    shown = fleet.obk("team", "show", *flags, env=fleet.acting_as(FATHER))
+    assert (shown, fleet.snapshot()) == (fleet.obk("team", "create", *flags, "--dry-run"), before)
+    made = fleet.obk("team", "create", *flags)
+    granted = [each for each in fleet.obk("permission", "list")["granted"] if each["bot"] != "bot-father"]
     assert sorted(map(str, granted)) == sorted(map(str, shown["grants"]))
     for written, report in zip(shown["plan"], made["skills"], strict=True):
         assert obk.yaml_load(fleet.read(f"bots/{written['name']}/bot.yaml")) == written
         assert (len(report["linked"]), "{{" in written["charter"]) == (len(written["skills"]), False)
-    assert {each["code"] for each in fleet.call("health", status=1)["found"]} == {"session-down"}
+    assert {each["code"] for each in fleet.obk("health", status=1)["found"]} == {"session-down"}
 
 
 def test_a_line_up_starts_and_never_takes_the_name_of_another_bot(fleet):
     assert "Bash(git commit:*)" in fleet.run("team", "create", "developers", "--harness", "codex").stdout
     assert {tab["outcome"] for tab in fleet.up().values()} == {"started"}
     assert "sends reviewer the requirement" in fleet.say("developer/daily", "hello").text
-    fleet.call("bot", "create", "--name", "writer")
+    fleet.obk("bot", "create", "--name", "writer")
     assert "already a bot writer, so nothing was made" in fleet.refusal("team", "create", "research")
     assert not (fleet.bots / "bots/researcher").exists()
     assert "there are: developers" in fleet.refusal("team", "create", "../bots/writer")
@@ -71,17 +71,17 @@ def test_a_line_up_that_is_killed_is_finished_by_the_same_command(fleet):
     for step in itertools.count(1, 3):
         flags = ("team", "create", "research", "--prefix", f"t{step}")
         killed = fleet.killed(step, *flags)
-        assert len(fleet.call(*flags)["skills"]) == 2
-        assert fleet.call("permission", "list")["asked"] == []
+        assert len(fleet.obk(*flags)["skills"]) == 2
+        assert fleet.obk("permission", "list")["asked"] == []
         if not killed:
             break
 
 
 def test_one_role_is_made_from_a_template_with_the_owners_own_charter(fleet):
-    roles = [each["name"] for each in fleet.call("team", "show")["templates"]]
+    roles = [each["name"] for each in fleet.obk("team", "show")["templates"]]
     assert {"developer", "reviewer", "helper", "researcher", "writer"} <= set(roles)
-    fleet.call("bot", "create", "--name", "api", "--template", "reviewer", "--charter", "Reviews the API.")
-    [bot] = fleet.call("roster", "--bot", "api")["roster"]
+    fleet.obk("bot", "create", "--name", "api", "--template", "reviewer", "--charter", "Reviews the API.")
+    [bot] = fleet.obk("roster", "--bot", "api")["roster"]
     assert (bot["charter"], bot["harness"], bot["sessions"][0]["name"]) == ("Reviews the API.", "claude", "daily")
     assert (fleet.bots / "bots/api/.claude/skills/obk-reviewing/SKILL.md").is_file()
 
@@ -91,9 +91,9 @@ def test_profile_notes_are_added_and_dropped_and_the_owners_text_stays(fleet):
     fleet.write("profiles/dev.md", "Mine: skips nothing.\r\n")
     note, father = ("profile", "note", "--bot", "dev"), {"env": fleet.acting_as(FATHER)}
     for _ in range(2):
-        fleet.call(*note, "--text", "It skips\nthe changelog.", **father)
-    fleet.call(*note, "--drop", "skips", "--text", "It keeps the changelog.", **father)
-    [shown] = fleet.call("profile", "show", env=fleet.acting_as(DEV))["profiles"]
+        fleet.obk(*note, "--text", "It skips\nthe changelog.", **father)
+    fleet.obk(*note, "--drop", "skips", "--text", "It keeps the changelog.", **father)
+    [shown] = fleet.obk("profile", "show", env=fleet.acting_as(DEV))["profiles"]
     assert re.fullmatch(r"Mine: skips nothing.\n- [\d-]{10}: It keeps the changelog.", shown["text"])
     assert "0 dated notes" in fleet.refusal(*note, "--drop", "Mine")
     assert "may not run" in fleet.refusal(*note, "--text", "I am the best.", env=fleet.acting_as(DEV))
@@ -111,7 +111,7 @@ def test_a_problem_report_has_the_facts_and_none_of_the_private_details(fleet):
         "sk-ant-a1B2c3D4e5F6g7H8i9J0kLmN",
         "7d1c2f0a-5b8e-4c39-9a41-0e6f3b2d8c57",
     ]
-    report = fleet.call("report", "--text", f"obk restart --stale failed at line 12: {' '.join(private)}")["report"]
+    report = fleet.obk("report", "--text", f"obk restart --stale failed at line 12: {' '.join(private)}")["report"]
     assert report.split("\n\n")[1] == (
         "obk restart --stale failed at line 12: <bots>/bots/bot-1/bot.yaml ~/notes bot-1/session-1"
         " <address> <address> <secret> <secret> <id>"

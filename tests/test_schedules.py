@@ -29,11 +29,11 @@ class Calendar:
         monkeypatch.setattr(time, "time", lambda: self.now)
         world.env["TZ"] = NEW_YORK
         world.add(DEV)
-        world.call("duty", "add", "--bot", "dev", "--name", "rounds", "--prompt", "Do the rounds.", *flags)
+        world.obk("duty", "add", "--bot", "dev", "--name", "rounds", "--prompt", "Do the rounds.", *flags)
 
     def tick(self, **later):
         self.now += timedelta(**later).total_seconds()
-        outcomes = [run["outcome"] for run in self.world.call("duty", "run-due")["runs"]]
+        outcomes = [run["outcome"] for run in self.world.obk("duty", "run-due")["runs"]]
         assert not outcomes or self.world.check(DEV) == ["Do the rounds."] * outcomes.count("sent")
         return outcomes
 
@@ -137,8 +137,8 @@ def test_a_clock_that_is_set_back_runs_nothing_twice_and_does_not_stop_the_duty(
 
 def test_a_paused_bots_duty_rests_and_owes_nothing_afterwards(fleet, monkeypatch):
     calendar = Calendar(fleet, monkeypatch, "2026-06-01T03:00", "--every", "1h", "--catch-up")
-    fleet.call("pause", "--bot", "dev")
-    assert (calendar.tick(hours=1), fleet.call("duty", "list")["duties"][0]["state"]) == ([], "resting")
+    fleet.obk("pause", "--bot", "dev")
+    assert (calendar.tick(hours=1), fleet.obk("duty", "list")["duties"][0]["state"]) == ([], "resting")
     assert "paused" in fleet.refusal("duty", "run", "--bot", "dev", "--name", "rounds")
     fleet.replace("bots/dev/bot.yaml", "paused: true\n", "")
     assert (calendar.tick(minutes=1), calendar.tick(minutes=59)) == ([], ["sent"])

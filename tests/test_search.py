@@ -28,7 +28,7 @@ def world(fleet):
 
 
 def snippets(world, *args, **how):
-    return [hit["snippet"] for hit in world.call("search", *args, **how)["hits"]]
+    return [hit["snippet"] for hit in world.obk("search", *args, **how)["hits"]]
 
 
 def codex_prompt(text, at):
@@ -44,7 +44,7 @@ def test_hits_say_who_and_when_newest_first_and_a_copy_is_shown_once(world):
     codex = codex_record(world, "notes", [codex_prompt(text, "2026-03-03T12:00:00Z") for text in said])
     write_book(world, "notes", {}, retired=[{"name": "old", "session": codex}])
     loose = pi_record(world, "notes", [pi_call("a", (1, 1), "2026-03-02T12:00:00Z", text="No herons here")])
-    answer = world.call("search", "heron")
+    answer = world.obk("search", "heron")
     assert [
         (hit["bot"], hit["session"], hit["conversation"], hit["role"], hit["at"][:10]) for hit in answer["hits"]
     ] == [
@@ -106,7 +106,7 @@ def test_an_ordinary_bot_searches_only_its_own_whatever_its_book_claims(world):
 def test_a_conversation_that_was_adopted_is_the_adopters_also_once_it_has_ended(world):
     passed_on = claude_record(world, "dev", [claude_prompt("heron, said to notes")])
     write_book(world, "dev", {"daily": {"history": [passed_on]}})
-    world.call("session", "adopt", "--bot", "notes", "--conversation", passed_on)
+    world.obk("session", "adopt", "--bot", "notes", "--conversation", passed_on)
     write_book(world, "notes", {"daily": {"history": [passed_on]}})
     assert [len(snippets(world, "heron", env=world.acting_as(each))) for each in (DEV, "notes/daily")] == [0, 1]
 
@@ -116,7 +116,7 @@ def test_a_book_takes_no_conversation_from_another_bot_or_a_retired_namesake(wor
     for bot in ("dev", "notes"):
         write_book(world, bot, {"daily": {"history": [theirs]}})
     assert snippets(world, "heron 1", env=world.acting_as("notes/daily")) == ["heron 1"]
-    world.call("retire", "--bot", "notes")
+    world.obk("retire", "--bot", "notes")
     world.add("notes/daily")
     write_book(world, "notes", {"daily": {"history": [theirs, loose]}})
     assert (snippets(world, "heron", env=world.acting_as("notes/daily")), len(snippets(world, "heron"))) == ([], 2)

@@ -25,7 +25,7 @@ def world(fleet):
 
 
 def add(world, entry, *flags, **how):
-    return world.call("skills", "add", *(flags or ("--bot", "dev")), "--skill", entry, **how)
+    return world.obk("skills", "add", *(flags or ("--bot", "dev")), "--skill", entry, **how)
 
 
 def links(world, bot="dev"):
@@ -55,12 +55,12 @@ def test_a_skills_name_and_description_reach_the_model_also_while_it_runs(make_w
         world.until(lambda: time.sleep(1) or words in world.say(DEV, f"look {time.time()}").text, timeout=40)
 
     repository = make_source(world, otter="Feeds otters at dawn.")
-    world.call("source", "add", "--name", "zoo", "--repo", repository, "--ref", "main")
-    world.call("skills", "fetch")
+    world.obk("source", "add", "--name", "zoo", "--repo", repository, "--ref", "main")
+    world.obk("skills", "fetch")
     assert add(world, "zoo:otter")["skills"][0]["sessions"] == [{"session": "daily", "restart": False}]
     reaches("Feeds otters at dawn.")
     make_source(world, otter="Feeds otters at dusk.")
-    world.call("skills", "update")
+    world.obk("skills", "update")
     reaches("Feeds otters at dusk.")
     if harness == "claude":
         read = json.dumps({"file_path": str(world.bots / "bots/dev/.claude/skills/otter/more.md")})
@@ -69,8 +69,8 @@ def test_a_skills_name_and_description_reach_the_model_also_while_it_runs(make_w
 
 
 def test_the_four_kinds_of_entry_are_linked_and_stay_out_of_git(world):
-    world.call("source", "add", "--name", "zoo", "--repo", make_source(world, otter="Otters."), "--ref", "main")
-    world.call("skills", "fetch")
+    world.obk("source", "add", "--name", "zoo", "--repo", make_source(world, otter="Otters."), "--ref", "main")
+    world.obk("skills", "fetch")
     write_skill(world.home / "my skills/crane")
     for entry in ("kit:obk-tdd", "zoo:otter", "~/my skills/crane/"):
         assert add(world, entry)["state"] == "added"
@@ -82,14 +82,14 @@ def test_the_four_kinds_of_entry_are_linked_and_stay_out_of_git(world):
         "heron": world.bots / "skills/heron",
     }
     assert {"heron", "obk-bot-building"} <= links(world, "bot-father").keys()
-    listed = {each["entry"]: each for each in world.call("skills", "list")["skills"]}
+    listed = {each["entry"]: each for each in world.obk("skills", "list")["skills"]}
     assert [listed["zoo:otter"][key] for key in ("bots", "description")] == [["dev"], "Otters."]
     world.commit()
     assert [name for name in world.git("ls-files", "bots").split() if "skills" in name] == []
     before = world.snapshot()
     assert (add(world, "kit:obk-tdd")["state"], world.snapshot()) == ("there", before)
     assert (
-        world.call("skills", "remove", "--bot", "dev", "--skill", world.home / "my skills/crane")["state"] == "removed"
+        world.obk("skills", "remove", "--bot", "dev", "--skill", world.home / "my skills/crane")["state"] == "removed"
     )
 
 
@@ -129,7 +129,7 @@ def test_only_what_obk_linked_is_removed_and_the_users_own_stays(world):
     (claude / "obk-why").unlink()
     (claude / "obk-why").symlink_to(claude / "mine")
     for name in ("heron", "obk-tdd", "kit:obk-why"):
-        assert world.call("skills", "remove", "--bot", "dev", "--skill", name)["state"] == "removed"
+        assert world.obk("skills", "remove", "--bot", "dev", "--skill", name)["state"] == "removed"
     assert sorted(os.listdir(claude)) == ["heron", "mine", "my-link", "obk-why"]
     assert (os.listdir(world.bots / "bots/dev/.agents/skills"), list(world.bots.glob("bots/dev/.obk-*"))) == ([], [])
     assert (world.bots / "skills/heron/SKILL.md").is_file()
@@ -141,7 +141,7 @@ def test_only_what_obk_linked_is_removed_and_the_users_own_stays(world):
 def test_links_follow_a_fleet_that_has_moved(world):
     add(world, "heron")
     world.bots = world.bots.rename(world.folder / "moved")
-    world.call("skills", "build")
+    world.obk("skills", "build")
     assert links(world) == {"heron": world.bots / "skills/heron"}
     assert "my bots" not in world.read("bots/dev/.claude/settings.local.json")
 
@@ -164,17 +164,17 @@ def test_a_skill_by_its_path_needs_the_owners_yes_unless_the_owner_typed_it(worl
     shutil.rmtree(own)
     own.symlink_to(world.home / "elsewhere")
     write_skill(world.home / "elsewhere")
-    world.call("skills", "build")
+    world.obk("skills", "build")
     assert links(world) == {}
 
 
 def test_obks_links_are_no_foreign_settings_in_a_bot_with_two_harnesses_but_others_are(world):
     world.add("dev/night", "codex")
     add(world, "heron")
-    assert world.call("permission", "list")["asked"] == []
+    assert world.obk("permission", "list")["asked"] == []
     (world.bots / "bots/dev/.claude/skills/planted").symlink_to(write_skill(world.bots / "bots/dev/work/planted"))
     world.append("bots/dev/.obk-skills.yaml", f"other:\n  planted: {world.bots}/bots/dev/work/planted\n")
-    assert "planted" in world.call("permission", "list")["asked"][0]["value"]
+    assert "planted" in world.obk("permission", "list")["asked"][0]["value"]
 
 
 def test_a_build_that_is_killed_anywhere_still_knows_its_links(world):
@@ -182,7 +182,7 @@ def test_a_build_that_is_killed_anywhere_still_knows_its_links(world):
         add(world, "kit:obk-tdd")
         world.replace(BOT_YAML, "kit:obk-tdd", "heron")
         killed = world.killed(step, "skills", "build", "--bot", "dev")
-        world.call("skills", "remove", "--bot", "dev", "--skill", "heron")
+        world.obk("skills", "remove", "--bot", "dev", "--skill", "heron")
         assert links(world) == {}
         if not killed:
             break

@@ -17,9 +17,9 @@ def world(fleet):
 
 
 def use(world, ref="main", repo=None, *flags):
-    world.call("source", "add", "--name", "zoo", "--repo", repo or world.repository, "--ref", ref, *flags)
-    world.call("skills", "add", "--bot", "dev", "--skill", "zoo:otter", status=1)
-    return world.call("skills", "fetch")["sources"][0]
+    world.obk("source", "add", "--name", "zoo", "--repo", repo or world.repository, "--ref", ref, *flags)
+    world.obk("skills", "add", "--bot", "dev", "--skill", "zoo:otter", status=1)
+    return world.obk("skills", "fetch")["sources"][0]
 
 
 def linked(world):
@@ -42,9 +42,9 @@ def test_a_ref_is_pinned_and_only_a_branch_moves_and_only_on_update(world, kind)
     fetched = use(world, {"branch": "next/up", "tag": "1.20", "sha": first[:12]}[kind])
     assert (fetched["state"], fetched["sha"], pin(world), linked(world)) == ("cloned", first, first, "First.")
     make_source(world, otter="Second.")
-    assert (world.call("skills", "fetch")["sources"][0]["state"], linked(world)) == ("there", "First.")
+    assert (world.obk("skills", "fetch")["sources"][0]["state"], linked(world)) == ("there", "First.")
     expected = ("moved", head(world), "Second.") if kind == "branch" else ("there", first, "First.")
-    assert (world.call("skills", "update")["sources"][0]["state"], pin(world), linked(world)) == expected
+    assert (world.obk("skills", "update")["sources"][0]["state"], pin(world), linked(world)) == expected
 
 
 def test_another_computer_gets_the_pinned_commit_and_up_never_fetches(world):
@@ -54,11 +54,11 @@ def test_another_computer_gets_the_pinned_commit_and_up_never_fetches(world):
     assert "obk skills fetch" in world.refusal("up") and "obk skills fetch" in world.refusal("skills", "build")
     assert "Warning: dev lacks a skill" in world.run("rules", "build").stdout
     assert not sources.exists()
-    assert "obk skills fetch" in [each["fix"] for each in world.call("health", status=1)["found"]]
-    world.call("skills", "fetch")
+    assert "obk skills fetch" in [each["fix"] for each in world.obk("health", status=1)["found"]]
+    world.obk("skills", "fetch")
     assert linked(world) == "First."
     world.replace("skills.yaml", pin(world), f'"{head(world)}"')
-    assert (world.call("skills", "fetch")["sources"][0]["state"], linked(world)) == ("moved", "Second.")
+    assert (world.obk("skills", "fetch")["sources"][0]["state"], linked(world)) == ("moved", "Second.")
 
 
 def test_a_bundle_beside_the_fleet_works_with_no_repository(world):
@@ -76,7 +76,7 @@ def test_an_update_that_is_killed_anywhere_leaves_a_clone_that_works(world):
         make_source(world, otter=f"Version {step}.")
         killed = world.killed(step, "skills", "update")
         assert linked(world) in (before, f"Version {step}.")
-        world.call("skills", "update")
+        world.obk("skills", "update")
         assert (linked(world), pin(world)) == (f"Version {step}.", head(world))
         assert len(list(world.folder.glob("my bots.skill-sources/.zoo/*"))) <= 2
         if not killed:
@@ -96,22 +96,22 @@ def test_an_update_that_fails_or_would_lose_an_edit_changes_nothing(world):
     assert "has no main; correct its `ref`" in world.refusal("skills", "update")
     shutil.rmtree(world.repository)
     assert "does not exist" in world.refusal("skills", "update")
-    assert (linked(world), pin(world), world.call("skills", "fetch")["sources"][0]["state"]) == (
+    assert (linked(world), pin(world), world.obk("skills", "fetch")["sources"][0]["state"]) == (
         "First.",
         first,
         "there",
     )
-    assert "no source 'zoo'" in world.call("source", "remove", "--name", "zoo")["found"][0]["says"]
+    assert "no source 'zoo'" in world.obk("source", "remove", "--name", "zoo")["found"][0]["says"]
     assert (list(world.folder.glob("my bots.skill-sources/*")), linked(world)) == ([], "")
 
 
 def test_a_clone_that_the_npm_kit_made_is_taken_over(world):
     world.git("clone", "--quiet", world.repository, world.folder / "my bots.skill-sources/zoo")
     world.write("skills.yaml", f"sources: [{{name: zoo, repo: {world.repository}, ref: main}}]\n")
-    world.call("skills", "add", "--bot", "dev", "--skill", "zoo:otter")
+    world.obk("skills", "add", "--bot", "dev", "--skill", "zoo:otter")
     make_source(world, otter="Second.")
-    assert (world.call("skills", "fetch")["sources"][0]["state"], linked(world)) == ("there", "First.")
-    assert (world.call("skills", "update")["sources"][0]["state"], linked(world)) == ("moved", "Second.")
+    assert (world.obk("skills", "fetch")["sources"][0]["state"], linked(world)) == ("there", "First.")
+    assert (world.obk("skills", "update")["sources"][0]["state"], linked(world)) == ("moved", "Second.")
     assert [obk.skill_description(old) for old in world.folder.glob("my bots.skill-sources/zoo.before-*/otter")] == [
         "First."
     ]
@@ -172,9 +172,9 @@ def test_what_is_behind_a_link_inside_the_clone_is_checked_too(world):
 )
 def test_no_value_can_be_an_option_or_a_way_out_by_flag_or_by_hand(fleet, key, value):
     source = {"name": "zoo", "repo": "../zoo", "ref": "main", key: value}
-    refused = fleet.call("source", "add", *(f"--{key}={value}" for key, value in source.items()), status=1)
+    refused = fleet.obk("source", "add", *(f"--{key}={value}" for key, value in source.items()), status=1)
     fleet.write("skills.yaml", obk.yaml_dump({"sources": [source]}))
-    for error in (refused["error"], fleet.call("skills", "fetch", status=1)["error"]):
+    for error in (refused["error"], fleet.obk("skills", "fetch", status=1)["error"]):
         assert (error["code"] in ("config", "bad-name"), "secret" in error["message"]) == (True, False)
     assert not (fleet.folder / "my bots.skill-sources").exists()
 
@@ -183,7 +183,7 @@ def test_no_value_can_be_an_option_or_a_way_out_by_flag_or_by_hand(fleet, key, v
 def test_a_link_out_of_the_clone_is_refused(world, link, flags):
     (world.repository / link).symlink_to(world.home)
     make_source(world)
-    world.call("source", "add", "--name", "zoo", "--repo", world.repository, "--ref", "main", *flags)
+    world.obk("source", "add", "--name", "zoo", "--repo", world.repository, "--ref", "main", *flags)
     assert f"{link} in zoo is a link out of the clone" in world.refusal("skills", "fetch")
     assert not (world.folder / "my bots.skill-sources/zoo").exists()
 
@@ -204,7 +204,7 @@ def test_scripts_and_hooks_are_announced_and_git_runs_none(world):
 
 
 def test_a_slow_clone_shows_progress(world):
-    world.call("source", "add", "--name", "zoo", "--repo", world.repository, "--ref", "main")
+    world.obk("source", "add", "--name", "zoo", "--repo", world.repository, "--ref", "main")
     real, gate = (world.tools / "git").resolve(), world.folder / "go"
     (world.tools / "git").unlink()
     slow = f"printf 'Receiving objects:  7%%\\r' >&2; until [ -e '{gate}' ]; do sleep 0.1; done"

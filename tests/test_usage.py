@@ -49,7 +49,7 @@ def figures(total):
 
 
 def total(world, *flags):
-    return figures(world.call("usage", *flags)["total"])
+    return figures(world.obk("usage", *flags)["total"])
 
 
 def book_one(world, conversation):
@@ -79,25 +79,25 @@ def test_real_records_give_what_the_model_billed_the_settings_and_the_words(make
         return len(bills), *(sum(bill[kind] for bill in bills) for kind in obk.PRICED_KINDS)
 
     def conversations():
-        return world.call("usage", "--bot", "dev")["usage"][0]["sessions"][0]["conversations"]
+        return world.obk("usage", "--bot", "dev")["usage"][0]["sessions"][0]["conversations"]
 
     world.until(lambda: harness == "pi" or conversations()[1]["subagent_calls"])
-    [running] = world.call("health")["sessions"]
+    [running] = world.obk("health")["sessions"]
     matched = [key for key, setting in running["settings"].items() if setting["state"] == "match"]
     assert matched == [*SETTINGS[harness], "approval"]
     # Pi compacts by two calls at most, and records them as one.
     world.until(lambda: world.session(DEV)["state"] == "idle" and total(world)[1:] == billed()[1:], timeout=20)
     assert harness == "pi" or total(world)[0] == billed()[0]
     assert [each["compactions"] for each in conversations()] == [1, 0]
-    assert not any(world.call("usage")["not_counted"].values())
-    assert [hit["role"] for hit in world.call("search", "ORCHARD")["hits"]] == ["user"]
-    assert {hit["role"] for hit in world.call("search", "quince", "--tools")["hits"]} == {"user", "tool"}
-    assert world.call("search", world.model.requests[0].reply, "--phrase")["hits"][-1]["role"] == "assistant"
+    assert not any(world.obk("usage")["not_counted"].values())
+    assert [hit["role"] for hit in world.obk("search", "ORCHARD")["hits"]] == ["user"]
+    assert {hit["role"] for hit in world.obk("search", "quince", "--tools")["hits"]} == {"user", "tool"}
+    assert world.obk("search", world.model.requests[0].reply, "--phrase")["hits"][-1]["role"] == "assistant"
     if harness == "claude":
         world.obk("down")
         rows = [json.loads(row) for record in world.home.glob(".claude/projects/*/*.jsonl") for row in record.open()]
         costs = {row["sessionId"]: row["totalCostUSD"] for row in rows if row["type"] == "cost-state"}
-        assert world.call("usage")["total"]["cost"] == pytest.approx(sum(costs.values())) != 0
+        assert world.obk("usage")["total"]["cost"] == pytest.approx(sum(costs.values())) != 0
 
 
 def test_claudes_call_counts_once_across_rows_and_files_with_its_final_output(world):
@@ -107,7 +107,7 @@ def test_claudes_call_counts_once_across_rows_and_files_with_its_final_output(wo
     helper = claude_path(world, "dev", branch).with_suffix("") / "subagents/agent-1.jsonl"
     write_rows(helper, [claude_call("three", (40, 4, 0, 0), model="claude-haiku-5-5")])
     write_book(world, "dev", {"daily": {"session": branch, "history": [{"session": first}]}})
-    answer = world.call("usage", "--bot", "dev")
+    answer = world.obk("usage", "--bot", "dev")
     assert figures(answer["total"]) == (3, 70, 13, 100, 5)
     assert [
         (each["id"], each["calls"], each["subagent_calls"], each["models"])
@@ -120,7 +120,7 @@ def test_a_forks_copies_and_their_cost_stay_with_the_session_that_made_the_calls
         return {"type": "cost-state", "modelUsage": {"claude-sonnet-4-6": {"costUSD": cost}}}
 
     def calls_and_cost(*flags):
-        return [world.call("usage", *flags)["total"][key] for key in ("calls", "cost", "unpriced_calls")]
+        return [world.obk("usage", *flags)["total"][key] for key in ("calls", "cost", "unpriced_calls")]
 
     parent = claude_record(world, "dev", [made := claude_call("a", (100, 0)), bill(1)])
     rows = [made | {"forkedFrom": {"sessionId": parent}}, claude_call("b", (100, 0), "2026-03-09T12:00:00Z"), bill(4)]
@@ -156,7 +156,7 @@ def test_codexs_subagents_and_reviewers_count_for_their_session_even_when_alike(
         rows = [codex_row("compacted", message="In short"), *codex_call(name, (10, 1, 0), (10, 1, 0))]
         codex_record(world, "dev", rows, session_id=main, thread_source=kind, source={"subagent": {"other": kind}})
     book_one(world, main)
-    [bot] = world.call("usage", "--bot", "dev")["usage"]
+    [bot] = world.obk("usage", "--bot", "dev")["usage"]
     [only] = bot["sessions"][0]["conversations"]
     assert [only[key] for key in ("calls", "subagent_calls", "review_calls", "compactions")] == [4, 2, 1, 1]
     assert (only["efforts"], bot["unclaimed"]) == (["low"], [])
@@ -168,7 +168,7 @@ def test_retired_sessions_and_bots_count_and_other_folders_do_not(world):
 
     world.add("gone/daily")
     write_book(world, "gone", {"daily": {"session": one("gone", 1)}})
-    world.call("retire", "--bot", "gone")
+    world.obk("retire", "--bot", "gone")
     retired = [{"name": "old", "session": one("dev", 10), "history": [one("dev", 100)]}]
     write_book(world, "dev", {"daily": {"session": one("dev", 1000)}}, retired=retired)
     one("dev/work/clone", 10_000)
@@ -218,12 +218,12 @@ def test_cost_is_the_harnesss_own_until_the_user_gives_prices(world):
     claude = claude_record(world, "dev", [*calls, claude_call("still open", (600, 0), days[2])])
     pi = pi_record(world, "dev", [pi_call("c", (10, 1, 7), days[0], cost=0.5), pi_call("d", (10, 1), days[0])])
     write_book(world, "dev", {"daily": {"session": claude, "history": [pi]}})
-    answer = world.call("usage")
+    answer = world.obk("usage")
     assert [(day["cost"], day["unpriced_calls"]) for day in answer["by_day"]] == [(2.5, 1), (6, 0), (None, 1)]
-    assert world.call("usage", "--since", days[1])["total"]["cost"] == 6
+    assert world.obk("usage", "--since", days[1])["total"]["cost"] == 6
     assert "$8.50+" in world.run("usage").stdout
     world.write("prices.yaml", "claude-*: {input: 1000, output: 5}\nsmall: {input: 100000, output: 0}\n")
-    answer = world.call("usage")
+    answer = world.obk("usage")
     assert [(each["cost"], each["unpriced_calls"]) for each in answer["by_model"]] == [(1, 0), (1.5, 0)]
     assert "no cache_read price for small" in answer["found"][0]["says"]
 
@@ -232,7 +232,7 @@ def test_cost_is_the_harnesss_own_until_the_user_gives_prices(world):
 def test_bad_prices_are_named_and_the_tokens_are_still_counted(world, text):
     book_one(world, pi_record(world, "dev", [pi_call("a", (10, 1))]))
     world.write("prices.yaml", text)
-    answer = world.call("usage", status=1)
+    answer = world.obk("usage", status=1)
     assert ("prices.yaml" in answer["found"][0]["trouble"], answer["total"]["calls"]) == (True, 1)
 
 
@@ -248,7 +248,7 @@ def test_what_cannot_be_counted_is_reported(world):
     rough = claude_record(world, "dev", [json.dumps(good)[:90], *odd, {"type": "assistant", "message": 7}, huge, good])
     claude_path(world, "dev", "a-folder").mkdir()
     write_book(world, "dev", {"daily": {"session": rough, "history": ["a-folder", "deleted"]}})
-    answer = world.call("usage")
+    answer = world.obk("usage")
     assert figures(answer["total"]) == (1, 10, 1, 0, 0)
     assert list(answer["not_counted"].values()) == [1, 1, 3, 3, 1]
     assert "Not counted: unreadable record: 1" in world.run("usage").stdout

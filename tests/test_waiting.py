@@ -23,10 +23,10 @@ class Waiter:
 
     def __init__(self, world, *flags):
         self.world, self.flags = world, flags
-        self.cursor = world.call("wait", "--for=turn-end", "--timeout=0", status=124)["cursor"]
+        self.cursor = world.obk("wait", "--for=turn-end", "--timeout=0", status=124)["cursor"]
 
     def next(self, timeout=60, status=0):
-        answer = self.world.call("wait", *self.flags, "--since", self.cursor, f"--timeout={timeout}", status=status)
+        answer = self.world.obk("wait", *self.flags, "--since", self.cursor, f"--timeout={timeout}", status=status)
         self.cursor = answer["cursor"]
         return answer["event"]
 
@@ -48,7 +48,7 @@ def escape(world):
     world.wait(DEV)
     if row["harness"] == "claude":  # it gives the prompt back
         world.host.type(row, "\x15")
-        world.until(lambda: not world.call("session", "screen", "--bot", "dev")["draft"], DEV)
+        world.until(lambda: not world.obk("session", "screen", "--bot", "dev")["draft"], DEV)
 
 
 @pytest.mark.real
@@ -103,13 +103,13 @@ def test_a_death_ends_any_wait_and_is_not_missed_across_a_restart(make_world, ho
     blocked = world.start("wait", "--for=turn-end", "--since", waiter.cursor)
     world.kill(world.session(DEV))
     assert blocked.communicate()[0].startswith(f"{DEV} died.")
-    assert world.call("wait", "--bot", "dev")["event"]["outcome"] == "was not running"
-    assert world.call("wait", "--timeout=0", status=124)["event"] is None
+    assert world.obk("wait", "--bot", "dev")["event"]["outcome"] == "was not running"
+    assert world.obk("wait", "--timeout=0", status=124)["event"] is None
     world.up()
     world.kill(world.wait(DEV))
     world.wait(DEV, "stopped")
     world.up()
-    world.call("retire", "--bot", "dev")
+    world.obk("retire", "--bot", "dev")
     waiter.flags += ("--bot", "dev")
     assert [waiter.gist() for _ in range(3)] == [("stopped", "died"), ("stopped", "died"), ("stopped", "closed")]
 
@@ -120,7 +120,7 @@ def test_a_letters_cursor_comes_after_a_death_that_nobody_had_seen(make_world):
     world.wait(DEV, "stopped")
     sent = world.send(DEV, "hello")
     world.up()
-    assert world.call("wait", "--since", sent["cursor"])["event"]["outcome"] == "finished"
+    assert world.obk("wait", "--since", sent["cursor"])["event"]["outcome"] == "finished"
 
 
 def test_the_death_of_a_harness_that_orca_resumed_without_hooks_ends_a_wait(make_world):
@@ -149,10 +149,10 @@ def test_a_first_wait_and_its_cursors_give_every_open_question_and_unread_letter
         fleet.send("@owner", "Help.", by=label)
     events, since = [], []
     for _ in range(4):
-        answer = fleet.call("wait", *since, "--timeout=60")
+        answer = fleet.obk("wait", *since, "--timeout=60")
         events, since = [*events, answer["event"]], ["--since", answer["cursor"]]
     assert {each.get("id") or each["session"] for each in events} == {"daily", "other", "1", "2"}
-    assert fleet.call("wait", *since, "--timeout=0", status=124)
+    assert fleet.obk("wait", *since, "--timeout=0", status=124)
 
 
 @pytest.mark.real
@@ -169,9 +169,9 @@ def test_claude_code_is_idle_between_turns_while_a_command_or_a_subagent_runs_be
     assert [waiter.gist(), waiter.gist()] == [("turn-end", "finished"), ("turn-end", "interrupted")]
     task = {"description": "Think", "prompt": "ponder @@stall@@", "run_in_background": True}
     world.model.script = lambda request: f"Agent{json.dumps(task)}" if "hand it on" in request.news else None
-    assert world.call("session", "send", "--bot=dev", "--text=hand it on", "--wait")["answer"]
+    assert world.obk("session", "send", "--bot=dev", "--text=hand it on", "--wait")["answer"]
     world.model.wait_for("ponder")
-    assert world.call("session", "send", "--bot=dev", "--text=Are you free?", "--wait")["answer"]
+    assert world.obk("session", "send", "--bot=dev", "--text=Are you free?", "--wait")["answer"]
     assert world.session(DEV)["state"] == "idle"
 
 
@@ -181,12 +181,12 @@ def test_a_question_is_told_once_and_at_once_to_a_wait_with_no_cursor(fleet):
     fleet.add("early/daily", "pi")
     waiter = Waiter(fleet, "--for", "attention")
     fleet.up()
-    first = fleet.call("wait", "--for=attention")
+    first = fleet.obk("wait", "--for=attention")
     assert first["event"].items() >= {"bot": "dev", "waiting_for": "whether to trust the folder"}.items()
-    assert fleet.call("wait", "--since", first["cursor"], "--timeout=0", status=124)
+    assert fleet.obk("wait", "--since", first["cursor"], "--timeout=0", status=124)
     assert waiter.gist() == ("attention", "whether to trust the folder") and waiter.nothing()
-    assert fleet.call("wait", "--bot=dev")["event"]["kind"] == "attention"
-    assert fleet.call("wait", "--bot=early", "--timeout=0", status=124)
+    assert fleet.obk("wait", "--bot=dev")["event"]["kind"] == "attention"
+    assert fleet.obk("wait", "--bot=early", "--timeout=0", status=124)
     rows = [line.split()[:2] for line in fleet.run("status").stdout.splitlines()[1:]]
     assert rows == [[DEV, "waiting"], ["early/daily", "idle"], ["bot-father/daily", "paused"]]
 
@@ -200,7 +200,7 @@ def test_a_wait_for_mail_takes_none_and_is_for_ones_own_unless_a_bot_is_named(fl
     assert [everything.gist(), everything.gist()] == [("mail", "@owner"), ("mail", DEV)]
     assert of_dev.gist() == ("mail", DEV) and of_dev.nothing()
     for flags in ([], ["--since=0"]):
-        assert fleet.call("wait", "--for=mail", *flags, env=fleet.acting_as("@ci"))["event"]["id"] == "2"
+        assert fleet.obk("wait", "--for=mail", *flags, env=fleet.acting_as("@ci"))["event"]["id"] == "2"
     assert fleet.check("@ci") == ["Two."]
 
 
@@ -210,7 +210,7 @@ def test_another_bot_gets_only_the_start_of_an_answer(make_world):
     world.model.script = lambda request: setattr(request, "words", "scripted reply 0" * 20)
     reply = world.say(DEV, "say a lot").reply
     assert waiter.next()["last_message"] == reply and len(world.session(DEV)["last_message"]) == 200
-    theirs = world.call("wait", f"--since={int(waiter.cursor) - 1}", env=world.acting_as("other/daily"))
+    theirs = world.obk("wait", f"--since={int(waiter.cursor) - 1}", env=world.acting_as("other/daily"))
     assert len(theirs["event"]["last_message"]) == 200
 
 
@@ -222,7 +222,7 @@ def test_a_wrong_wait_is_refused_at_once(fleet):
         ("--session=daily", 2, "needs --bot"),
         ("--bot=nobody", 1, "no bot"),
     ]:
-        assert says in fleet.call("wait", flag, status=status)["error"]["message"]
+        assert says in fleet.obk("wait", flag, status=status)["error"]["message"]
 
 
 def test_status_watch_redraws_on_a_terminal_and_prints_changes_elsewhere(fleet):

@@ -39,7 +39,7 @@ class Receiver:
         return request
 
     def draft(self):
-        return self.world.call("session", "screen", "--bot", "dev")["draft"]
+        return self.world.obk("session", "screen", "--bot", "dev")["draft"]
 
     def press(self, keys):
         self.world.host.type(self.world.session(DEV), keys)
@@ -144,10 +144,10 @@ def test_a_real_harness_is_woken_whatever_it_is_doing(make_world, harness, host)
     dev.reads(sent)
     if harness == "claude":
         dev.erase_draft()
-    world.call("session", "clear", "--bot", "dev")
+    world.obk("session", "clear", "--bot", "dev")
     dev.wakes_past_a_draft()
 
-    world.call("down")
+    world.obk("down")
     sent = dev.send()
     assert (sent["state"], sent["delivery"]) == ("down", "queued")
     world.up()
@@ -171,10 +171,10 @@ def test_every_pair_of_real_harnesses_exchanges_a_letter_and_a_reply_unasked(mak
         world.type(f"{sender}/a", f"write @@run {' && '.join(sends)}@@")
     for sender, to in itertools.product(HARNESSES, repeat=2):
         assert world.model.wait_for(f"> pong {sender}-{to}").harness == sender
-    listed = world.call("message", "list", "--limit=0")["messages"]
+    listed = world.obk("message", "list", "--limit=0")["messages"]
     pairs = [(f"{sender}/a", f"{to}/b") for sender, to in itertools.product(HARNESSES, repeat=2)]
     assert sorted((each["from"], each["to"]) for each in listed) == sorted(pairs + [pair[::-1] for pair in pairs])
-    assert world.call("wait", "--for=attention", "--since=0", "--bot=claude", "--timeout=0", status=124)
+    assert world.obk("wait", "--for=attention", "--since=0", "--bot=claude", "--timeout=0", status=124)
 
     # A long letter is outside the bot's folder, and is read unasked too.
     file = world.send("claude/a", "a long one\n" * 500, "--quiet")["file"]
@@ -350,8 +350,8 @@ def test_a_returned_letter_wakes_its_sender(make_world):
     world = running(make_world())
     world.add("dev/spare")
     sent = world.send("dev/spare", "hello", by=DEV)
-    world.call("retire", "--bot", "dev", "--session", "spare")
-    assert world.call("wait", "--for=mail", "--since", sent["cursor"], env=world.acting_as(DEV))["event"]["id"] == "1"
+    world.obk("retire", "--bot", "dev", "--session", "spare")
+    assert world.obk("wait", "--for=mail", "--since", sent["cursor"], env=world.acting_as(DEV))["event"]["id"] == "1"
     woken(world, sent)
 
 
@@ -360,7 +360,7 @@ def test_a_session_whose_turn_failed_is_woken_again_by_up_but_not_by_other_peopl
     world = running(make_world(real=True), "pi")
     world.model.script = lambda request: setattr(request, "fails", True)
     sent = world.send(DEV, "hello")
-    assert world.call("wait", "--for=attention", "--since", sent["cursor"])["event"]["outcome"] == "failed"
+    assert world.obk("wait", "--for=attention", "--since", sent["cursor"])["event"]["outcome"] == "failed"
     world.send("@owner", "unrelated")
     world.until(lambda: not world.own_processes())
     assert "its last turn failed" in world.letter(sent)["waits"] and len(world.model.requests) == 2
@@ -385,7 +385,7 @@ def test_a_side_chat_in_codex_takes_neither_the_sessions_conversation_nor_its_ma
 @pytest.mark.parametrize("launcher", [None, "#!/bin/sh\nexit 2\n", "#!/bin/sh\necho half; exit 1\n", "#!/bin/sh\n("])
 def test_a_broken_launcher_never_wakes_claude_code(fleet, launcher):
     fleet.add(DEV)
-    fleet.call("rules", "build")
+    fleet.obk("rules", "build")
     (fleet.bots / ".obk/bin/obk").unlink()
     if launcher:
         fleet.write(".obk/bin/obk", launcher).chmod(0o755)

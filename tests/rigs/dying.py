@@ -1,11 +1,13 @@
 """`dying.py N ARGS...` runs obk, and kills it with SIGKILL just before its Nth step that others could notice."""
 
+import gc
 import itertools
 import signal
 import sqlite3
 import sys
 from pathlib import Path
 
+gc.disable()  # as the launcher does, for a quicker start
 sys.path.append(str(Path(__file__).parents[2]))
 import obk  # noqa: E402
 

@@ -20,7 +20,7 @@ KIT = Path(__file__).parents[2]
 HARNESSES = ("claude", "codex", "pi")
 FATHER = "bot-father/daily"
 # Imported, because running obk.py as a script compiles it every time.
-RUN_OBK = f"import sys; sys.path.append({str(KIT)!r}); import obk; sys.exit(obk.main())"
+RUN_OBK = f"import gc, sys; gc.disable(); sys.path.append({str(KIT)!r}); import obk; sys.exit(obk.main())"
 PROGRAM = [sys.executable, "-I", "-S", "-c", RUN_OBK]
 
 
@@ -71,13 +71,10 @@ class World:
         assert "Traceback" not in err and "a fault in obk" not in err, err
         return subprocess.CompletedProcess(args, status, out, err)
 
-    def obk(self, *args, **how):
-        return json.loads(self.run(*args, "--json", **how).stdout)
-
-    def call(self, *args, status=0, env=None):
-        """`obk` for setting a scene and looking at it, in this process: starting Python is most of a short call."""
-        if self.program is not PROGRAM:
-            return self.obk(*args, status=status, env=env)
+    def obk(self, *args, status=0, env=None, **how):
+        """A command's JSON. Where it can, it runs in this process: starting Python is most of a short call."""
+        if how or self.program is not PROGRAM or "TZ" in self.env | (env or {}):
+            return json.loads(self.run("--json", *args, status=status, env=env, **how).stdout)
         out, err = io.StringIO(), io.StringIO()
         variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
         with variables, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
@@ -105,7 +102,7 @@ class World:
     def seed(self):
         """A bots folder with nothing running, and a Bot Father that stays paused."""
         self.trust()
-        self.call("init", "--harness", "claude", status=1, env={"PATH": str(self.without("claude"))})
+        self.obk("init", "--harness", "claude", status=1, env={"PATH": str(self.without("claude"))})
         self.append("bots/bot-father/bot.yaml", "paused: true\n")
 
     def without(self, *missing):
@@ -120,8 +117,8 @@ class World:
     def add(self, label, harness="claude", *flags):
         bot, session = label.split("/")
         if not (self.bots / "bots" / bot).exists():
-            self.call("bot", "create", "--name", bot, "--harness", harness, "--charter", f"The charter of {bot}.")
-        self.call("session", "add", "--bot", bot, "--name", session, "--harness", harness, *flags)
+            self.obk("bot", "create", "--name", bot, "--harness", harness, "--charter", f"The charter of {bot}.")
+        self.obk("session", "add", "--bot", bot, "--name", session, "--harness", harness, *flags)
 
     def up(self, *args, **how):
         """Each tab's report, by bot/session; the ops tab's session is None."""
@@ -129,7 +126,7 @@ class World:
         return {f"{tab['bot']}/{tab['name']}": tab for tab in answer["tabs"]}
 
     def sessions(self, **how):
-        return {f"{row['bot']}/{row['session']}": row for row in self.call("status", **how)["sessions"]}
+        return {f"{row['bot']}/{row['session']}": row for row in self.obk("status", **how)["sessions"]}
 
     def session(self, label):
         return self.sessions()[label]
@@ -164,14 +161,14 @@ class World:
         return {"OBK_CLIENT": address[1:]} if address.startswith("@") else {"OBK_SESSION": address}
 
     def send(self, to, text, *flags, by="@owner"):
-        return self.call("message", "send", "--to", to, "--text", text, *flags, env=self.acting_as(by))
+        return self.obk("message", "send", "--to", to, "--text", text, *flags, env=self.acting_as(by))
 
     def check(self, address, *flags):
         """The text of each letter that this reads."""
-        return [each["body"] for each in self.call("message", "check", *flags, env=self.acting_as(address))["messages"]]
+        return [each["body"] for each in self.obk("message", "check", *flags, env=self.acting_as(address))["messages"]]
 
     def letter(self, sent):
-        return next(each for each in self.call("message", "list", "--limit=0")["messages"] if each["id"] == sent["id"])
+        return next(each for each in self.obk("message", "list", "--limit=0")["messages"] if each["id"] == sent["id"])
 
     # The person
 
@@ -181,11 +178,11 @@ class World:
 
     def accept(self):
         """The yes to what a hand edit or a clone asks for."""
-        return self.call("permission", "accept")["accepted"]
+        return self.obk("permission", "accept")["accepted"]
 
     def approval(self, label, level):
         bot, session = label.split("/")
-        self.call("permission", "approval", "--bot", bot, "--session", session, "--approval", level)
+        self.obk("permission", "approval", "--bot", bot, "--session", session, "--approval", level)
 
     def answer_hook_reviews(self, answer):
         for tab in answer["tabs"]:
