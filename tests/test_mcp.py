@@ -56,6 +56,8 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         answer = (await call("session_send", "answered", text=report, wait=True, **worker))["answer"]
         assert answer == world.model.requests[-1].reply
         assert "And the geese?" in "\n".join((await call("session_screen", "idle", **worker))["screen"])
+        broken = await call("session_send", "started", text="Break. @@fail@@", **worker)
+        await call("wait", "turn-failed", since=broken["cursor"], **worker)
         [letter] = (await call("message_check", "mail"))["messages"]
         assert (await call("message_show", "ok", id=letter["id"]))["message"]["body"] == "Nine geese."
         await call("message_reply", "sent", id=letter["id"], text="Thanks.", quiet=True)
@@ -63,7 +65,7 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         assert [each["state"] for each in (await call("message_list", "ok"))["messages"]] == ["read", *["queued"] * 2]
         await call("temp_retire", "retired", bot="dev", name="aide")
         assert (await call("search", "ok", text="ducks", limit=1))["hits"][0]["session"] == "aide"
-        assert (await call("usage", "ok", since="7d"))["total"]["calls"] == len(world.model.requests)
+        assert (await call("usage", "ok", since="7d"))["total"]["calls"] == len(world.model.requests) - 1
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]
         assert (await call("up", "ok"))["tabs"][0]["outcome"] == "started"
         world.append("bots/dev/bot.yaml", "sesions: []\n")
@@ -212,7 +214,7 @@ def test_a_long_letter_is_read_page_by_page_with_no_file(fleet):
         assert first + client.call("message_show", id=sent["id"], offset=8000)["data"]["message"]["body"] == text
 
 
-def test_a_cancelled_prompt_leaves_no_draft_and_a_turn_with_no_answer_is_not_called_one(make_world):
+def test_a_cancelled_prompt_leaves_no_draft_and_one_that_meets_a_question_is_no_error(make_world):
     world = running(make_world())
     with BareClient(world) as client:
         number = client.begin("session_send", bot="dev", text="count the ducks @@stall@@", wait=True)
@@ -220,8 +222,6 @@ def test_a_cancelled_prompt_leaves_no_draft_and_a_turn_with_no_answer_is_not_cal
         client.cancel(number)
         world.model.wait_for("ducks")
         world.model.release()
-        cursor = client.call("session_send", bot="dev", text="go @@fail@@")["data"]["cursor"]
-        assert client.call("wait", since=cursor)["state"] == "turn-failed"
         asking = client.call("session_send", bot="dev", text="go @@ask@@", wait=True)
         assert (asking["state"], asking["failed"]) == ("attention", False)
         assert client.call("status")["summary"].startswith(f"{DEV} asks")
@@ -261,8 +261,8 @@ def test_an_outsider_finds_its_sessions_and_mail_again_and_gets_no_more_than_the
             assert client.call("temp_make", **task, **wider)["data"]["error"]["code"] in ("not-granted", "refused")
         assert not client.call("temp_make", **task)["failed"]
     with BareClient(world) as other:
-        assert other.obk("status", mine=True)["data"]["sessions"] == []
-        assert "@mcp did not make dev/aide" in other.obk("temp_retire", bot="dev", name="aide")["summary"]
+        assert other.call("status", mine=True)["data"]["sessions"] == []
+        assert "@mcp did not make dev/aide" in other.call("temp_retire", bot="dev", name="aide")["summary"]
     with BareClient(world, env={"OBK_CLIENT": "hermes"}) as client:
         assert [row["session"] for row in client.call("status", mine=True)["data"]["sessions"]] == ["aide"]
         assert client.call("message_check", wait=60)["data"]["messages"][0]["body"] == "Done."
