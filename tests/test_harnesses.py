@@ -69,15 +69,17 @@ def test_each_approval_level_is_what_the_real_harness_records(make_world, harnes
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(("harness", "yes"), [("claude", "\x1b[B"), ("codex", "1")])
-def test_the_real_start_up_questions_are_named_and_the_prompt_waits_behind_them(make_world, host, harness, yes):
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_the_real_start_up_questions_are_named_and_the_prompt_waits_behind_them(make_world, host, harness):
     world = make_world(host, real=True)
     world.trust = lambda: None
     world.seed()
     world.add(DEV, harness, "--prompt", "Tend it.")
     assert world.up()[DEV]["blockedReason"] == "whether to trust the folder"
-    world.choose(DEV, yes)
-    if harness == "codex":
+    if harness == "claude":
+        world.choose_with_arrows(DEV, "Yes, I trust")
+    else:
+        world.choose(DEV, "1")
         assert "trust the hooks" in world.wait(DEV, "waiting")["waiting_for"]
         world.choose(DEV, "2")
     assert world.heard(DEV, "Tend it.").text.count("Tend it.") == 1

@@ -65,7 +65,8 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         assert [each["state"] for each in (await call("message_list", "ok"))["messages"]] == ["read", *["queued"] * 2]
         await call("temp_retire", "retired", bot="dev", name="aide")
         assert (await call("search", "ok", text="ducks", limit=1))["hits"][0]["session"] == "aide"
-        assert (await call("usage", "ok", since="7d"))["total"]["calls"] == len(world.model.requests) - 1
+        billed = sum(not request.fails for request in world.model.requests)
+        assert (await call("usage", "ok", since="7d"))["total"]["calls"] == billed
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]
         assert (await call("up", "ok"))["tabs"][0]["outcome"] == "started"
         world.append("bots/dev/bot.yaml", "sesions: []\n")

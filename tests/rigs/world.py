@@ -21,7 +21,15 @@ HARNESSES = ("claude", "codex", "pi")
 FATHER = "bot-father/daily"
 # Imported, because running obk.py as a script compiles it every time.
 RUN_OBK = f"import gc, sys; gc.disable(); sys.path.append({str(KIT)!r}); import obk; sys.exit(obk.main())"
-PROGRAM = [sys.executable, "-I", "-S", "-c", RUN_OBK]
+# The interpreter behind the virtualenv, which is the one that a command run in this process names in the launcher.
+PYTHON = [os.path.realpath(sys._base_executable) if sys.prefix != sys.base_prefix else sys.executable, "-I", "-S"]
+PROGRAM = [*PYTHON, "-c", RUN_OBK]
+
+
+def with_flags(args, *flags):
+    """After the command's own, since a granted rule matches the start of a line, but before a job's command."""
+    end = args.index("--") if "--" in args else len(args)
+    return [*args[:end], *flags, *args[end:]]
 
 
 class World:
@@ -60,7 +68,7 @@ class World:
     # obk
 
     def start(self, *args, env=None, cwd=None, program=None):
-        argv = [*(program or self.program), *args, *([] if cwd else ["--bots", self.bots])]
+        argv = [*(program or self.program), *(args if cwd else with_flags(args, "--bots", self.bots))]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(argv, cwd=cwd or self.folder, env=self.env | (env or {}), text=True, **pipes)
 
@@ -73,12 +81,12 @@ class World:
 
     def obk(self, *args, status=0, env=None, **how):
         """A command's JSON. Where it can, it runs in this process: starting Python is most of a short call."""
-        if how or self.program is not PROGRAM or "TZ" in self.env | (env or {}):
-            return json.loads(self.run("--json", *args, status=status, env=env, **how).stdout)
+        if how or self.program is not PROGRAM or "TZ" in (env or {}):
+            return json.loads(self.run(*with_flags(args, "--json"), status=status, env=env, **how).stdout)
         out, err = io.StringIO(), io.StringIO()
         variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
         with variables, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
-            returned = main(["--json", "--bots", str(self.bots), *map(str, args)])
+            returned = main([str(word) for word in with_flags(args, "--json", "--bots", self.bots)])
         assert returned == status and "a fault in obk" not in err.getvalue(), f"{args}: {err.getvalue()}"
         return json.loads(out.getvalue())
 
@@ -90,7 +98,7 @@ class World:
 
     def killed(self, step, *args, **how):
         """Kill a command just before its Nth step. False if it has fewer, and so ran to its end."""
-        dying = self.start(*args, program=[sys.executable, "-I", "-S", KIT / "tests/rigs/dying.py", str(step)], **how)
+        dying = self.start(*args, program=[*PYTHON, KIT / "tests/rigs/dying.py", str(step)], **how)
         err = dying.communicate(timeout=120)[1]
         assert dying.returncode in (0, -signal.SIGKILL), err
         return bool(dying.returncode)
@@ -204,6 +212,17 @@ class World:
             return self.session(label)["waiting_for"] != asked
 
         self.until(answered, label)
+
+    def choose_with_arrows(self, label, choice):
+        """In a menu without numbers, where Enter after a dropped key would give the wrong answer."""
+        row = self.session(label)
+
+        def selected():
+            self.host.type(row, "\x1b[B")
+            return wait_until(lambda: f"❯ {choice}" in self.host.screen(row), 5)
+
+        self.until(selected, label)
+        self.choose(label, "\r")
 
     def dismiss(self, label):
         """Escape from a question, which drops keys while it is new."""
