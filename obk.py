@@ -38,15 +38,27 @@ import re
 import sqlite3
 import stat
 import time
+from collections import namedtuple
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 if TYPE_CHECKING:
     import argparse
     import subprocess
+    from typing import NamedTuple
+else:
+
+    class _AsNamedTuple(type):
+        def __new__(cls, name: str, _: object, body: Data) -> type:
+            fields = body["__annotations__"]
+            defaults = [body.pop(field) for field in fields if field in body]
+            return type(name, (namedtuple(name, fields, defaults=defaults),), body | {"__slots__": ()})
+
+    # Python 3.11's own compiles the annotation of every field, which would be a tenth of a hook's time.
+    NamedTuple = type.__new__(_AsNamedTuple, "NamedTuple", (), {})
 
 __version__ = "0.1.0"
 __all__ = ["ObkError", "__version__", "main", "yaml_dump", "yaml_load"]
