@@ -12459,6 +12459,8 @@ GRACE_SECONDS = 30 * 60
 RUN_HOURS = 4
 BOOKED_RUNS = 30
 TEND_SECONDS = 3
+# An editor empties or removes a file to save it, so what bot.yaml lacks counts as gone only after this long.
+SAVE_SECONDS = 2
 SENT, MISSED, SKIPPED = "sent", "missed", "skipped"
 ON, OFF, CHANGED, RESTING = "on", "off", "changed", "resting"
 OUTCOME_WORDS = {
@@ -12643,7 +12645,8 @@ def run_result(host: Host, timer: Timer) -> tuple[str, str] | None:
     """Start a run's session if need be. Once it is over, its outcome and its report."""
     state, bot, name = host.state, host.fleet.bot(timer.bot), str(timer.temp)
     if not bot.has(name):
-        return FAILED, "its session was removed before it had reported"
+        is_back = wait_until(lambda: host.fleet.bot(timer.bot).has(name), SAVE_SECONDS)
+        return None if is_back else (FAILED, "its session was removed before it had reported")
     session, run = bot.session(name), state.run(bot=bot.name, session=name)
     if not (run and run.pid):
         try:
@@ -12750,14 +12753,15 @@ def run_due(fleet: Fleet) -> Data:
 def mind_duty(host: Host, timer: Timer) -> Iterator[Timer]:
     """All that one duty needs now. Gives each thing that happened."""
     state, fleet = host.state, host.fleet
-    if not meant_as_bot(fleet.home(timer.bot)):
+    if not wait_until(lambda: meant_as_bot(fleet.home(timer.bot)), SAVE_SECONDS):
         state.drop_timers(timer.bot)
         return
     if timer.temp and (ended := tend_run(host, timer)):
         yield ended
     bot, timer = fleet.bot(timer.bot), state.timer(timer.bot, timer.name)
     if timer.name not in written_duties(bot):
-        forget_duty(state, timer)
+        if not (timer.terms and wait_until(lambda: timer.name in written_duties(fleet.bot(bot.name)), SAVE_SECONDS)):
+            forget_duty(state, timer)
         return
     duty = find_duty(bot, timer.name) if timer.terms else None
     if duty and duty.terms == timer.terms and (done := run_if_due(host, duty, timer)):

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+import threading
 import time
 
 import pytest
@@ -118,6 +120,21 @@ def test_a_duty_is_on_only_here_and_only_on_the_terms_that_were_switched_on(worl
     world.git("clone", "--quiet", world.bots, world.folder / "clone")
     world.bots = world.folder / "clone"
     assert state_of(world) == "off"
+
+
+def test_an_editor_caught_in_the_middle_of_a_save_ends_no_duty_and_no_run(world):
+    add(world, "--temporary", task="Stay busy. @@stall@@")
+    world.obk("duty", "run", *ROUNDS)
+    world.model.wait_for("Stay busy.")
+    path, before = world.bots / "bots/dev/bot.yaml", timer(world)
+    whole = path.read_text()
+    assert before.terms and before.outcome == "running"
+    for begun in ("", re.sub(r"(?m)^duties:\n( .*\n)+", "", whole), None):
+        path.unlink() if begun is None else path.write_text(begun)
+        (saving := threading.Timer(0.3, path.write_text, [whole])).start()
+        assert world.obk("duty", "run-due")["runs"] == []
+        saving.join()
+        assert timer(world) == before
 
 
 def test_a_harness_written_into_a_duty_by_hand_needs_a_yes_and_a_flag_grants_pi_to_its_runs_alone(world):

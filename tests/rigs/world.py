@@ -12,6 +12,7 @@ from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
+import obk
 from obk import Fleet, Processes, State, drop_jobs, jobs, main, wait_until, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
@@ -140,7 +141,14 @@ class World:
         return self.sessions()[label]
 
     def wait(self, label, state="idle"):
-        return self.until(lambda: (row := self.session(label))["state"] == state and row, label)
+        row = self.until(lambda: (row := self.session(label))["state"] == state and row, label)
+        if state == "waiting":  # a harness signals its question before it draws it
+            self.until(lambda: self.shows_question(row), label)
+        return row
+
+    def shows_question(self, row):
+        lines = [line for line in self.host.screen(row).splitlines() if line.strip()]
+        return (seen := obk.HARNESSES[row["harness"]].read_screen(lines)) and seen.state == "waiting"
 
     def until(self, ready, label=None, timeout=60):
         began = time.monotonic()
