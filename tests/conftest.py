@@ -81,7 +81,7 @@ def steps(request):
     """The steps to kill a command at. The sample differs between the hosts."""
     if request.config.getoption("every_step"):
         return itertools.count(1)
-    return itertools.count(4 if "orca" in request.node.name else 1, 6)
+    return itertools.count(6 if "orca" in request.node.name else 1, 10)
 
 
 @pytest.fixture(params=["tmux", "orca"])

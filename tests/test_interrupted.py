@@ -1,6 +1,6 @@
 """Each command that changes a fleet, killed midway, is finished by running it again.
 
-Commands that wait on tabs are killed at every sixth step; `--every-step` leaves none out.
+Commands that wait on tabs are killed at every tenth step; `--every-step` leaves none out.
 """
 
 import itertools

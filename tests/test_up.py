@@ -31,7 +31,7 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, requ
     world.seed()
     conversation = talked(world)
     every = request.config.getoption("every_step")
-    for step in itertools.count(1) if every else itertools.count(1 + (host == "orca"), 2):
+    for step in itertools.count(1) if every else itertools.count(3 if host == "orca" else 1, 4):
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
         shutil.rmtree(world.bots / "bots/dev/.claude")

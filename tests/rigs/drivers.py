@@ -9,6 +9,7 @@ import signal
 import subprocess
 from contextlib import suppress
 
+from rigs import orca_cli
 from rigs.orca import FakeOrca
 
 
@@ -109,6 +110,13 @@ class FakeOrcaDriver(OrcaDriver):
         (world.folder / "orca").mkdir()
         self.fake = FakeOrca(world.folder / "orca", world.env | {"OBK_ORCA": ""})
         super().__init__(world, self.fake.cli)
+
+    def orca(self, *words):
+        """In this process, since starting Python is most of a call."""
+        try:
+            return orca_cli.answer(self.fake.folder, [*words, "--json"])
+        except orca_cli.Refusal:
+            return {}
 
     def power_off(self):
         self.fake.reboot()
