@@ -181,7 +181,7 @@ def test_none_starts_in_a_deleted_folder_and_a_job_can_see_an_uninstall_through(
 
 
 def test_stopping_ends_all_that_a_job_started_and_tells_an_owner_who_did_not_ask(world):
-    apart = f"'{sys.executable}' -c 'import os, time; os.%s(); print(os.getpid()); time.sleep(600)'"
+    apart = f"'{sys.executable}' -c 'import os, time; os.%s(); os.write(1, b\"%%d \" %% os.getpid()); time.sleep(600)'"
     bye = "trap 'printf %0200000d 0; echo; echo bye; exit' TERM"
     script = f"{bye}; echo $$; ({apart % 'setpgrp'} &); {apart % 'setsid'} & wait"
     own, other = start(world, script), start(world, FOREVER)
