@@ -10,15 +10,17 @@ Invariants:
   - A bot's files only ask for reach. What goes beyond the baseline applies once state.db records the user's yes.
   - What the user commits holds no path of this computer. Everything local is in the fleet's `.obk` or ignored by git.
   - A letter that was accepted stays until its receiver has been shown it, and never lands in a half-typed line.
-  - No process of obk's runs while the fleet is idle, but for each job's keeper, and the clock while a duty is on.
+  - No process of obk's runs while the fleet is idle, but for each job's keeper, and the clock for duties and missions.
 
 Sections, each using only those above it:
   errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
   harness interface, harnesses, conversations, records, host interface, hosts, rules, skill sources, skills,
-  permissions, callers, observing, typing, news, mail, waking, jobs, starting, clock, autostart, closing, hooks,
-  fleet commands, lifecycle commands, bot commands, new bots, skill commands, session commands, permission commands,
-  temporary sessions, mail commands, status and waiting, prompting, job commands, catalog, usage, search, schedules,
-  duties, duty commands, health, health of sessions, profiles and reports, command line, MCP tools, MCP server, main
+  permissions, callers, observing, typing, news, mail, waking, jobs, mission records, starting, clock, autostart,
+  closing, hooks, fleet commands, lifecycle commands, bot commands, new bots, skill commands, session commands,
+  permission commands, temporary sessions, mail commands, status and waiting, prompting, job commands, catalog, usage,
+  search, schedules, duties, duty commands, worktrees, repositories, missions, delivering and closing missions,
+  starting missions, mission commands, ticking, health, health of sessions, profiles and reports, command line,
+  MCP tools, MCP server, main
 """
 
 from __future__ import annotations
@@ -1213,11 +1215,12 @@ class Flag:
         required: bool = False,
         many: bool = False,
         hidden: bool = False,
+        needed: bool = False,  # by a tool, which lacks the flags that could stand in for it
         among: Sequence[str] = (),  # its values, for a tool's schema
         tip: str = "",  # for a command line only
     ) -> None:
         self.name, self.value, self.says, self.tip = name, value, says, tip
-        self.required, self.many, self.hidden, self.among = required, many, hidden, among
+        self.required, self.needed, self.many, self.hidden, self.among = required, needed, many, hidden, among
 
 
 # What a tool does: only looks; changes obk's own state; sets a model to work; or ends something for good.
@@ -1288,6 +1291,16 @@ def span_seconds(text: str) -> int | None:
     """A length of time such as 90m, 12h, 7d or 2w."""
     parts = re.fullmatch(r"([0-9]{1,4}) ?([mhdw])", text.strip().lower())
     return int(parts[1]) * {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}[parts[2]] if parts else None
+
+
+def span_words(length: int) -> str:
+    size, unit = next(each for each in ((86_400, "day"), (3600, "hour"), (60, "minute")) if not length % each[0])
+    return counted(length // size, unit)
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """Names to try, where one may be taken."""
+    return (stem + f"-{number}" * (number > 1) for number in range(1, 100_000))
 
 
 def troubles(answer: Data) -> list[str]:
@@ -1749,7 +1762,8 @@ def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
 # ==== state ===========================================================================================================
 #
 # The book (a bot's sessions.yaml) says which conversation each session has, and travels through git. state.db says
-# what is true on this computer alone. Locks are taken in this order: duties, fleet, book, bot.yaml, state.db.
+# what is true on this computer alone. Locks are taken in this order: duties or a mission, fleet, book, bot.yaml,
+# state.db.
 
 BOOK_HEADER = """\
 # This bot's book, kept by obk: for each session its tab, its conversation and the ones before it.
@@ -1798,6 +1812,24 @@ CREATE TABLE jobs (
     child INTEGER, child_born TEXT, reader INTEGER, reader_born TEXT, given INTEGER NOT NULL, matched INTEGER NOT NULL,
     ended REAL, outcome TEXT, status INTEGER
 );
+CREATE TABLE repos (
+    name TEXT PRIMARY KEY, path TEXT NOT NULL, workdir TEXT NOT NULL, verify TEXT NOT NULL, autonomy TEXT NOT NULL
+);
+CREATE TABLE missions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, bot TEXT NOT NULL, repo TEXT NOT NULL, text TEXT NOT NULL, objective TEXT,
+    after TEXT NOT NULL, settings TEXT NOT NULL, starter TEXT NOT NULL, timeout INTEGER NOT NULL,
+    rounds INTEGER NOT NULL, began REAL NOT NULL, mode TEXT NOT NULL, last_round INTEGER NOT NULL, base TEXT NOT NULL,
+    base_named INTEGER NOT NULL, target TEXT, stage TEXT NOT NULL, hold TEXT, why TEXT, excused TEXT NOT NULL,
+    conflicts TEXT, branch TEXT, salvage TEXT, worker TEXT, reviewer TEXT, token TEXT, errand TEXT, told REAL NOT NULL,
+    reminded INTEGER NOT NULL, due REAL NOT NULL, round INTEGER NOT NULL, head TEXT, submitter TEXT, job INTEGER,
+    gate TEXT, verdict TEXT, approver TEXT, base_passes TEXT, delivered TEXT, url TEXT, ending TEXT, ended REAL
+);
+CREATE INDEX open_missions ON missions (id) WHERE ended IS NULL;
+CREATE TABLE steps (
+    mission INTEGER NOT NULL, at REAL NOT NULL, who TEXT NOT NULL, step TEXT NOT NULL, head TEXT, says TEXT NOT NULL,
+    authority TEXT NOT NULL, text TEXT NOT NULL
+);
+CREATE INDEX steps_of ON steps (mission);
 PRAGMA user_version = {STATE_VERSION};
 """
 
@@ -4786,16 +4818,22 @@ def read_sources(fleet: Fleet) -> dict[str, Source]:
     return sources
 
 
-def git_in(folder: Path, *words: str | Path, watch: Callable[[bytes], None] | None = None) -> Ran:
+def git_in(
+    folder: Path,
+    *words: str | Path,
+    watch: Callable[[bytes], None] | None = None,
+    stdin: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> Ran:
     """git with no hooks, no questions, and no transport that runs a program of the address's choosing."""
     if not (git := find_program("git")):
         raise ObkError("no-git", "git is not installed; install it, then try again")
     dropped = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    variables = {name: value for name, value in os.environ.items() if name not in dropped}
-    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-    variables |= {"GIT_CEILING_DIRECTORIES": str(real_path(folder).parent), "GIT_OPTIONAL_LOCKS": "0"}
+    env = {name: value for name, value in os.environ.items() if name not in dropped} | dict(variables or {})
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    env |= {"GIT_CEILING_DIRECTORIES": str(real_path(folder).parent), "GIT_OPTIONAL_LOCKS": "0"}
     argv = [git, "-c", f"core.hooksPath={os.devnull}", *words]
-    return run_program(argv, cwd=folder, env=variables, limit=CLONE_SECONDS, watch=watch)
+    return run_program(argv, cwd=folder, env=env, stdin=stdin, limit=CLONE_SECONDS, watch=watch)
 
 
 def commit_of(clone: Path, *names: str) -> str:
@@ -5982,7 +6020,7 @@ MAX_WAKES = {3600: 30, 86_400: 150}
 WAKES_WORDS = "30 times in an hour or 150 in a day"
 QUIET, HELD = "quiet", "held"
 NOTICE_START, NOTICE_END = "Fleet mail:", "message check` to read what came."
-JOB_SENDER = "job."  # and its number; no bot or outsider can be named so
+JOB_SENDER, MISSION_SENDER = "job.", "mission."  # and a number; no bot or outsider can be named so
 NAMES_IN_NOTICE = 4
 
 
@@ -6390,6 +6428,19 @@ def job_now(state: State, job: Job) -> Job:
     return next(iter(jobs(state, "id = ?", job.id)), dropped)
 
 
+def new_job(owner: str, words: Sequence[str], folder: str, timeout: float | None) -> Job:
+    """One that sends no letter, and that this process answers for."""
+    me = next(Processes().lineage(os.getpid()))
+    return Job(0, owner, json.dumps(words), json.dumps(folder), time.time(), timeout, None, False, me.pid, me.born)
+
+
+def add_job(state: State, job: Job) -> Job:
+    """Within a transaction. Returns it with its number."""
+    job = job._replace(id=state.written("jobs") + 1)
+    state.db.execute(f"INSERT INTO jobs VALUES ({', '.join('?' * len(job))})", job)
+    return job
+
+
 def update_job(state: State, job: Job, only_if: str = "1", **fields: object) -> bool:
     changes = ", ".join(f"{field} = :{field}" for field in fields)
     statement = f"UPDATE jobs SET {changes} WHERE id = :id AND {only_if}"
@@ -6724,6 +6775,144 @@ def keep_job(fleet: Fleet, number: str, takes_input: bool) -> None:
         Keeper(state, job).run(takes_input)
         wait_until(lambda: not is_being_shown(), 30)
         tell_of_end(state, job)
+
+
+# ==== mission records =================================================================================================
+#
+# What state.db holds of missions, for the clock and for `status`. The section `missions` moves them on.
+
+MODES = BRANCH, PULL_REQUEST, MERGE = ("branch", "pr", "merge")  # least first
+QUEUED, WORKING, GATE, DELIVERY, CLOSING = "queued", "working", "gate", "delivery", "closing"  # with REVIEW, the stages
+DONE, CANCELLED, HOLD = "done", "cancelled", "held"
+PASSED, BASE_FAILS, WAIVED, APPROVED, CHANGES_ASKED = "passed", "base-fails", "waived", "approved", "changes"
+QUESTION, SILENT, TIMEOUT, CONFLICT, PREDECESSOR = "question", "silent", "timeout", "conflict", "predecessor"
+NO_ROUNDS_LEFT = "`obk mission resume {id}` gives it more rounds, and `obk mission approve {id} --waive` lets it pass"
+# Each kind of hold, and what ends it.
+HOLD_MENDS = {
+    QUESTION: "answer with `obk mission resume {id} --text ANSWER`",
+    ATTENTION: "answer in its tab, with `obk attach {turn}`",
+    STOPPED: "`obk mission resume {id}` brings it back",
+    SILENT: "see `obk session screen --bot {bot} --session {session}`, then `obk mission resume {id}`",
+    TIMEOUT: "`obk mission resume {id}` gives it as long again",
+    GATE: NO_ROUNDS_LEFT,
+    REVIEW: NO_ROUNDS_LEFT,
+    CONFLICT: "`obk mission resume {id}` has its worker resolve that, or add --base with a merge of your own",
+    PREDECESSOR: "`obk mission resume {id}` goes on without that work",
+    APPROVAL: "with the owner's yes, run `obk mission approve {id}`; `obk mission resume {id} --mode {less}` does less",
+    DELIVERY: "`obk mission resume {id}` tries again, and with --mode {less} it does less",
+    FAILED: "`obk mission resume {id}` tries again",
+}
+
+
+class Mission(NamedTuple):
+    id: int
+    bot: str
+    repo: str
+    text: str  # the instruction; like all down to `began`, it never changes
+    objective: str | None
+    after: str  # its predecessors' numbers, as JSON
+    settings: str  # the worker's, as JSON
+    starter: str
+    timeout: int  # seconds for each turn of the worker, the gate or the reviewer
+    rounds: int  # how many a start or a resume gives
+    began: float
+    mode: str
+    last_round: int
+    base: str  # the commit that it starts from; until then, without its predecessors' work
+    base_named: bool  # so it counts beside their work
+    target: str | None  # the branch that a pull request is for
+    stage: str = QUEUED
+    hold: str | None = None
+    why: str | None = None  # it is held, or waits
+    excused: str = ""  # the kinds of hold that its start goes past
+    conflicts: str | None = None  # the files that its base has conflict markers in, as JSON
+    branch: str | None = None
+    salvage: str | None = None
+    worker: str | None = None
+    reviewer: str | None = None
+    token: str | None = None  # the run that was given the turn; None until one is
+    errand: str | None = None  # what that is yet to be told
+    told: float = 0
+    reminded: bool = False
+    due: float = 0
+    round: int = 0
+    head: str | None = None  # the commit of this round; all from here to `approver` is about that one
+    submitter: str | None = None
+    job: int | None = None
+    gate: str | None = None
+    verdict: str | None = None
+    approver: str | None = None
+    base_passes: str | None = None  # the verify command that the base is known to pass
+    delivered: str | None = None  # the furthest mode reached
+    url: str | None = None
+    ending: str | None = None  # the stage that follows `closing`
+    ended: float | None = None
+
+    @property
+    def state(self) -> str:
+        return HOLD if self.hold else self.stage
+
+    @property
+    def sender(self) -> str:
+        return f"{MISSION_SENDER}{self.id}"
+
+    @property
+    def title(self) -> str:
+        return clipped(self.text.strip().partition("\n")[0], 70)
+
+    @property
+    def session(self) -> str | None:
+        """The one whose turn it is."""
+        return {WORKING: self.worker, REVIEW: self.reviewer}.get(self.stage)
+
+    @property
+    def labels(self) -> list[str]:
+        return [label_of(self.bot, name) for name in (self.worker, self.reviewer) if name]
+
+    @property
+    def mend(self) -> str | None:
+        less, turn = self.delivered or BRANCH, label_of(self.bot, self.session)
+        names = {"id": self.id, "bot": self.bot, "session": self.session, "turn": turn, "less": less}
+        return self.hold and HOLD_MENDS[self.hold].format(**names)
+
+
+class Step(NamedTuple):
+    """Something that happened in a mission: its evidence."""
+
+    mission: int
+    at: float
+    who: str
+    step: str
+    head: str | None
+    says: str
+    authority: str
+    text: str  # a model's or a program's own words
+
+
+def missions(state: State, where: str, *values: object) -> list[Mission]:
+    return [Mission(*row) for row in state.db.execute(f"SELECT * FROM missions WHERE {where} ORDER BY id", values)]
+
+
+def open_missions(state: State) -> list[Mission]:
+    return missions(state, "ended IS NULL")
+
+
+def steps_of(state: State, mission: Mission) -> list[Step]:
+    return [
+        Step(*row) for row in state.db.execute("SELECT * FROM steps WHERE mission = ? ORDER BY rowid", [mission.id])
+    ]
+
+
+def may_see(caller: Caller, mission: Mission) -> bool:
+    return caller.oversees or caller.label in (*mission.labels, mission.starter)
+
+
+def hold_report(mission: Mission) -> Data:
+    return {"mission": str(mission.id), "kind": mission.hold, "why": mission.why, "mend": mission.mend}
+
+
+def hold_words(hold: Data) -> str:
+    return f"Mission {hold['mission']} is held: {hold['why']}; {hold['mend']}."
 
 
 # ==== starting ========================================================================================================
@@ -7196,7 +7385,7 @@ CLOCK_DONE = 3  # the exit status that ends the loop
 
 
 def clock_wanted(state: State) -> bool:
-    return any(timer.terms or timer.temp for timer in state.timers())
+    return any(timer.terms or timer.temp for timer in state.timers()) or bool(open_missions(state))
 
 
 def clock_process(state: State) -> Process | None:
@@ -10322,6 +10511,8 @@ def inherited_grants(reach: Reach, session: Session, maker: str, limit: str) -> 
     passed = [each for each in needs if each.kind == APPROVAL or each._replace(session=maker) in reach.held]
     if beyond := reach.missing([*(each for each in needs if each not in passed), *reach.settings(harness_of(session))]):
         mend = "only the owner can grant that, with `obk permission allow` or `obk permission accept`"
+        if [each.kind for each in beyond] == [HARNESS]:
+            mend = f"with the owner's yes, run `obk permission allow --bot {session.bot} --harness {session.harness}`"
         raise ObkError("not-granted", f"{session.name} would need {'; '.join(map(grant_words, beyond))}; {mend}")
     return [*passed, reach.grant(APPROVAL, ASK, session.name)] if approval == ASK else passed
 
@@ -10512,7 +10703,7 @@ def temp_trust_hooks(args: Args) -> Data:
 TO_FLAG = Flag("--to", "ADDRESS", "BOT/SESSION, a bot that has one session, @owner or @NAME", required=True)
 FROM_FLAG = Flag("--from", "ADDRESS", "default: you, and a session can be nobody else")
 TEXT_FLAGS = (
-    Flag("--text", "TEXT", "what to say"),
+    Flag("--text", "TEXT", "what to say", needed=True),
     Flag("--text-file", "PATH", "or a file that says it; - for standard input"),
 )
 LETTER_FLAGS = (
@@ -10540,6 +10731,9 @@ def find_address(fleet: Fleet, given: str) -> tuple[str, Session | None]:
         return given, None
     if given.startswith(JOB_SENDER):
         raise ObkError("not-found", f"{given} is a job, and takes no mail; `obk job send` writes to its input")
+    if given.startswith(MISSION_SENDER):
+        mend = "its sessions use `obk mission ask`, and others `obk mission resume --text`"
+        raise ObkError("not-found", f"{given} is a mission, and takes no mail; {mend}")
     name, _, session = given.partition("/")
     bot = fleet.bot(name)
     if not session and len(bot.sessions) != 1:
@@ -10557,6 +10751,14 @@ def sender_of(args: Args) -> str:
     return named
 
 
+def callers_file(fleet: Fleet, given: str) -> Path:
+    """From a session, a file flag reads only inside its bot's folder."""
+    path, bot = real_path(os.path.expanduser(given)), fleet.caller.bot
+    if bot and not path.is_relative_to(fleet.home(bot)):
+        raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {fleet.home(bot)}")
+    return path
+
+
 def given_text(args: Args, most: int, for_program: bool = False) -> str:
     """That of --text or --text-file, less any control codes. A program may be given those, and an empty line."""
     if (args.text is None) == (args.text_file is None):
@@ -10566,10 +10768,7 @@ def given_text(args: Args, most: int, for_program: bool = False) -> str:
     elif args.text_file == "-":
         content = sys.stdin.buffer.read(most + 1)
     else:
-        path, bot = real_path(os.path.expanduser(args.text_file)), args.fleet.caller.bot
-        if bot and not path.is_relative_to(args.fleet.home(bot)):
-            raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {args.fleet.home(bot)}")
-        with path.open("rb") as file:
+        with callers_file(args.fleet, args.text_file).open("rb") as file:
             content = file.read(most + 1)
     if len(content) > most:
         limit = f"{most >> 20} MB" if most >> 20 else f"{most // 1000} KB"
@@ -10762,7 +10961,7 @@ def show_checked(answer: Data) -> Iterator[str]:
         yield f"{counted(answer['more'], 'more letter')} did not fit; run `obk message check` again."
     elif not answer["messages"]:
         yield f"No unread mail for {answer['mailbox']}."
-    elif not all(letter["from"].startswith(JOB_SENDER) for letter in answer["messages"]):
+    elif not all(letter["from"].startswith((JOB_SENDER, MISSION_SENDER)) for letter in answer["messages"]):
         yield "Where one needs an answer: obk message reply ID --text TEXT"
 
 
@@ -10963,6 +11162,7 @@ def status_alerts(row: Data) -> list[str]:
 
 
 def show_status(answer: Data) -> Iterator[str]:
+    yield from map(hold_words, answer["holds"])
     rows = [("SESSION", "STATE", "SINCE", "MAIL", "RUNS ON", "")]
     for row in sorted(answer["sessions"], key=lambda row: (not status_alerts(row), STATE_ORDER.index(row["state"]))):
         last = INTERRUPTED if row["last_turn"] == INTERRUPTED else clipped(row["last_message"] or "", 50)
@@ -10981,6 +11181,8 @@ def show_status(answer: Data) -> Iterator[str]:
 def status_headline(answer: Data) -> str:
     for row in (row for row in answer["sessions"] if status_alerts(row)):
         return f"{ATTENTION}: {row['bot']}/{row['session']} {status_alerts(row)[0]}"
+    for hold in answer["holds"]:
+        return f"{ATTENTION}: {hold_words(hold)}"
     return f"ok: {tally(row['state'] for row in answer['sessions']) or 'no sessions'}"
 
 
@@ -10999,7 +11201,10 @@ def fleet_status(args: Args) -> Data:
         others = {
             name: count for name, count in counts if name not in listed and is_within(name, args.bot, args.session)
         }
-    return {"host": host.describe(), "sessions": sessions, "unread": others, "found": unreadable + found}
+        held = [each for each in open_missions(state) if each.hold and args.bot in (None, each.bot)]
+    holds = [hold_report(each) for each in held if may_see(identify(args.fleet), each) and not args.session]
+    answer = {"host": host.describe(), "sessions": sessions, "holds": holds}
+    return answer | {"unread": others, "found": unreadable + found}
 
 
 def watch_status(args: Args) -> None:
@@ -11503,18 +11708,14 @@ def reserve_job(state: State, args: Args, owner: str) -> Job:
     settle_jobs(state)
     old = "ended < ?2 OR id IN (SELECT id FROM jobs WHERE owner = ?1 AND ended ORDER BY ended DESC LIMIT -1 OFFSET ?3)"
     drop_jobs(state, jobs(state, f"NOT owed AND ({old})", owner, time.time() - NEWS_DAYS * 86_400, KEPT_JOBS))
-    me = next(Processes().lineage(os.getpid()))
+    job = new_job(owner, args.command, os.getcwd(), timeout)._replace(match=match, owed=not args.no_notify)
     with state.transaction():
         if len(live := jobs(state, "owner = ? AND ended IS NULL", owner)) >= MAX_JOBS:
             mend = f"wait for one to end, or end one, as with `obk job stop {live[0].id}`"
             raise ObkError("cap", f"{owner} has {MAX_JOBS} jobs running, which is the most; {mend}")
-        where = json.dumps(args.command), json.dumps(os.getcwd())
-        number, owed = state.written("jobs") + 1, not args.no_notify
-        job = Job(number, owner, *where, time.time(), timeout, match, owed, me.pid, me.born)
-        job = job._replace(reader=me.pid, reader_born=me.born) if args.wait else job
-        state.db.execute(f"INSERT INTO jobs VALUES ({', '.join('?' * len(job))})", job)
+        job = add_job(state, job._replace(reader=job.pid, reader_born=job.born) if args.wait else job)
         # Every bot can read the log, and arguments can hold secrets.
-        state.log("job", *state.fleet.caller, f"{number}: {os.path.basename(args.command[0])}")
+        state.log("job", *state.fleet.caller, f"{job.id}: {os.path.basename(args.command[0])}")
     return job
 
 
@@ -12556,8 +12757,7 @@ def plan_run(reach: Reach, duty: Duty, timer: Timer, pack: Path) -> tuple[Sessio
     """A run's temporary session, which the duty's session is the maker of, and its grants. Changes nothing."""
     maker, stem = duty.session, f"{duty.name}-{time.strftime('%Y%m%d-%H%M', time.localtime(time.time()))}"
     book, approval = Book.read(reach.state.fleet, duty.bot), approval_of(reach, maker)
-    names = (stem + f"-{number}" * (number > 1) for number in range(1, 1000))
-    name = next(name for name in names if not (reach.bot.has(name) or book.was_retired(name)))
+    name = next(name for name in numbered(stem) if not (reach.bot.has(name) or book.was_retired(name)))
     written = {key: value for key, (value, _) in temp_settings(duty.settings, {}, maker, approval).items()}
     written["prompt"] = template(pack, "duty-run.md", task=duty.prompt(pack).strip(), duty=duty.name, to=maker.label)
     session = parse_session(reach.bot, in_key_order(written | {"name": name, "work_dir": f"work/{name}"}))
@@ -12780,29 +12980,6 @@ def forget_duty(state: State, timer: Timer) -> None:
     switch_off(state, timer, "it is no longer in bot.yaml")
     if not timer.temp:
         state.drop_timers(timer.bot, timer.name)
-
-
-def tick(fleet: Fleet, loop: int) -> int:
-    """One turn of the clock's loop."""
-    with State(fleet, write=True) as state:
-        if not claim_clock(state, loop):
-            close_own_clock_tab(fleet_host(fleet, state))
-            return CLOCK_DONE
-        minute = time.time() // 60
-        answer = run_due(fleet)
-        say([*show_runs(answer), *(each["says"] for each in answer["found"])], sys.stdout)
-        # In short naps, because a sleeping computer does not count the time.
-        while time.time() // 60 == minute and clock_wanted(state):
-            time.sleep(min(TEND_SECONDS, 60 - time.time() % 60))
-            if any(timer.outcome == RUNNING for timer in state.timers()):
-                break
-    return 0
-
-
-def close_own_clock_tab(host: Host) -> None:
-    with locked(host.fleet.lock(CLOCK), wait=WATCH_SECONDS):
-        own = [tab for tab in host.tabs() if tab.id == host.own_tab(CLOCK_TOKEN)[0]]
-        host.close([tab for tab in own if os.getpid() in {each.pid for each in host.in_front(tab)}])
 
 
 def show_runs(answer: Data) -> Iterator[str]:
@@ -13102,6 +13279,1685 @@ def groom(args: Args) -> Data:
             "clock": bool(clock_process(state)),
         }
         return answer | {"groom": groom_report(state, duty, next(iter(asked), None))}
+
+
+# ==== worktrees =======================================================================================================
+#
+# A worker can write all of its worktree, the `.git` file too, and git runs the programs that a repository's settings
+# name. So obk never lets git find its repository from there, and reads such a folder only with commands that do not
+# enter a nested one. The user's checkout, its index and its branch are never changed.
+
+BRANCH_PREFIX = "obk/"
+GIT_SETTINGS = (
+    "core.fsmonitor=false", "core.sparseCheckout=false", "core.quotePath=true", "submodule.recurse=false", "gc.auto=0",
+    "maintenance.auto=false", "rerere.enabled=false",
+)  # fmt: skip
+BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
+MAX_SALVAGED_BYTES = 5 * 1024 * 1024
+
+
+def short(commit: str | None) -> str:
+    return (commit or "")[:8]
+
+
+def unquoted(name: str) -> str:
+    """A path as git prints it, where an odd one is a C string."""
+    return os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1")) if name[:1] == '"' else name
+
+
+class Git:
+    """A repository, by the top of the user's checkout."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        if not (self.path / ".git").exists():
+            raise ObkError(
+                "git", f"there is no git checkout at {path}; if it has moved, run `obk repo add` with --path"
+            )
+
+    def ask(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> Ran:
+        settings = (word for setting in GIT_SETTINGS for word in ("-c", setting))
+        return git_in(cwd or self.path, *settings, *words, stdin=stdin, variables=variables)
+
+    def run(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> str:
+        if (ran := self.ask(*words, cwd=cwd, stdin=stdin, **variables)).status:
+            raise ObkError("git", f"`git {words[0]}` failed for {self.path} ({ran.complaint})")
+        return ran.out.removesuffix("\n")
+
+    @property
+    def store(self) -> Path:
+        """The .git folder that all its worktrees share."""
+        return real_path(self.path / self.run("rev-parse", "--git-common-dir"))
+
+    def _find(self, name: str, *how: str) -> str:
+        return self.ask("rev-parse", "--verify", "--quiet", *how, "--end-of-options", name).out.strip()
+
+    def tip(self, branch: str) -> str | None:
+        return self._find(f"refs/heads/{branch}") or None
+
+    def tree_of(self, commit: str) -> str:
+        return self.run("rev-parse", f"{commit}^{{tree}}")
+
+    def named_commit(self, name: str) -> str:
+        if not re.fullmatch("[0-9a-f]+", commit := self._find(f"{name}^{{commit}}") if name.isprintable() else ""):
+            mend = "make its first commit" if name == "HEAD" else "give a branch, a tag or a commit that it has"
+            raise ObkError("not-found", f"{self.path} has no commit {name!r}; {mend}")
+        return commit
+
+    def branch_of(self, name: str) -> str | None:
+        """The user's branch that a name stands for, or else the one that is checked out."""
+        full = (self._find(each, "--symbolic-full-name") for each in (name, "HEAD"))
+        branches = (re.fullmatch("refs/(?:heads|remotes/[^/]+)/(.+)", each) for each in full)
+        return next((each[1] for each in branches if each and not each[1].startswith(BRANCH_PREFIX)), None)
+
+    def is_dirty(self) -> bool:
+        return bool(self.ask("status", "--porcelain", "--untracked-files=no").out)
+
+    def contains(self, commit: str, other: str) -> bool:
+        return not self.ask("merge-base", "--is-ancestor", other, commit).status
+
+    def count(self, commit: str, known: Sequence[str]) -> int:
+        """How many commits lead to one, merges aside, that these lack."""
+        return int(self.run("rev-list", "--count", "--no-merges", commit, "--not", *known, "--"))
+
+    def changes(self, base: str, tree: str) -> list[str]:
+        """A line for each file, whatever its content, so that binaries, renames and modes count."""
+        lines = self.run("diff-tree", "-r", "-M", "--name-status", "--ignore-submodules=none", base, tree).splitlines()
+        rows = (line.split("\t") for line in lines)
+        return [log_text(f"{kind[0]} {' -> '.join(map(unquoted, names))}") for kind, *names in rows]
+
+    def diff(self, base: str, head: str) -> str:
+        flags = ("-r", "-M", "--stat", "--patch", "--ignore-submodules=none")
+        return printable(self.run("diff-tree", *flags, base, head)) + "\n"
+
+    def has_markers(self, tree: str, name: str) -> bool:
+        return not self.ask("grep", "--quiet", "-E", "^(<{7}|>{7}) ", tree, "--", f":(literal){name}").status
+
+    def identity(self) -> dict[str, str]:
+        """The user's own where git knows it, so that a server with none can commit too."""
+        if not self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT").status:
+            return {}
+        own = {"NAME": "obk", "EMAIL": "obk@localhost"}
+        return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in own.items()}
+
+    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        flags, author = [word for parent in parents for word in ("-p", parent)], self.identity()
+        return self.run("commit-tree", *flags, tree, cwd=None, stdin=f"{message}\n", **author)
+
+    def move(self, branch: str, commit: str, before: str | None) -> None:
+        self.run("update-ref", f"refs/heads/{branch}", commit, before or "")
+
+    def delete(self, branch: str, tip: str) -> None:
+        self.run("update-ref", "-d", f"refs/heads/{branch}", tip)
+
+    def fetch(self, remote: str, branch: str) -> None:
+        wanted = f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"
+        self.run("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", remote, wanted)
+
+    def push(self, remote: str, commit: str, branch: str) -> None:
+        flags = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+        self.run("push", *flags, remote, f"{commit}:refs/heads/{branch}")
+
+
+class Worktree:
+    """A folder in the fleet that obk has made for one mission."""
+
+    def __init__(self, fleet: Fleet, git: Git, folder: Path) -> None:
+        self.fleet, self.git, self.folder = fleet, git, folder
+        if real_path(folder) != folder:
+            raise ObkError(
+                "file", f"a link leads from {folder} to elsewhere, and obk will not follow it; remove the link"
+            )
+
+    def is_empty(self) -> bool:
+        return not (self.folder.is_dir() and set(os.listdir(self.folder)) - {".git"})
+
+    def _entries(self) -> Iterator[Path]:
+        """Git's own record of it, also one from before the bots folder was moved."""
+        ending = (*self.folder.relative_to(self.fleet.root).parts, ".git")
+        for record in self.git.store.glob("worktrees/*/gitdir"):
+            with suppress(FileNotFoundError):
+                named = Path(os.path.normpath(record.parent / os.fsdecode(record.read_bytes()).rstrip("\n")))
+                if named.parent == self.folder or (named.parts[-len(ending) :] == ending and not named.exists()):
+                    yield record.parent
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Git 2.39 fails when it meets another worktree that is half made or half removed."""
+        with locked(self.fleet.lock("worktrees"), wait=CLONE_SECONDS):
+            for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
+                remove_path(entry)
+            yield
+
+    def _empty(self) -> None:
+        for top, folders, _ in os.walk(self.folder):  # some builds leave folders that cannot be written
+            for path in (path for name in folders if not (path := Path(top, name)).is_symlink()):
+                path.chmod(0o700)
+        for child in list(self.folder.iterdir()) if self.folder.is_dir() else ():
+            remove_path(child)
+
+    def check_out(self, commit: str, branch: str | None = None) -> None:
+        """In place of all that the folder holds. The folder itself stays, since a session may be in it."""
+        with self._changing():
+            self._empty()
+            place = ("--no-track", "-B", branch) if branch else ("--detach",)
+            self.git.run("worktree", "add", "--quiet", *place, self.folder, commit)
+
+    def remove(self, keep_files: bool = False) -> None:
+        with self._changing():
+            if keep_files:
+                with suppress(OSError):
+                    (self.folder / ".git").unlink()
+            elif self.folder.exists():
+                # Moved first, so that a killed obk leaves nothing that looks like a worker's deletions.
+                trash = Worktree(self.fleet, self.git, self.fleet.local / "missions" / "trash")
+                trash.folder.mkdir(parents=True, exist_ok=True)
+                self.folder.rename(trash.folder / os.urandom(6).hex())
+                trash._empty()
+
+    def follow(self, commit: str) -> None:
+        """Bring its index up to a commit that obk made, so that its own `git status` is right."""
+        for entry in self._entries():
+            self.git.ask("read-tree", commit, GIT_DIR=str(entry))
+
+    @contextmanager
+    def _indexed(self, tree: str) -> Iterator[Callable[..., list[str]]]:
+        """Gives git for this folder, with a scratch index that holds a tree."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="obk-index-") as scratch:
+            where = {"GIT_DIR": str(self.git.store), "GIT_WORK_TREE": str(self.folder)}
+            where["GIT_INDEX_FILE"] = f"{scratch}/index"
+
+            def run(*words: str, names: Iterable[str] = ()) -> list[str]:
+                stdin = "".join(f"{name}\n" for name in names)
+                return self.git.run(*words, cwd=self.folder, stdin=stdin, **where).splitlines()
+
+            run("read-tree", tree)
+            yield run
+
+    def snapshot(self, parent: str, salvaging: bool = False) -> str:
+        """A tree of the parent's files as they are now, and the new ones that git does not ignore."""
+        with self._indexed(parent) as run:
+            left_out = [f"--exclude={name}/" for name in BUILD_FOLDERS if salvaging]
+            new = run("ls-files", "--others", "--exclude-standard", *left_out)
+            new = [
+                name for name in new if not unquoted(name).endswith("/") and not (salvaging and self._is_large(name))
+            ]
+            # First, so that what a file or a link has replaced is out of the index by the second.
+            run("update-index", "--add", "--remove", "--replace", "--stdin", names=new)
+            run("update-index", "--add", "--remove", "--stdin", names=run("ls-files"))
+            return run("write-tree")[0]
+
+    def _is_large(self, name: str) -> bool:
+        with suppress(FileNotFoundError):
+            return (self.folder / unquoted(name)).lstat().st_size > MAX_SALVAGED_BYTES
+        return False
+
+    def _outside(self, tree: str) -> list[str]:
+        with self._indexed(tree) as run:
+            return list(map(unquoted, run("ls-files", "--others", "--exclude-standard")))
+
+    def nested_repositories(self, tree: str) -> list[str]:
+        return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
+
+    def has_unsaved(self, tip: str) -> bool:
+        """Whether a salvage leaves anything out."""
+        return bool(self._outside(self.snapshot(tip, salvaging=True)))
+
+    def merge(self, commits: Sequence[str], message: str) -> tuple[str, list[str]]:
+        """A commit that has all of these, and the files in which it has conflicts. Only for a folder of obk's own."""
+        first, *others = self.git.run("merge-base", "--independent", *commits).split()
+        conflicts, author = list[str](), self.git.identity()
+        if not others:
+            return first, []
+        self.check_out(first)
+        for other in others:
+            flags = ("--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash")
+            ran = self.git.ask("merge", *flags, other, cwd=self.folder, stdin="", **author)
+            unmerged = self.git.run("diff", "--name-only", "--diff-filter=U", cwd=self.folder).splitlines()
+            if ran.status and not unmerged:
+                raise ObkError("git", f"cannot merge {short(other)} into {short(first)} ({ran.complaint})")
+            conflicts += map(log_text, map(unquoted, unmerged))
+            self.git.run("commit", "--all", "--no-gpg-sign", "--message", message, cwd=self.folder, stdin="", **author)
+        merged = self.git.run("rev-parse", "HEAD", cwd=self.folder)
+        self.remove()
+        return merged, list(dict.fromkeys(conflicts))
+
+
+# ==== repositories ====================================================================================================
+#
+# Those that missions may work in. They are in state.db, since a path is this computer's and each one is a yes.
+
+REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
+VERIFY_WARNING = "the verify command will run workers' code outside any sandbox, with all your rights"
+# A file, what it must hold, and the command that tests a clean checkout.
+TEST_SUITES = (
+    ("Makefile", r"(?m)^test\s*:", "make test"),
+    ("Cargo.toml", "", "cargo test"),
+    ("go.mod", "", "go test ./..."),
+    ("pnpm-lock.yaml", "", "pnpm install --frozen-lockfile && pnpm test"),
+    ("yarn.lock", "", "yarn install && yarn test"),
+    ("package.json", r'"test"\s*:\s*"(?!echo \\"Error)', "npm install && npm test"),
+    ("tox.ini", r"\[testenv", "tox"),
+    ("uv.lock", 'name = "pytest"', "uv run pytest"),
+    ("pytest.ini", "", "python3 -m pytest"),
+    ("pyproject.toml", "pytest", "python3 -m pytest"),
+    ("Package.swift", "", "swift test"),
+    ("gradlew", "", "./gradlew test"),
+    ("pom.xml", "", "mvn test"),
+)
+
+
+class Repo(NamedTuple):
+    name: str
+    path: str  # the top of the user's checkout
+    workdir: str  # below that; empty for all of it
+    verify: str
+    autonomy: str
+
+    def contains(self, other: Repo) -> bool:
+        return self.path == other.path and Path(other.workdir).is_relative_to(self.workdir)
+
+
+def repos(state: State) -> dict[str, Repo]:
+    return {row[0]: Repo(*row) for row in state.db.execute("SELECT * FROM repos ORDER BY path, workdir, name")}
+
+
+def named_repo(state: State, name: str) -> Repo:
+    if name not in (known := repos(state)):
+        names = ", ".join(known) or "none"
+        raise ObkError("not-found", f"there is no repository {name!r} (there are: {names}); see `obk repo add`")
+    return known[name]
+
+
+def mentioned_repos(known: Iterable[Repo], text: str) -> list[Repo]:
+    """The longest name first, so that `shop web` is no mention of `shop`."""
+    found = []
+    for repo in sorted(known, key=lambda repo: -len(repo.name)):
+        text, count = re.subn(rf"(?i)(?<![\w-]){repo.name.replace('-', '[-_ ]')}(?![\w-])", "\0", text)
+        found += [repo] * bool(count)
+    return found
+
+
+def resolve_repo(known: Sequence[Repo], text: str) -> tuple[Repo, str]:
+    """The repository that an instruction is about, and why. In doubt it asks."""
+    named = mentioned_repos(known, text)
+    names = " and ".join(sorted(repo.name for repo in named))
+    if len(named) > 1 and (top := next((each for each in known if all(map(each.contains, named))), None)):
+        return top, f"the instruction names {names}, and {top.name} holds them all"
+    doubt = f"the instruction names {names or 'none'}"
+    if len(named) == 1:
+        [repo] = named
+        gated = [each for each in known if repo.contains(each) and each.verify]
+        if repo.verify or not gated:
+            return repo, doubt
+        if len(gated) == 1:
+            return gated[0], f"{doubt}, in which only {gated[0].name} has a verify command"
+        doubt += f", which has no verify command, though {len(gated)} of its parts do"
+    paths = dict.fromkeys(repo.path for repo in known if not named or repo in named)
+    families = [[repo.name for repo in known if repo.path == path] for path in paths]
+    candidates = [{"repo": top, "parts": parts} for top, *parts in families]
+    choices = [top + (f" (or in it {one_of(parts)})" if parts else "") for top, *parts in families]
+    mend = f"give --repo with {one_of(choices)}" if choices else "first add one with `obk repo add`"
+    raise ObkError("needs-decision", f"which repository? So far, {doubt}; {mend}", candidates=candidates)
+
+
+def suggested_verify(repo: Repo) -> str | None:
+    for name, shape, line in TEST_SUITES:
+        with suppress(*TROUBLES):
+            if re.search(shape, read_text(Path(repo.path, repo.workdir, name))):
+                return line
+    return None
+
+
+def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
+    """The top of a checkout, and the folder below it that these name."""
+    given = real_path(os.path.expanduser(path))
+    top = next((folder for folder in (given, *given.parents) if (folder / ".git").exists()), None)
+    if not (top and given.is_dir()):
+        raise ObkError("not-found", f"{given} is no folder of a git checkout; give --path one that is")
+    if not str(real_path(given / workdir)).isprintable():
+        raise ObkError("usage", "the path holds a character that cannot be shown; rename the folder")
+    if not (folder := real_path(given / workdir)).is_relative_to(top) or ".git" in folder.relative_to(top).parts:
+        raise ObkError("refused", f"the workdir {folder} is not among the files of {top}; name a folder that is")
+    if not folder.is_dir():
+        raise ObkError("not-found", f"there is no folder {folder}; correct --workdir")
+    if Git(str(top)).store.is_relative_to(fleet.root / "bots"):
+        why = "a bot could put programs in its git settings, and obk would run them"
+        raise ObkError("refused", f"{top} is in a bot's folder, so {why}; use a clone outside {fleet.root / 'bots'}")
+    return str(top), "/".join(folder.relative_to(top).parts)
+
+
+def repo_report(repo: Repo) -> Data:
+    report = repo._asdict() | {"workdir": repo.workdir or None, "verify": repo.verify or None}
+    return report | {"suggested_verify": None if repo.verify else suggested_verify(repo)}
+
+
+def show_repos(answer: Data) -> Iterator[str]:
+    rows = [("REPO", "FOLDER", "AUTONOMY", "VERIFY")]
+    for repo in answer["repos"]:
+        folder = str(Path(repo["path"], repo["workdir"] or ""))
+        rows.append((repo["name"], folder, repo["autonomy"], clipped(repo["verify"] or "none: gates are skipped", 200)))
+    yield from table(rows) if answer["repos"] else ["There are no repositories; `obk repo add` adds one."]
+    for repo in (each for each in answer["repos"] if each["suggested_verify"]):
+        line = f"obk repo add {repo['name']} --verify {shell_word(repo['suggested_verify'])}"
+        yield f"{repo['name']} seems to have tests. To gate its missions by them: {line}"
+    yield from show_warnings(answer)
+
+
+def check_unused(state: State, name: str) -> None:
+    if using := [str(each.id) for each in open_missions(state) if each.repo == name]:
+        mend = "let them end, or use `obk mission cancel`"
+        raise ObkError("in-use", f"{name} has open missions ({', '.join(using)}); {mend}")
+
+
+def chosen_mode(given: str, where: str) -> str:
+    if (mode := given.strip().lower()) not in MODES:
+        raise ObkError("usage", f"{where} is {given!r}; use {one_of(MODES)}")
+    return mode
+
+
+@command(
+    "repo add",
+    REPO_NAME,
+    Flag("--path", "PATH", "your checkout of it, which missions never touch"),
+    Flag("--workdir", "SUB", "the folder in it that this name is for, as in a monorepo"),
+    Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
+    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
+    example="shop --path ~/src/shop --verify 'make test' --autonomy pr",
+    callers=ASKED_FATHER,
+    show=show_repos,
+)
+def repo_add(args: Args) -> Data:
+    """Let missions work in a git repository. For a name that is there, change what the flags say."""
+    check_name(args.name or "", "a repository")
+    identify(args.fleet)
+    with State(args.fleet, write=True) as state, state.transaction():
+        if not ((before := repos(state).get(args.name)) or args.path):
+            raise ObkError("usage", f"where is {args.name}? Give --path")
+        repo = before or Repo(args.name, "", "", "", BRANCH)
+        if args.path or args.workdir is not None:
+            path, workdir = repo_place(args.fleet, args.path or repo.path, args.workdir or "")
+            # A checkout that has moved may be named again, and its missions go on there.
+            if before and path != before.path and os.path.lexists(before.path):
+                check_unused(state, repo.name)
+            repo = repo._replace(path=path, workdir=workdir or (repo.workdir if args.workdir is None else ""))
+        verify = repo.verify if args.verify is None else unix_text(args.verify).strip()
+        if verify != log_text(verify):
+            raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
+        repo = repo._replace(verify=verify, autonomy=chosen_mode(args.autonomy or repo.autonomy, "--autonomy"))
+        if repo != before:
+            state.db.execute("INSERT OR REPLACE INTO repos VALUES (?, ?, ?, ?, ?)", repo)
+            gate = "a verify command" if verify else "no verify command"
+            state.log(
+                "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
+            )
+    report = repo_report(repo)
+    runs_code = report["verify"] or report["suggested_verify"]
+    return {"repos": [report], "found": [finding("permission", VERIFY_WARNING)] if runs_code else []}
+
+
+@command(
+    "repo list",
+    example="--json",
+    callers=BOT_FATHER,
+    show=show_repos,
+    tool=Tool(READS, lambda answer: f"ok: {', '.join(each['name'] for each in answer['repos']) or 'no repositories'}"),
+)
+def repo_list(args: Args) -> Data:
+    """List the repositories that missions may work in."""
+    with State(args.fleet) as state:
+        return {"repos": list(map(repo_report, repos(state).values()))}
+
+
+def show_repo_removed(answer: Data) -> Iterator[str]:
+    yield f"Missions can no longer work in {answer['name']}. Its files and branches stay."
+
+
+@command("repo remove", REPO_NAME, example="shop", callers=ASKED_FATHER, show=show_repo_removed)
+def repo_remove(args: Args) -> Data:
+    """Take a repository off the list. Its files and branches stay."""
+    with State(args.fleet, write=True) as state, state.transaction():
+        check_unused(state, name := named_repo(state, args.name or "").name)
+        state.db.execute("DELETE FROM repos WHERE name = ?", [name])
+        state.log("repo", detail=f"{name} removed")
+    return {"name": name}
+
+
+# ==== missions ========================================================================================================
+#
+#   queued -> working -> gate -> review -> delivery -> closing -> done        (any stage -> closing -> cancelled)
+#                ^--------'--------'  a failure or a request for changes, while rounds are left
+#
+# A hold stops a mission in whatever stage it is. A mission is changed only under its lock, by a command or by the
+# clock, which acts on what the sessions' hooks have noted. Each stage first does things that can be done twice, and
+# then records the step, with its letter, in one transaction. So whoever comes next finishes what a killed obk began.
+
+NEW_ROUND: Data = dict.fromkeys(("job", "gate", "verdict", "approver", "delivered", "errand", "token", "hold", "why"))
+BY_TIME, BY_OBK = "its time limit", "obk's own look"
+
+
+class Course:
+    """One mission, under its lock."""
+
+    def __init__(self, host: Host, mission: Mission) -> None:
+        self.host, self.fleet, self.state, self.mission = host, host.fleet, host.state, mission
+
+    @staticmethod
+    @contextmanager
+    def taken(host: Host, number: int, wait: float = 120) -> Iterator[Course]:
+        with locked(host.fleet.lock(f"{MISSION_SENDER}{number}"), wait=wait):
+            yield Course(host, *missions(host.state, "id = ?", number))
+
+    @property
+    def repo(self) -> Repo:
+        return named_repo(self.state, self.mission.repo)
+
+    @property
+    def git(self) -> Git:
+        return Git(self.repo.path)
+
+    def worktree(self, session: str | None = None) -> Worktree:
+        """A session's, or with none the one in which obk merges and runs the gate."""
+        own = self.fleet.local / "missions" / f"gate-{self.mission.id}"
+        return Worktree(self.fleet, self.git, self.fleet.home(self.mission.bot) / "work" / session if session else own)
+
+    def change(self, **fields: Any) -> None:
+        if fields:
+            changes = ", ".join(f"{field} = :{field}" for field in fields)
+            self.state.db.execute(f"UPDATE missions SET {changes} WHERE id = :id", {"id": self.mission.id, **fields})
+            self.mission = self.mission._replace(**fields)
+
+    def note(self, step: str, says: str, authority: str, text: str = "", **fields: Any) -> None:
+        """Change the mission, and record why. Every bot can read the log, so `text` stays out of that."""
+        with self.state.transaction():
+            self.change(**fields)
+            mission, words = self.mission, map(log_text, (says, authority, text))
+            row = Step(mission.id, time.time(), self.fleet.caller.label, step, mission.head, *words)
+            self.state.db.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self.state.log("mission", mission.bot, detail=f"{mission.id}: {says} (authority: {authority})")
+
+    @contextmanager
+    def telling(self, address: str, subject: str, text: str) -> Iterator[None]:
+        """Post a letter together with what the block records."""
+        to = OWNER
+        with suppress(*TROUBLES):  # it may have been retired
+            to = find_address(self.fleet, address)[0]
+        with self.state.transaction():
+            yield
+            mission, quiet = self.mission, to == self.fleet.caller.label  # its own command is about to tell it
+            subject = f"Mission {mission.id} {subject}"
+            Mailbox(self.state, to).post(mission.sender, subject, log_text(text), mission.sender, quiet)
+        chase_mail(self.state, filter(None, [self.state.run_of(to)]))
+
+    def hold(self, kind: str, why: str, authority: str = BY_OBK, text: str = "", **fields: Any) -> None:
+        held = self.mission._replace(hold=kind, why=log_text(why), **fields)
+        letter = [hold_words(hold_report(held)), text, f"Its task: {held.title}\nMore: obk mission show {held.id}"]
+        with self.telling(held.starter, "is held", "\n\n".join(filter(None, letter))):
+            self.note(HOLD, f"held, since {why}", authority, text, hold=kind, why=held.why, **fields)
+
+    def lift(self, why: str) -> None:
+        due = time.time() + self.mission.timeout
+        self.note("resumed", f"goes on, since {why}", BY_OBK, hold=None, why=None, due=due)
+
+    def predecessors(self) -> list[Mission]:
+        return [each for number in json.loads(self.mission.after) for each in missions(self.state, "id = ?", number)]
+
+    def built_on(self) -> list[Mission]:
+        """The predecessors whose work it starts from. For one in another repository it only waits."""
+        paths = {name: repo.path for name, repo in repos(self.state).items()}
+        return [each for each in self.predecessors() if each.stage == DONE and paths.get(each.repo) == self.repo.path]
+
+
+def plan_helper(reach: Reach, name: str, settings: Data, prompt: str, maker: str) -> tuple[Session, list[Grant], Data]:
+    """A mission's session. It takes after the bot's first lasting one, as a temporary session of that one's would."""
+    lasting = (session for session in reach.bot.sessions if not reach.maker(session.name))
+    model = next(lasting, None) or maker_session(reach.bot, OWNER)
+    flags = Args(fleet=reach.state.fleet, name=name, approval=None, prompt=prompt, **({"role": None} | settings))
+    session, grants, report = plan_temp(flags, reach, model)
+    grants = [grant._replace(value=maker) if grant.kind == MAKER else grant for grant in grants]
+    made = {"maker": maker, "made": timestamp(), "role": report["role"], "option": report["option"]}
+    return session, grants, without_unset(made)
+
+
+def helper_settings(bot: Bot, mission: Mission, part: str) -> Data:
+    """`part` is worker or reviewer. A role of that name is the default."""
+    given = json.loads(mission.settings) if part == "worker" else {}
+    return ({"role": part} if part in parse_roles(bot) else {}) | given
+
+
+def helper_name(fleet: Fleet, mission: Mission, part: str) -> str:
+    """One that nothing has had, so that its folder is obk's to empty."""
+    bot, book = fleet.bot(mission.bot), Book.read(fleet, mission.bot)
+    role = helper_settings(bot, mission, part).get("role", part).partition(":")[0]
+    names = numbered(f"{role}-" * (role != part) + f"{part}-{mission.id}")
+    taken = (bot.has, book.was_retired, lambda name: os.path.lexists(bot.home / "work" / name))
+    return next(name for name in names if not any(test(name) for test in taken))
+
+
+def start_work(course: Course) -> None:
+    """Once its predecessors are done, make its branch and its worker's worktree."""
+    mission, before = course.mission, course.predecessors()
+    if (lost := [each for each in before if each.stage == CANCELLED]) and PREDECESSOR not in mission.excused:
+        return course.hold(PREDECESSOR, f"mission {lost[0].id}, which it comes after, was cancelled")
+    if waits := [str(each.id) for each in before if not each.ended]:
+        return course.change(why=f"it waits for mission {' and '.join(waits)}")
+    git, base, conflicts = course.git, mission.base, list[str]()
+    if heads := [str(each.head) for each in course.built_on()]:
+        base, conflicts = course.worktree().merge([base] * mission.base_named + heads, f"Begin mission {mission.id}")
+    if conflicts and CONFLICT not in mission.excused:
+        return course.hold(CONFLICT, f"the work that it starts from conflicts in {clipped(', '.join(conflicts), 200)}")
+    if not mission.branch:
+        words = re.findall(r"\b(?!the\b)[a-z0-9]{3,20}\b", mission.title.lower())[:4]
+        names = numbered("-".join([f"{BRANCH_PREFIX}{mission.id}", *words]))
+        branch = next(name for name in names if not git.tip(name))
+        course.change(branch=branch, worker=helper_name(course.fleet, mission, "worker"))
+    course.worktree(course.mission.worker).check_out(base, course.mission.branch)
+    fields: Data = {
+        "stage": WORKING,
+        "base": base,
+        "why": None,
+        "conflicts": json.dumps(conflicts) if conflicts else None,
+    }
+    says = f"made the branch {course.mission.branch} at {short(base)}"
+    return course.note("branched", says, f"the entry of {mission.repo}", **fields)
+
+
+def helper_prompt(course: Course, part: str) -> str:
+    mission, repo = course.mission, course.repo
+    facts = [
+        repo.workdir and f"It is about the folder {repo.workdir} there.",
+        f"The gate runs `{repo.verify}` on a clean checkout." if repo.verify else "There is no verify command.",
+        mission.conflicts and f"Merging earlier work left conflicts in {', '.join(json.loads(mission.conflicts))}.",
+    ]
+    values = {"id": str(mission.id), "repo": repo.name, "facts": " ".join(filter(None, facts)), "task": mission.text}
+    return template(find_pack(course.state), f"mission-{part}.md", **values)
+
+
+def make_helper(course: Course, name: str, part: str) -> bool:
+    """Put a session in bot.yaml. False if it is there."""
+    mission, state = course.mission, course.state
+    with Book.editing(course.fleet, mission.bot) as book, changing_bot(state, mission.bot) as (data, reach):
+        if reach.bot.has(name):
+            if reach.maker(name) != mission.sender:
+                raise ObkError("exists", f"{mission.bot} has another session named {name}; retire that")
+            return False
+        settings, prompt = helper_settings(reach.bot, mission, part), helper_prompt(course, part)
+        session, grants, made = plan_helper(reach, name, settings, prompt, mission.sender)
+        forget_namesake(state, book, session)
+        Reach(state, reach.bot).give(grants)
+        data["sessions"] = [*as_list(data.get("sessions")), session.written]
+        book.note(name, temporary=made)
+    return True
+
+
+def next_command(mission: Mission) -> str:
+    review = f"`obk mission review {mission.id}` with --approve or --changes TEXT"
+    act = review if mission.stage == REVIEW else f"`obk mission submit {mission.id}`"
+    return f"When you are done, run {act}. If you cannot go on, run `obk mission ask {mission.id} --text QUESTION`."
+
+
+def give_turn(course: Course) -> None:
+    """Have the worker or the reviewer running, and told that it is its turn."""
+    part, began = "reviewer" if course.mission.stage == REVIEW else "worker", time.time()
+    if not course.mission.session:
+        course.change(reviewer=helper_name(course.fleet, course.mission, part))
+    mission, name = course.mission, str(course.mission.session)
+    try:
+        made = make_helper(course, name, part)
+    except ObkError as error:
+        if error.code != "cap":
+            raise
+        return course.change(why=f"it waits for room, since {str(error).partition(';')[0]}")
+    worktree, session = course.worktree(name), course.fleet.bot(mission.bot).session(name)
+    if part == "reviewer":
+        worktree.check_out(str(mission.head))
+    elif worktree.is_empty():
+        worktree.check_out(course.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
+    # A new session has its prompt.
+    if mission.errand or not made:
+        words = (
+            f"{mission.errand or f'Go on with mission {mission.id} from where you were.'}\n\n{next_command(mission)}"
+        )
+        with course.telling(session.label, "needs you", words):
+            course.change(errand=None)
+    if not (sight := look(course.host, session)).pid or (
+        sight.state == "waiting" and not (sight.run and sight.run.heard)
+    ):
+        start_run(course.state, session)
+    run = course.state.run_of(session.label)
+    fields: Data = {"token": run and run.token, "told": began, "reminded": False, "due": began + mission.timeout}
+    return course.note("assigned", f"{session.label} has the turn", f"its {part}'s part", why=None, **fields)
+
+
+def salvage_work(course: Course) -> str:
+    """Commit the worker's edits beside its branch. Returns words to add to a hold's, if there were any."""
+    mission, git = course.mission, course.git
+    if not (mission.branch and (tip := git.tip(mission.branch))) or course.worktree(mission.worker).is_empty():
+        return ""
+    tree, name = course.worktree(mission.worker).snapshot(tip, salvaging=True), f"{mission.branch}-salvage"
+    if tree == git.tree_of(tip):
+        return ""
+    if not (earlier := git.tip(name)) or tree != git.tree_of(earlier):
+        message = f"Salvage the unfinished work of mission {mission.id}"
+        git.move(name, git.commit(tree, [tip, *filter(None, [earlier])], message), earlier)
+    course.note("salvaged", f"committed its worker's edits to {name}", BY_OBK, salvage=name)
+    return f", and its edits are on the branch {name}"
+
+
+def hold_for_session(course: Course, kind: str, why: str, authority: str = BY_OBK) -> None:
+    saved = salvage_work(course) if course.mission.stage == WORKING else ""
+    course.hold(kind, f"{label_of(course.mission.bot, course.mission.session)} {why}{saved}", authority)
+
+
+def sight_of_turn(course: Course) -> Sight | None:
+    """The session whose turn it is, unless that has been retired."""
+    mission = course.mission
+
+    def bot() -> Bot:
+        return course.fleet.bot(mission.bot)
+
+    if not wait_until(lambda: bot().has(str(mission.session)), 0 if mission.hold else SAVE_SECONDS):
+        return None
+    catch_up(course.state, sight := look(course.host, bot().session(mission.session)))
+    return sight
+
+
+def watch_turn(course: Course) -> None:
+    """See that the session whose turn it is can still take it."""
+    mission, state = course.mission, course.state
+    if not mission.token:
+        return give_turn(course)
+    if not (sight := sight_of_turn(course)):
+        return hold_for_session(course, STOPPED, "was retired")
+    if sight.state in NOT_RUNNING and not state.setting(restart_mark(mission.bot, sight.session.name)):
+        return hold_for_session(course, STOPPED, "is paused" if sight.session.paused else "has stopped")
+    if sight.pid and sight.run and sight.run.token != mission.token:
+        return course.change(token=None)  # it was started again, and may know nothing of an unfinished turn
+    if sight.state == "waiting":
+        return course.hold(ATTENTION, f"{sight.session.label} asks {sight.waiting_for}")
+    if time.time() > mission.due:
+        interrupt_turn(course.host, sight.session)
+        return hold_for_session(course, TIMEOUT, f"was not done in {span_words(mission.timeout)}", BY_TIME)
+    return mind_silence(course, sight)
+
+
+def mind_silence(course: Course, sight: Sight) -> None:
+    """A session that ends its turn and has not handed the mission on is reminded once."""
+    mission, label = course.mission, sight.session.label
+    ending = latest_news(course.state, TURN_END, label)
+    if not (ending and ending.at > mission.told):
+        return
+    if not has_no_more_to_do(course.host, course.fleet.bot(mission.bot), sight):
+        return
+    if ending.facts["outcome"] == FAILED:
+        course.hold(FAILED, f"the turn of {label} failed", text=clipped(ending.facts["last_message"], 1000))
+    # After Escape, a person is at its keyboard.
+    elif ending.facts["outcome"] == INTERRUPTED or Mailbox(course.state, label).unread(1):
+        return
+    elif mission.reminded:
+        said = f"Its last answer: {clipped(ending.facts['last_message'], 1000)}"
+        course.hold(SILENT, f"{label} ended its turn without handing on, also after a reminder", text=said)
+    else:
+        with course.telling(label, "waits for you", f"Mission {mission.id} waits for you. {next_command(mission)}"):
+            course.note("reminded", f"reminded {label}", BY_OBK, reminded=True, told=time.time())
+
+
+def watch_hold(course: Course) -> None:
+    """Two kinds of hold end with their cause."""
+    if course.mission.hold in (STOPPED, ATTENTION):
+        with suppress(*TROUBLES):
+            if (sight := sight_of_turn(course)) and sight.pid and sight.state in ("idle", "working"):
+                course.lift(f"{sight.session.label} is {sight.state}")
+
+
+def begin_round(course: Course, head: str, says: str, authority: str, text: str = "", by: str | None = None) -> None:
+    """A new commit voids the gate, the verdict and any approval of the one before."""
+    stop_gate(course)
+    fields = NEW_ROUND | {"stage": GATE, "head": head, "round": course.mission.round + 1, "submitter": by}
+    course.note("submitted", says, authority, text, **fields)
+
+
+def follow_branch(course: Course) -> None:
+    mission = course.mission
+    if mission.stage in (GATE, REVIEW, DELIVERY):
+        if not (tip := course.git.tip(str(mission.branch))):
+            raise ObkError("git", f"its branch is gone; put it back with `git branch {mission.branch} {mission.head}`")
+        if tip != mission.head:
+            begin_round(course, tip, f"its branch has the new commit {short(tip)}, so all begins again", BY_OBK)
+
+
+def send_back(course: Course, kind: str, errand: str) -> None:
+    """To the worker, unless that was its last round. `kind` is the stage that did not pass."""
+    mission, fields = course.mission, {"stage": WORKING, "token": None, "errand": errand}
+    if mission.round < mission.last_round:
+        course.change(**fields)
+    else:
+        what = "the gate failed" if kind == GATE else "the review asks for changes"
+        course.hold(kind, f"{what} in round {mission.round}, its last", "its cap on rounds", errand, **fields)
+
+
+def send_to_review(course: Course, says: str, authority: str, text: str, gate: str) -> None:
+    mission = course.mission
+    again = f"Mission {mission.id} has a new commit, which is in your work dir. Review it; no earlier verdict counts."
+    fields: Data = {"stage": REVIEW, "gate": gate, "job": None, "token": None, "hold": None, "why": None}
+    course.note(GATE, says, authority, text, errand=mission.reviewer and again, **fields)
+
+
+def stop_gate(course: Course) -> None:
+    stop_jobs(course.state, [job for job in jobs(course.state, "id = ?", course.mission.job) if not job.ended])
+
+
+def start_gate(course: Course, commit: str) -> None:
+    """On a checkout of its own, so that the result is that of the commit and of nothing beside it."""
+    mission, state, repo, worktree = course.mission, course.state, course.repo, course.worktree()
+    worktree.check_out(commit)
+    words, folder = ["/bin/sh", "-c", repo.verify], real_path(worktree.folder / repo.workdir)
+    if not (folder.is_relative_to(worktree.folder) and folder.is_dir()):
+        return judge_gate(course, False, f"the commit has no folder {repo.workdir}", BY_OBK, "")
+    with state.transaction():
+        # The worker's, so that it can read all the output, and an obk that its code runs has only its rights.
+        job = add_job(state, new_job(label_of(mission.bot, mission.worker), words, str(folder), mission.timeout))
+        course.change(job=job.id)
+    start_job(state, job, takes_input=False)
+    return None
+
+
+def run_gate(course: Course) -> None:
+    """With `gate` already failed, this is the run on the base."""
+    mission, state = course.mission, course.state
+    if not course.repo.verify:
+        says = f"the gate was skipped for {short(mission.head)}"
+        return send_to_review(course, says, f"{mission.repo} has no verify command", "", SKIPPED)
+    if not mission.job:
+        return start_gate(course, mission.base if mission.gate else str(mission.head))
+    settle_jobs(state)
+    job = next(iter(jobs(state, "id = ?", mission.job)), None)
+    if job and job.state == RUNNING:
+        return None
+    if not job or job.state not in (EXITED, TIMED_OUT):
+        why = f"the gate's job {job_words(job) if job else 'is gone'}"
+        if (job and job.state != LOST) or steps_of(state, mission)[-1].step == LOST:
+            return course.hold(FAILED, why, job=None)
+        return course.note(LOST, f"{why}; it runs again", BY_OBK, job=None)
+    output = Output(course.fleet, job).latest(0, LETTER_OUTPUT_BYTES, ended=True)
+    text = "\n".join([f"$ {job.words[-1]}", *way_to_earlier(job.id, output), output["output"].rstrip()])
+    passed, how = (job.state, job.status) == (EXITED, 0), f"the verify command {job_words(job)}"
+    return judge_gate(course, passed, how, f"the verify command of {mission.repo}, as job {job.id}", text.rstrip())
+
+
+def judge_gate(course: Course, passed: bool, how: str, authority: str, text: str) -> None:
+    mission, verify = course.mission, course.repo.verify
+    with course.state.transaction():
+        if mission.gate and not passed:
+            says = f"the base {short(mission.base)} fails too, so the work goes on to review: {how}"
+            return send_to_review(course, says, authority, text, BASE_FAILS)
+        if passed and not mission.gate:
+            return send_to_review(course, f"the gate passed on {short(mission.head)}: {how}", authority, text, PASSED)
+        if mission.gate:
+            course.note("base", f"the base {short(mission.base)} passes", authority, job=None, base_passes=verify)
+        else:
+            says = f"the gate failed on {short(mission.head)}: {how}"
+            errand = f"In mission {mission.id}, {says}." + (text and f"\n{UNTRUSTED}\n\n{text}")
+            course.note(GATE, says, authority, text, gate=FAILED, job=None, errand=errand)
+        # Conflict markers fail any base, and that excuses nothing.
+        if course.mission.base_passes == verify or mission.conflicts:
+            send_back(course, GATE, str(course.mission.errand))
+    return None
+
+
+# ==== delivering and closing missions =================================================================================
+
+REMOTE = "origin"
+GH_SECONDS = 120
+MAX_PULL_TEXT = 60_000  # GitHub takes 65,536 characters
+
+
+def run_gh(course: Course, *words: str, stdin: str = "") -> str:
+    if not (program := find_program("gh")):
+        raise ObkError("no-gh", "`gh`, GitHub's command, is not on PATH; install it, and run `gh auth login`")
+    variables = {**os.environ, "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
+    ran = run_program([program, *words], cwd=Path(course.repo.path), env=variables, stdin=stdin, limit=GH_SECONDS)
+    if ran.status:
+        raise ObkError("program", f"`gh {' '.join(words[:2])}` failed ({ran.complaint})")
+    return ran.out
+
+
+def find_pull_request(course: Course) -> Data | None:
+    """Asked for each time, since a killed obk or a person may have opened or merged it."""
+    mission, fields = course.mission, "url,state,isDraft,headRefOid,isCrossRepository"
+    listed = run_gh(course, "pr", "list", f"--head={mission.branch}", "--state=all", f"--json={fields}")
+    for pull in as_list(json_object(f'{{"all": {listed}}}').get("all")):
+        is_live = dig(pull, "state") == "OPEN" or (dig(pull, "state"), dig(pull, "headRefOid")) == (
+            "MERGED",
+            mission.head,
+        )
+        if is_live and not pull.get("isCrossRepository"):  # anyone's fork can have a branch of this name
+            return dict(pull)
+    return None
+
+
+def evidence(course: Course) -> list[str]:
+    """How its present commit was checked."""
+    steps = (each for each in steps_of(course.state, course.mission) if each.head == course.mission.head)
+    latest = {each.step: each.says for each in steps if each.step in (GATE, REVIEW)}
+    return [f"- {says}" for says in latest.values()]
+
+
+def needs_approval(course: Course, mode: str) -> list[str]:
+    """Why its commit may not go this far on the repository's autonomy alone."""
+    mission, repo, level = course.mission, course.repo, MODES.index(mode)
+    course.git.fetch(REMOTE, str(mission.target))
+    cleared = [str(each.head) for each in course.built_on() if MODES.index(each.delivered or BRANCH) >= level]
+    extra = course.git.count(mission.base, [f"refs/remotes/{REMOTE}/{mission.target}", *cleared])
+    reasons = {
+        f"the autonomy of {repo.name} is {repo.autonomy}": level > MODES.index(repo.autonomy),
+        f"it would bring along {counted(extra, 'commit')} that {REMOTE}/{mission.target} lacks": extra,
+        "its gate failed": mode == MERGE and mission.gate in (BASE_FAILS, WAIVED),
+        "its review was waived": mode == MERGE and mission.verdict == WAIVED,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def deliver_work(course: Course) -> None:
+    """One mode further."""
+    mission = course.mission
+    if not mission.delivered:
+        says = f"delivered {short(mission.head)} on the branch {mission.branch}"
+        return course.note("delivered", says, f"the entry of {mission.repo}", delivered=BRANCH)
+    if MODES.index(mission.delivered) >= MODES.index(mission.mode):
+        return course.change(stage=CLOSING, ending=DONE)
+    mode, pull = MODES[MODES.index(mission.delivered) + 1], find_pull_request(course)
+    if pull and pull["state"] == "MERGED":
+        return course.note("delivered", f"{pull['url']} is merged", "GitHub's word", delivered=MERGE, url=pull["url"])
+    if not mission.approver and needs_approval(course, mode):
+        # One yes covers all that is left, so it is asked for with every reason.
+        aim = "merging it" if mission.mode == MERGE else "a pull request"
+        return course.hold(APPROVAL, f"{aim} needs a yes: {', and '.join(needs_approval(course, mission.mode))}")
+    authority = f"the yes of {mission.approver}" if mission.approver else f"the autonomy of {mission.repo}"
+    return merge_pull_request(course, pull, authority) if mode == MERGE else open_pull_request(course, pull, authority)
+
+
+def open_pull_request(course: Course, pull: Data | None, authority: str) -> None:
+    mission = course.mission
+    course.git.push(REMOTE, str(mission.head), str(mission.branch))
+    if not pull:
+        flags = [f"--head={mission.branch}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
+        body = "\n".join([mission.text[:MAX_PULL_TEXT], "", *evidence(course)])
+        pull = {"url": run_gh(course, "pr", "create", "--draft", *flags, stdin=body).strip().rpartition("\n")[2]}
+    says = f"pushed {short(mission.head)} to the pull request {pull['url']}"
+    course.note("delivered", says, authority, delivered=PULL_REQUEST, url=log_text(pull["url"]))
+
+
+def merge_pull_request(course: Course, pull: Data | None, authority: str) -> None:
+    mission = course.mission
+    if not pull:
+        raise ObkError("refused", f"the pull request {mission.url} was closed; reopen it")
+    if pull["isDraft"]:
+        run_gh(course, "pr", "ready", pull["url"])
+    run_gh(course, "pr", "merge", pull["url"], "--merge", f"--match-head-commit={mission.head}")
+    if dig(find_pull_request(course), "state") != "MERGED":
+        raise ObkError("refused", f"GitHub has not merged {pull['url']} yet, as with a merge queue; wait for that")
+    course.note("delivered", f"merged {pull['url']}", authority, delivered=MERGE)
+
+
+def retire_helpers(course: Course) -> None:
+    mission, state, fleet = course.mission, course.state, course.fleet
+    for label in mission.labels:  # or they would go on to the owner
+        Mailbox(state, label).mark_read(letters(state, "mailbox = ? AND sender = ?", label, mission.sender))
+    with locked(fleet.lock("fleet"), wait=600):
+        made = [
+            each.session for each in state.grants(mission.bot) if (each.kind, each.value) == (MAKER, mission.sender)
+        ]
+        for name in made if meant_as_bot(fleet.home(mission.bot)) else ():
+            if not (fleet.bot(mission.bot).has(name) or state.run(bot=mission.bot, session=name)):
+                state.forget(mission.bot, name)  # a killed obk had only granted it
+            elif failures := troubles(retire_session(course.host, mission.bot, name, [])):
+                raise ObkError("in-use", failures[0])
+
+
+def remove_worktrees(course: Course) -> list[str]:
+    """Returns what to tell of the worker's folder. That stays if it holds anything that no branch has."""
+    mission, git, worktree = course.mission, course.git, course.worktree(course.mission.worker)
+    for name in dict.fromkeys([None, mission.reviewer]):
+        course.worktree(name).remove()
+    if not mission.branch:
+        return []
+    # Until its worker has had the turn, a worktree is at most half made.
+    used = any(step.step == "branched" for step in steps_of(course.state, mission))
+    if used:
+        salvage_work(course)
+    tip, salvage = git.tip(mission.branch), course.mission.salvage
+    kept = used and not worktree.is_empty() and (not tip or worktree.has_unsaved(tip))
+    worktree.remove(keep_files=kept)
+    if tip == mission.base:
+        git.delete(mission.branch, tip)
+    notes = [f"Unfinished edits that obk saved are on the branch {salvage}."] * bool(salvage)
+    return notes + [f"{worktree.folder} stays, since it holds files that no branch has."] * kept
+
+
+def close_mission(course: Course) -> None:
+    stop_gate(course)
+    retire_helpers(course)
+    try:
+        notes = remove_worktrees(course)
+    except TROUBLES as error:  # a repository that has gone must not keep it open
+        notes = [f"Its worktrees were left as they are: {explain(error)}"]
+    mission = course.mission
+    where = {BRANCH: f"is on the branch {mission.branch}", PULL_REQUEST: f"is in {mission.url}", MERGE: "is merged"}
+    result = f"its work {where[mission.delivered]}" if mission.delivered else "nothing was delivered"
+    lines = [f"Mission {mission.id} is {mission.ending}: {result}.", f"Its task: {mission.title}", *evidence(course)]
+    with course.telling(mission.starter, f"is {mission.ending}", "\n".join([*lines, *notes])):
+        fields: Data = {"stage": mission.ending, "ended": time.time(), "why": None}
+        course.note(str(mission.ending), f"{mission.ending}: {result}", "its end", "\n".join(notes), **fields)
+
+
+STAGES: dict[str, Callable[[Course], None]] = {
+    QUEUED: start_work,
+    WORKING: watch_turn,
+    GATE: run_gate,
+    REVIEW: watch_turn,
+    DELIVERY: deliver_work,
+    CLOSING: close_mission,
+}
+
+
+def move_on(course: Course) -> None:
+    """Take a mission as far as it can go now. Whatever goes wrong is a hold."""
+    before, retried = None, False
+    while before != course.mission and not course.mission.ended:
+        before = course.mission
+        try:
+            if course.mission.hold:
+                watch_hold(course)
+                continue
+            follow_branch(course)
+            STAGES[course.mission.stage](course)
+        except TROUBLES as raised:
+            [course.mission] = missions(course.state, "id = ?", course.mission.id)  # as it was rolled back
+            if (error := explain(raised)).code in ("config", "not-found") and not retried:
+                before, retried = None, True
+                time.sleep(SAVE_SECONDS)
+            else:
+                course.hold(DELIVERY if course.mission.stage == DELIVERY else FAILED, str(error).rstrip("."))
+
+
+def mind_missions(host: Host) -> None:
+    """The clock's part. A mission that a command is busy with is left to that."""
+    for mission in open_missions(host.state):
+        with suppress(ObkError), Course.taken(host, mission.id, wait=2) as course:
+            move_on(course)
+
+
+def mission_pulse(state: State) -> list[object]:
+    """All that can give a mission a next step, time aside. It is cheap, since it asks neither git nor the host."""
+    pulse, processes = list[object](), Processes()
+    for mission in open_missions(state):
+        pulse += [mission, time.time() > mission.due, [job.state for job in jobs(state, "id = ?", mission.job)]]
+        if run := state.run_of(label_of(mission.bot, mission.session)):
+            alive = processes.alive(run.pid, run.born)
+            pulse += [
+                run,
+                alive and HARNESSES[run.harness].activity(alive.pid, run),
+                bool(alive and untold_ending(run)),
+            ]
+            pulse += [bool(alive)]
+    return pulse
+
+
+# ==== starting missions ===============================================================================================
+
+MAX_INSTRUCTION_BYTES = 100_000
+MAX_TASKS = 100
+WORKER_KEYS = ("role", "harness", "model", "effort", "context")
+TASK_KEYS = ("bot", "repo", "base", "objective", "mode", "timeout", "rounds", *WORKER_KEYS)
+REPORTED_KEYS = (
+    "bot", "repo", "objective", "state", "stage", "title", "mode", "starter", "round", "last_round", "branch", "base",
+    "head", "gate", "verdict", "approver", "delivered", "url", "salvage",
+)  # fmt: skip
+USUAL_TIMEOUT, USUAL_ROUNDS = "2h", "5"
+
+
+class Task(NamedTuple):
+    """A mission as it is asked for."""
+
+    name: str
+    text: str
+    after: list[str]  # tasks of the same plan, and missions' numbers
+    keys: dict[str, str]
+
+
+def read_plan(fleet: Fleet, given: str, flags: dict[str, str], after: list[str]) -> list[Task]:
+    """Its tasks, each after those that it waits for. A task's keys go before the flags, and those before the file's."""
+    import graphlib
+
+    def keys_of(written: Data, where: str | Path, more: Sequence[str]) -> dict[str, str]:
+        if odd := [key for key in written if key not in (*TASK_KEYS, *more)]:
+            raise ObkError("config", f"{where}: nothing reads `{odd[0]}`; use {one_of([*more, *TASK_KEYS])}")
+        return without_unset({key: text_setting(written, key, where) for key in TASK_KEYS})
+
+    path, tasks = callers_file(fleet, given), dict[str, Task]()
+    plan = YamlReader(read_text(path), str(path)).document().value()
+    plan = plan if isinstance(plan, dict) else {"tasks": plan}
+    shared, items = keys_of(plan, path, ["tasks"]) | flags, list(filter(None, as_list(plan.get("tasks"))))
+    if not 0 < len(items) <= MAX_TASKS or not all(isinstance(item, dict) for item in items):
+        raise ObkError("config", f"{path}: `tasks` must list 1 to {MAX_TASKS} tasks, each with a `name` and a `text`")
+    for item in items:
+        name = text_setting(item, "name", path)
+        if not name or name.isdecimal() or name in tasks:
+            raise ObkError("config", f"{path}: a task is named {name!r}; give each a `name` of its own, and no number")
+        keys = shared | keys_of(item, where := f"{path}, task {name}", ["name", "text", "after"])
+        if not 0 < len((text := log_text(text_setting(item, "text", where))).encode()) <= MAX_INSTRUCTION_BYTES:
+            raise ObkError("config", f"{where}: give it a `text`, of at most {MAX_INSTRUCTION_BYTES // 1000} KB")
+        tasks[name] = Task(name, text, split_list(list_setting(item, "after", where)) or after, keys)
+    for task in tasks.values():
+        if odd := [each for each in task.after if each not in tasks and not each.isdecimal()]:
+            raise ObkError("config", f"{path}, task {task.name}: it comes after {odd[0]!r}, which is no task here")
+    try:
+        graphlib.TopologicalSorter({name: task.after for name, task in tasks.items()}).prepare()
+    except graphlib.CycleError as error:
+        raise ObkError(
+            "cycle", f"{path}: its tasks wait in a circle ({' -> '.join(error.args[1])}); break it"
+        ) from None
+    ordered: dict[str, Task] = {}
+    while len(ordered) < len(tasks):
+        waiting = tasks.keys() - ordered.keys()
+        ready = next(task for task in tasks.values() if task.name in waiting and waiting.isdisjoint(task.after))
+        ordered[ready.name] = ready
+    return list(ordered.values())
+
+
+def split_list(given: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, (word.strip() for each in given for word in each.split(",")))))
+
+
+def numbered_mission(state: State, given: str) -> Mission:
+    if not re.fullmatch("[0-9]{1,18}", given := given.strip().removeprefix(MISSION_SENDER)):
+        raise ObkError("usage", "give a mission's number, as `obk mission list` shows it")
+    if not (found := missions(state, "id = ?", given)):
+        raise ObkError("not-found", f"there is no mission {given}; see `obk mission list`")
+    return found[0]
+
+
+def task_repo(state: State, task: Task, before: Sequence[Mission]) -> tuple[Repo, str]:
+    known, theirs = list(repos(state).values()), {each.repo for each in before}
+    if "repo" in task.keys:
+        return named_repo(state, task.keys["repo"]), "it was asked for"
+    if len(theirs) == 1 and not mentioned_repos(known, task.text):
+        return named_repo(state, theirs.pop()), "its predecessors work there"
+    return resolve_repo(known, task.text)
+
+
+def plan_mission(state: State, task: Task, number: int, before: Sequence[Mission]) -> tuple[Mission, str]:
+    """A mission, and why it is in its repository. Changes nothing, and raises what would keep it from running."""
+    fleet, keys = state.fleet, task.keys
+    if "bot" not in keys:
+        raise ObkError("usage", "whose sessions should do it? Give --bot NAME")
+    if lost := [each for each in before if CANCELLED in (each.stage, each.ending)]:
+        raise ObkError("refused", f"mission {lost[0].id} was cancelled, so nothing can come after it")
+    if not (timeout := span_seconds(keys.get("timeout", USUAL_TIMEOUT))):
+        raise ObkError("usage", f"the timeout is {keys['timeout']!r}; give a span such as 30m, 2h or 1d")
+    (repo, reason), rounds = task_repo(state, task, before), whole_number(keys.get("rounds", USUAL_ROUNDS), "rounds", 1)
+    git, mode = Git(repo.path), chosen_mode(keys.get("mode", repo.autonomy), "the mode")
+    base, target = git.named_commit(keys.get("base", "HEAD")), git.branch_of(keys.get("base", "HEAD"))
+    target = next((each.target for each in before if each.repo == repo.name and "base" not in keys), target)
+    if mode != BRANCH and not target:
+        raise ObkError("usage", f"{repo.path} is on no branch that a pull request could be for; give --base BRANCH")
+    objective = one_line(keys.get("objective", ""), "the objective") or next((each.objective for each in before), None)
+    after, settings = json.dumps([each.id for each in before]), {key: keys[key] for key in WORKER_KEYS if key in keys}
+    asked = (task.text.strip(), objective, after, json.dumps(settings), own_address(fleet), timeout, rounds)
+    bot = fleet.bot(keys["bot"])
+    mission = Mission(number, bot.name, repo.name, *asked, time.time(), mode, rounds, base, "base" in keys, target)
+    for part in ("worker", "reviewer"):
+        check_helper(Reach(state, bot), mission, part)
+    return mission, reason
+
+
+def check_helper(reach: Reach, mission: Mission, part: str) -> None:
+    reach.held = {grant for grant in reach.held if grant.kind != ROLE}  # a role at its cap only makes it wait
+    name, settings = helper_name(reach.state.fleet, mission, part), helper_settings(reach.bot, mission, part)
+    try:
+        plan_helper(reach, name, settings, mission.text, mission.sender)
+    except ObkError as error:
+        raise ObkError(error.code, f"{mission.bot} could not have the mission's {part}: {error}") from None
+
+
+def add_missions(host: Host, tasks: Sequence[Task]) -> list[Mission]:
+    """All or none. A request that is open already is not added again, so that an interrupted one can be repeated."""
+    state, planned, new = host.state, dict[str, Mission](), list[tuple[Mission, str]]()
+
+    def request(mission: Mission) -> tuple[object, ...]:
+        return (*mission[1 : Mission._fields.index("began")], mission.mode, mission.base_named and mission.base)
+
+    with locked(host.fleet.lock("missions"), wait=120):
+        present = {request(each): each for each in open_missions(state) if not each.ending}
+        for task in tasks:
+            before = [planned.get(each) or numbered_mission(state, each) for each in task.after]
+            try:
+                mission, reason = plan_mission(state, task, state.written("missions") + len(new) + 1, before)
+            except ObkError as error:
+                raise ObkError(error.code, (task.name and f"task {task.name}: ") + str(error), **error.facts) from None
+            planned[task.name] = present.pop(request(mission), mission)
+            new += [(mission, reason)] * (planned[task.name] is mission)
+        with state.transaction():
+            for mission, reason in new:
+                state.db.execute(f"INSERT INTO missions VALUES ({', '.join('?' * len(mission))})", mission)
+                says = f"started in {mission.repo} with the mode {mission.mode}; {reason}"
+                Course(host, mission).note("started", says, f"{mission.starter}, who oversees the fleet")
+    return list(planned.values())
+
+
+def mission_report(mission: Mission) -> Data:
+    report = {"id": str(mission.id)} | {key: getattr(mission, key) for key in REPORTED_KEYS}
+    report |= {part: name and label_of(mission.bot, name) for part, name in helpers_of(mission).items()}
+    report |= {"after": list(map(str, json.loads(mission.after))), "waits": None if mission.hold else mission.why}
+    report |= {"began": timestamp(mission.began), "ended": mission.ended and timestamp(mission.ended)}
+    return report | {"hold": hold_report(mission) if mission.hold else None}
+
+
+def helpers_of(mission: Mission) -> dict[str, str | None]:
+    return {"worker": mission.worker, "reviewer": mission.reviewer}
+
+
+def whereabouts(report: Data) -> str:
+    """Where a mission is, in words that follow its number."""
+    delivered = {BRANCH: f"on the branch {report['branch']}", PULL_REQUEST: report["url"], MERGE: "merged"}
+    words = {
+        WORKING: f"with its worker {report['worker']}",
+        GATE: f"at the gate, with {short(report['head'])}",
+        REVIEW: f"in review, with {short(report['head'])}",
+        DELIVERY: "being delivered",
+        DONE: f"done: {delivered.get(report['delivered'])}",
+    }
+    if report["hold"] or report["waits"]:
+        return f"held: {report['hold']['why']}" if report["hold"] else f"queued: {report['waits']}"
+    return str(words.get(report["stage"], report["stage"]))
+
+
+def mission_line(report: Data) -> str:
+    return hold_words(report["hold"]) if report["hold"] else f"Mission {report['id']} is {whereabouts(report)}."
+
+
+def missions_answer(host: Host, changed: Sequence[Mission], at_once: bool = True) -> Data:
+    """Where a command leaves missions. What would close the caller's own tab is left to the clock."""
+    found, reports = list[Data](), []
+    for mission in changed:
+        if at_once and host.fleet.caller.label not in mission.labels:
+            with Course.taken(host, mission.id, wait=600) as course:
+                move_on(course)
+            mission = course.mission
+        reports.append(mission_report(mission))
+    with finding_troubles(found, "mission"):
+        open_clock(host)
+    failed = [each["id"] for each in reports if at_once and dig(each, "hold", "kind") in (FAILED, DELIVERY)]
+    trouble = {"trouble": f"mission {failed[0]} could not go on"} if failed else {}
+    return {"missions": reports, "found": found, **trouble}
+
+
+def start_warnings(state: State, started: Sequence[Mission]) -> Iterator[str]:
+    for repo in dict.fromkeys(named_repo(state, each.repo) for each in started):
+        ours = [each for each in started if each.repo == repo.name]
+        if not repo.verify:
+            yield f"{repo.name} has no verify command, so its gates are skipped"
+        if any(MODES.index(each.mode) > MODES.index(repo.autonomy) for each in ours):
+            yield f"the autonomy of {repo.name} is {repo.autonomy}, so going further will wait for a yes"
+        if not all(each.base_named for each in ours) and Git(repo.path).is_dirty():
+            yield f"{repo.path} has uncommitted changes, and no mission sees those"
+
+
+def show_started(answer: Data) -> Iterator[str]:
+    for report in answer["missions"]:
+        yield f"{report['task']}: " * bool(report["task"]) + mission_line(report)
+    yield from show_warnings(answer)
+    starter = answer["missions"][0]["starter"]
+    wake = "; see `obk message check`" if starter.startswith("@") else ", and wakes you; do not poll"
+    yield f"A letter comes when {'one' if answer['missions'][1:] else 'it'} is done or held{wake}."
+
+
+@command(
+    "mission start",
+    Flag("--bot", "NAME", "the bot whose temporary sessions work and review", needed=True),
+    Flag("--text", "TEXT", "the instruction, which is never changed", needed=True),
+    TEXT_FLAGS[1],
+    Flag("--plan", "PATH", "or a YAML file of tasks, for which these flags are the defaults"),
+    Flag("--repo", "NAME", "one of `obk repo list` (default: the one that the instruction names)"),
+    Flag("--base", "REF", "the commit to start from (default: the checkout's, or its predecessors' work)"),
+    Flag("--objective", "NAME", "what `obk mission list` counts it under"),
+    Flag("--after", "ID...", "missions that it waits for, and whose work it starts from", many=True),
+    Flag("--mode", "MODE", "branch, pr or merge (default: the repository's autonomy)", among=MODES),
+    Flag("--timeout", "SPAN", f"for each turn of the worker, the gate and the reviewer (default: {USUAL_TIMEOUT})"),
+    Flag("--rounds", "N", f"how often it may submit before it is held (default: {USUAL_ROUNDS})"),
+    Flag("--role", "ROLE[:OPTION]", "the worker's (default: `worker`, if the bot has that role)"),
+    *MODEL_FLAGS,
+    example="--bot dev --repo shop --text 'Round each line of an invoice, not its total.'",
+    callers=BOT_FATHER,
+    show=show_started,
+    tool=Tool(DIRECTS, lambda answer: f"{answer['missions'][0]['state']}: {mission_line(answer['missions'][0])}"),
+)
+def mission_start(args: Args) -> Data:
+    """Have a change made in a worktree, gated by the repository's tests, reviewed by another session and delivered."""
+    flags = without_unset({key: (getattr(args, key) or "").strip() for key in TASK_KEYS})
+    if [args.text, args.text_file, args.plan].count(None) != 2:
+        raise ObkError("usage", "give one of --text, --text-file and --plan")
+    if args.plan is None:
+        tasks = [Task("", given_text(args, MAX_INSTRUCTION_BYTES), split_list(args.after or ()), flags)]
+    else:
+        tasks = read_plan(args.fleet, args.plan, flags, split_list(args.after or ()))
+    with State(args.fleet, write=True) as state:
+        host, _ = ready_host(state)
+        answer = missions_answer(host, started := add_missions(host, tasks))
+        answer["found"] += [finding("mission", warning) for warning in start_warnings(state, started)]
+    for task, report in zip(tasks, answer["missions"], strict=True):
+        report["task"] = task.name or None
+    return answer
+
+
+# ==== mission commands ================================================================================================
+
+MISSION_ID = Flag("id", "ID", "the mission's number")
+MAX_NOTE_BYTES = 20_000
+
+
+def find_mission(state: State, given: str | None) -> Mission:
+    """With no number, the one that the caller works in."""
+    caller = identify(state.fleet)
+    own = [each for each in open_missions(state) if given is None and caller.label in each.labels]
+    if not may_see(caller, mission := own[0] if own else numbered_mission(state, given or "")):
+        raise ObkError("refused", f"{caller.label} has no part in mission {mission.id}; ask Bot Father or the owner")
+    return mission
+
+
+@contextmanager
+def acting_on(args: Args) -> Iterator[Course]:
+    with State(args.fleet, write=True) as state:
+        host, number = fleet_host(args.fleet, state), find_mission(state, args.id).id
+        with Course.taken(host, number) as course:
+            if course.mission.ended:
+                raise ObkError(
+                    "refused", f"mission {number} is {course.mission.stage}; see `obk mission show {number}`"
+                )
+            yield course
+
+
+def mission_answer(args: Args, course: Course, at_once: bool = True) -> Data:
+    with State(args.fleet, write=True) as state:
+        answer = missions_answer(fleet_host(args.fleet, state), [course.mission], at_once)
+    return {"mission": answer.pop("missions")[0], "yours": args.fleet.caller.label in course.mission.labels, **answer}
+
+
+def show_moved(answer: Data) -> Iterator[str]:
+    yield from (f"  {line}" for line in answer.get("files", ())[:20])
+    yield mission_line(answer["mission"])
+    yield from show_warnings(answer)
+    if answer["yours"]:
+        yield "End your turn now, and change nothing more. A letter wakes you if the mission needs you again."
+
+
+def mission_tool(effect: str) -> Tool:
+    return Tool(effect, lambda answer: f"{answer['mission']['state']}: {mission_line(answer['mission'])}")
+
+
+def part_of(course: Course) -> str:
+    """The authority that a caller has in a mission."""
+    mission, label = course.mission, course.fleet.caller.label
+    parts = (part for part, name in helpers_of(mission).items() if name and label == label_of(mission.bot, name))
+    return next((f"{label}, its {part}" for part in parts), f"{label}, who oversees the fleet")
+
+
+def check_not_producer(course: Course, doing: str, judges: bool = True) -> None:
+    """The worker produced it, with the sessions that it made. Nor may a session judge what it has submitted."""
+    mission, caller = course.mission, course.fleet.caller
+    makers = {grant.session: grant.value for grant in course.state.grants(mission.bot) if grant.kind == MAKER}
+    line = [caller.session, makers.get(caller.session)] if caller.bot == mission.bot else []
+    # A harness in the bot's folder that is no session may be one that the worker started.
+    unknown = caller.bot == mission.bot and not caller.session
+    submitted = judges and caller.bot and caller.label == mission.submitter
+    if unknown or submitted or (mission.worker and mission.worker in line):
+        raise ObkError("refused", f"{caller.label} produced the work of mission {mission.id}, so it cannot {doing}")
+
+
+def check_turn(course: Course, part: str, stages: Sequence[str]) -> None:
+    mission, caller = course.mission, course.fleet.caller
+    own = label_of(mission.bot, helpers_of(mission)[part])
+    if caller.label != own and (caller.label in mission.labels or not caller.oversees):
+        raise ObkError("refused", f"that is for the {part} of mission {mission.id}, and {caller.label} is not")
+    if mission.stage not in stages or mission.hold in (GATE, REVIEW):
+        report = mission_report(mission)
+        raise ObkError("refused", f"it is not the {part}'s turn: mission {mission.id} is {whereabouts(report)}; wait")
+
+
+def given_note(text: str | None, flag: str, needed: bool = False) -> str:
+    if len((note := log_text(unix_text(text or "")).strip()).encode()) > MAX_NOTE_BYTES:
+        raise ObkError("too-large", f"{flag} is over {MAX_NOTE_BYTES // 1000} KB; say less, or name a file that has it")
+    if needed and not note:
+        raise ObkError("usage", f"{flag} is empty; say what is needed")
+    return note
+
+
+def commit_work(course: Course, summary: str) -> tuple[str, list[str]]:
+    """Commit all that is in the worker's worktree to the mission's branch. Returns that commit and its changes."""
+    mission, git, worktree = course.mission, course.git, course.worktree(course.mission.worker)
+    if worktree.is_empty():
+        raise ObkError(
+            "file", f"the worktree {worktree.folder} is gone; `obk mission resume {mission.id}` makes it anew"
+        )
+    tip = git.tip(str(mission.branch))
+    tree = worktree.snapshot(parent := tip or mission.head or mission.base)
+    if not (files := git.changes(mission.base, tree)):
+        mend = f"edit there, or say why not with `obk mission ask {mission.id} --text TEXT`"
+        raise ObkError("no-change", f"no file in {worktree.folder} differs from the base, ignored ones aside; {mend}")
+    if nested := worktree.nested_repositories(tree):
+        mend = "delete its .git to have its files committed, or have git ignore it"
+        raise ObkError("refused", f"{nested[0]} is a repository of its own, which a commit cannot hold; {mend}")
+    if marked := [name for name in json.loads(mission.conflicts or "[]") if git.has_markers(tree, name)]:
+        raise ObkError("refused", f"{', '.join(marked)} still has conflict markers; resolve those first")
+    # A worker with a shell can reset its branch to before the base.
+    parents = [parent, *([] if git.contains(parent, mission.base) else [mission.base])]
+    same = tree == git.tree_of(parent) and not parents[1:]
+    head = parent if same else git.commit(tree, parents, f"{summary or mission.title}\n\nMission: {mission.id}")
+    git.move(str(mission.branch), head, tip)
+    worktree.follow(head)
+    return head, files
+
+
+@command(
+    "mission submit",
+    MISSION_ID,
+    Flag("--text", "TEXT", "the commit's message: what you changed, and why (default: the instruction's first line)"),
+    example="3 --text 'Round each line before adding up'",
+    callers=EVERY_BOT,
+    show=show_moved,
+    tool=mission_tool(DIRECTS),
+)
+def mission_submit(args: Args) -> Data:
+    """Commit the worker's edits and have the gate run on them. A failure comes back to the worker as a letter."""
+    summary = given_note(args.text, "--text")
+    with acting_on(args) as course:
+        check_turn(course, "worker", [WORKING] if course.mission.hold else [WORKING, GATE, REVIEW])
+        mission = course.mission
+        if mission.stage != WORKING and mission.round >= mission.last_round:
+            raise ObkError("cap", f"mission {mission.id} is in its last round; wait for the outcome of that")
+        head, files = commit_work(course, summary)
+        if mission.stage == WORKING or head != mission.head:
+            says = f"submitted {short(head)} for round {mission.round + 1}, with {counted(len(files), 'file')} changed"
+            begin_round(course, head, says, part_of(course), summary, args.fleet.caller.label)
+    return mission_answer(args, course, at_once=False) | {"files": files}
+
+
+def check_reviewable(course: Course, commit: str | None) -> None:
+    """A verdict must be about the commit that its giver has seen."""
+    follow_branch(course)
+    check_turn(course, "reviewer", [REVIEW])
+    mission, label = course.mission, course.fleet.caller.label
+    if commit is not None and not (len(commit) >= 7 and str(mission.head).startswith(commit.lower())):
+        raise ObkError("refused", f"the commit under review is {short(mission.head)}, not {commit!r}; review that")
+    untold = mission.errand or mission.sender in Mailbox(course.state, label).senders()
+    if label in mission.labels and untold and commit is None:
+        raise ObkError("refused", f"mission {mission.id} has news for you; first run `obk message check --wait 60`")
+
+
+@command(
+    "mission review",
+    MISSION_ID,
+    Flag("--approve", "", "the work may be delivered as it is"),
+    Flag("--changes", "TEXT", "or what must change first; the worker gets this"),
+    Flag("--text", "TEXT", "with --approve: what you checked"),
+    Flag("--commit", "SHA", "the one that you read; refuse if the mission has another by now"),
+    example="3 --changes 'total() still rounds twice; add a test with three lines of 0.005.'",
+    callers=EVERY_BOT,
+    show=show_moved,
+    tool=mission_tool(DIRECTS),
+)
+def mission_review(args: Args) -> Data:
+    """Give the verdict on a mission's commit. Whoever produced it cannot."""
+    if args.approve == (args.changes is not None) or (args.text and not args.approve):
+        raise ObkError("usage", "give either --approve, with --text if you like, or --changes TEXT")
+    text = given_note(args.text, "--text") if args.approve else given_note(args.changes, "--changes", needed=True)
+    with acting_on(args) as course:
+        check_not_producer(course, "review it")
+        check_reviewable(course, args.commit)
+        mission, who, free = course.mission, args.fleet.caller.label, {"hold": None, "why": None, "errand": None}
+        with course.state.transaction():
+            if args.approve:
+                says = f"{who} approved {short(mission.head)}"
+                course.note(REVIEW, says, part_of(course), text, verdict=APPROVED, stage=DELIVERY, **free)
+            else:
+                says = f"{who} asks for changes to {short(mission.head)}"
+                course.note(REVIEW, says, part_of(course), text, verdict=CHANGES_ASKED, **free)
+                send_back(course, REVIEW, f"In mission {mission.id}, {says}:\n\n{text}")
+    return mission_answer(args, course, at_once=False)
+
+
+@command(
+    "mission ask",
+    MISSION_ID,
+    Flag("--text", "TEXT", "the question, with the choices that you see", required=True),
+    example="3 --text 'Should credit notes be rounded the same way?'",
+    callers=EVERY_BOT,
+    show=show_moved,
+    tool=mission_tool(DIRECTS),
+)
+def mission_ask(args: Args) -> Data:
+    """Hold a mission for a question to whoever started it. The answer comes as a letter."""
+    question = given_note(args.text, "--text", needed=True)
+    with acting_on(args) as course:
+        check_turn(course, "reviewer" if course.mission.stage == REVIEW else "worker", [WORKING, REVIEW])
+        course.hold(QUESTION, f"{args.fleet.caller.label} has a question", part_of(course), question)
+    return mission_answer(args, course, at_once=False)
+
+
+def resumed_fields(course: Course, args: Args, answer: str) -> Data:
+    mission, fields = course.mission, Data(hold=None, why=None, token=None)
+    if args.base is not None:
+        if mission.stage != QUEUED:
+            raise ObkError("refused", f"mission {mission.id} has begun, so its base stays; leave --base out")
+        fields |= {"base": course.git.named_commit(args.base), "base_named": True}
+    if mission.hold == PREDECESSOR or (mission.hold == CONFLICT and args.base is None):
+        fields["excused"] = f"{mission.excused} {mission.hold}"
+    if args.mode is not None:
+        if MODES.index(mode := chosen_mode(args.mode, "--mode")) > MODES.index(mission.mode):
+            raise ObkError("refused", f"mission {mission.id} has the mode {mission.mode}; a resume can only lower that")
+        fields["mode"] = mode
+    if mission.hold in (GATE, REVIEW):
+        fields["last_round"] = mission.round + mission.rounds
+    if answer and mission.stage not in (QUEUED, WORKING, REVIEW):
+        raise ObkError("refused", f"no session of mission {mission.id} has the turn, so none would read --text")
+    words = [mission.errand, answer and f"In mission {mission.id}, {course.fleet.caller.label} says:\n\n{answer}"]
+    return fields | {"errand": "\n\n".join(filter(None, words)) or None}
+
+
+@command(
+    "mission resume",
+    MISSION_ID,
+    Flag("--text", "TEXT", "the answer to its question, or other words for the session whose turn it is"),
+    Flag("--base", "REF", "before it has begun: a commit to start from, such as your own merge"),
+    Flag("--mode", "MODE", "deliver no further than this", among=MODES),
+    example="3 --text 'Yes, credit notes too.'",
+    callers=BOT_FATHER,
+    show=show_moved,
+    tool=mission_tool(DIRECTS),
+)
+def mission_resume(args: Args) -> Data:
+    """Go on with a mission that is held. Its session comes back with its conversation."""
+    with acting_on(args) as course:
+        check_not_producer(course, "resume it", judges=False)
+        mission, answer = course.mission, given_note(args.text, "--text", needed=course.mission.hold == QUESTION)
+        if mission.hold == APPROVAL and args.mode is None:
+            raise ObkError("refused", hold_words(hold_report(mission)).rstrip("."))
+        says = "resumed" + (f" with the mode {args.mode}" if args.mode else "")
+        course.note("resumed", says, part_of(course), answer, **resumed_fields(course, args, answer))
+    return mission_answer(args, course)
+
+
+@command(
+    "mission approve",
+    MISSION_ID,
+    Flag("--waive", "", "when its rounds are used up: let the commit pass the gate or the review that it failed"),
+    example="3",
+    callers=ASKED_FATHER,
+    show=show_moved,
+)
+def mission_approve(args: Args) -> Data:
+    """Give the owner's yes to what a mission is held for. It is for the commit that the mission has now."""
+    with acting_on(args) as course:
+        check_not_producer(course, "approve or waive it")
+        follow_branch(course)
+        mission, who = course.mission, args.fleet.caller.label
+        if mission.hold not in ((GATE, REVIEW) if args.waive else (APPROVAL,)):
+            report, asked = mission_report(mission), "waive" if args.waive else "approve"
+            raise ObkError("refused", f"there is nothing to {asked}. {mission_line(report).rstrip('.')}")
+        authority, free = f"the yes of {who}", {"hold": None, "why": None, "errand": None}
+        if mission.hold == APPROVAL:
+            says = f"{who} allowed the mode {mission.mode} for {short(mission.head)}"
+            course.note(APPROVAL, says, authority, "", approver=who, **free)
+        elif mission.hold == GATE:
+            send_to_review(course, f"{who} waived the failed gate of {short(mission.head)}", authority, "", WAIVED)
+        else:
+            says = f"{who} waived the review of {short(mission.head)}"
+            course.note(REVIEW, says, authority, "", verdict=WAIVED, stage=DELIVERY, **free)
+    return mission_answer(args, course)
+
+
+@command("mission cancel", MISSION_ID, example="3", callers=BOT_FATHER, show=show_moved, tool=mission_tool(ENDS))
+def mission_cancel(args: Args) -> Data:
+    """End a mission and retire its sessions. Its commits stay, and its other edits go to a salvage branch."""
+    with acting_on(args) as course:
+        fields: Data = {"stage": CLOSING, "ending": course.mission.ending or CANCELLED, "hold": None, "why": None}
+        course.note("cancelling", "asked to end", part_of(course), **fields)
+    return mission_answer(args, course)
+
+
+def quoted(text: str, indent: str = "") -> Iterator[str]:
+    """Marked, so that no text can pose as obk's own words."""
+    return (f"{indent}> {line}".rstrip() for line in text.splitlines())
+
+
+def show_mission(answer: Data) -> Iterator[str]:
+    report = answer["mission"]
+    yield mission_line(report)
+    if "diff" in answer:
+        yield from quoted(answer["diff"])
+        if answer["next"] is not None:
+            yield f"For what follows: obk mission show {report['id']} --diff --offset {answer['next']}"
+        return
+    facts = {
+        key: report[key] for key in ("repo", "objective", "mode", "branch", "salvage", "url", "worker", "reviewer")
+    }
+    facts |= {
+        "after": ", ".join(report["after"]),
+        "round": report["round"] and f"{report['round']} of {report['last_round']}",
+    }
+    yield from table([(f"  {key}", value) for key, value in facts.items() if value])
+    yield from ["", "Instruction:", *quoted(answer["instruction"]), "", "Steps:"]
+    for step in answer["steps"]:
+        yield f"{local_time(step['at'])}  {step['says']}"
+        # Of the gates that are past, the last lines are enough.
+        is_old = step["step"] == GATE and step["commit"] != report["head"]
+        yield from quoted("\n".join(step["text"].splitlines()[-3:]) if is_old else step["text"], "    ")
+
+
+@command(
+    "mission show",
+    MISSION_ID,
+    Flag("--diff", "", "instead, what its latest commit changes from the base, a page at a time"),
+    Flag("--offset", "N", "with --diff: the page from this character on"),
+    example="3 --diff",
+    callers=EVERY_BOT,
+    show=show_mission,
+    tool=mission_tool(READS),
+)
+def mission_show(args: Args) -> Data:
+    """Show a mission: its instruction, where it stands, and the evidence for each step."""
+    with State(args.fleet) as state:
+        mission = find_mission(state, args.id)
+        answer = {"mission": mission_report(mission)}
+        if args.diff or args.offset:
+            if not mission.head:
+                raise ObkError("not-found", f"mission {mission.id} has no commit yet; its worker submits one")
+            diff = Git(named_repo(state, mission.repo).path).diff(mission.base, mission.head)
+            start = whole_number(args.offset or "0", "--offset")
+            end = diff.rfind("\n", start, start + LETTER_PAGE) + 1 or start + LETTER_PAGE
+            return answer | {"diff": diff[start:end], "next": end if end < len(diff) else None}
+        keys, steps = ("who", "step", "says", "authority", "text"), steps_of(state, mission)
+    listed = [
+        {"at": timestamp(each.at), "commit": each.head} | {key: getattr(each, key) for key in keys} for each in steps
+    ]
+    return answer | {"instruction": mission.text, "steps": listed}
+
+
+def show_missions(answer: Data) -> Iterator[str]:
+    for objective in answer["objectives"]:
+        counts = ", ".join(f"{count} {state}" for state, count in objective["states"].items())
+        yield f"{objective['name'] or 'No objective'}: {counts}"
+        ours = (each for each in answer["missions"] if each["objective"] == objective["name"])
+        rows = [
+            (f"  {each['id']}", each["repo"], clipped(each["title"], 40), clipped(whereabouts(each), 100))
+            for each in ours
+        ]
+        yield from table(rows)
+    if not answer["objectives"]:
+        yield "There are no missions; `obk mission start` makes one."
+    if not answer["clock"] and any(not each["ended"] for each in answer["missions"]):
+        yield "The clock is not running, so they stand still; `obk up` starts it."
+
+
+@command(
+    "mission list",
+    BOT_FLAG,
+    Flag("--objective", "NAME", "only those for this objective"),
+    Flag("--limit", "N", "how many ended missions to show, the latest; 0 for all (default: 20)"),
+    example="--objective billing",
+    callers=BOT_FATHER,
+    show=show_missions,
+    tool=Tool(READS, lambda answer: f"ok: {tally(each['state'] for each in answer['missions']) or 'no missions'}"),
+)
+def mission_list(args: Args) -> Data:
+    """List the missions, with a count of their states for each objective."""
+    limit, where = (
+        whole_number(args.limit or "20", "--limit"),
+        "bot = coalesce(?, bot) AND (?2 IS NULL OR objective = ?2)",
+    )
+    with State(args.fleet) as state:
+        every = missions(state, where, args.bot and log_text(args.bot), args.objective and log_text(args.objective))
+        shown = sorted([each for each in every if each.ended][-limit:] + [each for each in every if not each.ended])
+        objectives = []
+        for name in dict.fromkeys(each.objective for each in shown):
+            states = [each.state for each in every if each.objective == name]
+            objectives.append({"name": name, "states": {word: states.count(word) for word in dict.fromkeys(states)}})
+        reports = [mission_report(each) for each in shown]
+        return {"objectives": objectives, "missions": reports, "clock": bool(clock_process(state))}
+
+
+# ==== ticking =========================================================================================================
+
+PULSE_SECONDS = 0.5
+
+
+def tick(fleet: Fleet, loop: int) -> int:
+    """One turn of the clock's loop."""
+    with State(fleet, write=True) as state:
+        if not claim_clock(state, loop):
+            close_own_clock_tab(fleet_host(fleet, state))
+            return CLOCK_DONE
+        minute, pulse = time.time() // 60, None
+        answer = run_due(fleet)
+        say([*show_runs(answer), *(each["says"] for each in answer["found"])], sys.stdout)
+        tend_at = time.monotonic() + TEND_SECONDS
+        # In short naps, because a sleeping computer does not count the time.
+        while time.time() // 60 == minute and clock_wanted(state):
+            if pulse != (pulse := mission_pulse(state)):
+                mind_missions(fleet_host(fleet, state))
+            time.sleep(min(PULSE_SECONDS if pulse else TEND_SECONDS, 60 - time.time() % 60))
+            if time.monotonic() >= tend_at and any(timer.outcome == RUNNING for timer in state.timers()):
+                break
+    return 0
+
+
+def close_own_clock_tab(host: Host) -> None:
+    with locked(host.fleet.lock(CLOCK), wait=WATCH_SECONDS):
+        own = [tab for tab in host.tabs() if tab.id == host.own_tab(CLOCK_TOKEN)[0]]
+        host.close([tab for tab in own if os.getpid() in {each.pid for each in host.in_front(tab)}])
 
 
 # ==== health ==========================================================================================================
@@ -13416,7 +15272,9 @@ def check_host(checkup: Checkup, sights: Sequence[Sight], tabs: Sequence[Tab], b
         says = f"{tab.bot} has the tab {host.target(tab)}, which is no session's; close it if nobody needs it"
         checkup.add("stray-tab", tab.bot, says)
     if clock_wanted(state) and not clock_process(state):
-        checkup.add("clock-stopped", None, "a duty is on, but the clock's tab is not running", "obk up")
+        checkup.add(
+            "clock-stopped", None, "a duty is on or a mission open, but the clock's tab is not running", "obk up"
+        )
 
 
 # ==== health of sessions ==============================================================================================
@@ -13800,6 +15658,7 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
         how: Data = {"metavar": flag.value} if flag.value else {"action": "store_true"}
         if flag.name.startswith("-"):
             how |= {"required": flag.required} | ({"action": "append"} if flag.many else {})
+            how |= {"action": "extend", "nargs": "+", "metavar": flag.value[:-3]} if flag.value.endswith("...") else {}
         else:
             how["nargs"] = "*" if flag.many else "?"
         parser.add_argument(
@@ -13852,7 +15711,7 @@ def run_handler(chosen: Command, args: Args, argv: Sequence[str], as_tool: bool 
 # which descends from the client; so it has the rights that the client's own `obk` command would have.
 
 # These name the server's files or tabs, never end, or say who is calling.
-NOT_FOR_TOOLS = ("--text-file", "--prompt-file", "--watch", "--from", "--host", "--beside")
+NOT_FOR_TOOLS = ("--text-file", "--prompt-file", "--plan", "--watch", "--from", "--host", "--beside")
 # Codex gives up on a call after 60 s.
 TOOL_WAIT_SECONDS = 50
 CANCEL_SECONDS = 30
@@ -13877,16 +15736,20 @@ def tool_flags(chosen: Command) -> dict[str, Flag]:
     return {flag.name.lstrip("-").replace("-", "_"): flag for flag in flags}
 
 
+def is_wait_limit(flag: Flag) -> bool:
+    return (flag.name, flag.value) == ("--timeout", "SECONDS")
+
+
 def parameter_schema(flag: Flag) -> Data:
     one: Data = {"type": VALUE_TYPES.get(flag.value, "string")} | without_unset({"enum": list(flag.among)})
     one |= {"minimum": 0} if one["type"] in ("integer", "number") else {}
-    says = f"how long to wait (default: {TOOL_WAIT_SECONDS})" if flag.name == "--timeout" else flag.says
+    says = f"how long to wait (default: {TOOL_WAIT_SECONDS})" if is_wait_limit(flag) else flag.says
     return ({"type": "array", "items": one} if flag.many else one) | {"description": says}
 
 
 def required_parameters(chosen: Command, outside: bool = False) -> list[str]:
     def is_required(flag: Flag) -> bool:
-        return flag.required or flag in (TEXT_FLAGS[0], outside and TEMP_BOT) or not flag.name.startswith("-")
+        return flag.required or flag.needed or (outside and flag is TEMP_BOT) or not flag.name.startswith("-")
 
     return [name for name, flag in tool_flags(chosen).items() if is_required(flag)]
 
@@ -13925,7 +15788,7 @@ def tool_words(chosen: Command, arguments: Data) -> list[str]:
         raise ObkError("usage", f"there is no parameter {clipped(odd[0], 40)!r}; use {one_of(flags)}")
     if missing := [name for name in required_parameters(chosen) if name not in given]:
         raise ObkError("usage", f"give `{missing[0]}`: {flags[missing[0]].says}")
-    given = {"timeout": TOOL_WAIT_SECONDS} | given
+    given = {name: TOOL_WAIT_SECONDS for name, flag in flags.items() if is_wait_limit(flag)} | given
     words = []
     for name in sorted(flags.keys() & given.keys(), key=lambda name: (not flags[name].name.startswith("-"), name)):
         for value in as_list(given[name]) if flags[name].many else [given[name]]:

@@ -11,6 +11,7 @@ import pytest
 import obk
 from rigs.mcp_client import STATELESS, BareClient
 from rigs.scenes import DEV, DUTY, running
+from rigs.shop import STALL, Shop, write
 from rigs.world import KIT
 
 REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", STATELESS)
@@ -26,8 +27,7 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
     import jsonschema
     from mcp import Client, StdioServerParameters
 
-    world = make_world(real=True)
-    world.seed()
+    shop = Shop(world := make_world(real=True))
     world.add(DEV)
     server = StdioServerParameters(command=f"{world.bots}/.obk/bin/obk", args=["mcp", "--client=hermes"], env=world.env)
     worker, called = {"bot": "dev", "session": "aide"}, set()
@@ -68,6 +68,17 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         billed = sum(not request.fails for request in world.model.requests)
         assert (await call("usage", "ok", since="7d"))["total"]["calls"] == billed
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]
+        assert (await call("repo_list", "ok"))["repos"][0]["name"] == "shop"
+        await call("mission_start", "working", bot="dev", text=f"Stock the shop.{STALL}", timeout="1h", rounds=2)
+        await call("mission_ask", "held", id="1", text="With what?")
+        await call("mission_resume", "working", id="1", text="Tea.")
+        write(shop.folder(1), {"tea.txt": "tea\n"})
+        await call("mission_submit", "gate", id="1")
+        shop.reaches(1, "review")
+        assert "+tea" in (await call("mission_show", "review", id="1", diff=True))["diff"]
+        await call("mission_review", "working", id="1", changes="Green tea.")
+        await call("mission_cancel", "cancelled", id="1")
+        assert (await call("mission_list", "ok"))["objectives"] == [{"name": None, "states": {"cancelled": 1}}]
         assert (await call("up", "ok"))["tabs"][0]["outcome"] == "started"
         world.append("bots/dev/bot.yaml", "sesions: []\n")
         assert "sesions" in str((await call("health", "findings"))["found"])
@@ -145,11 +156,19 @@ def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
         flag for each in obk.tool_commands().values() for flag in obk.tool_flags(each).values() if flag.value == "PATH"
     ] == []
     world.send("@mcp", "Unread.")
-    needed = {"search": {"text": DUTY}, "wait": {}, "message_show": {"id": 1}}
+    needed = {"search": {"text": DUTY}, "wait": {}, "message_show": {"id": 1}, "mission_show": {"id": 1}}
     needed |= {"session_screen": {"bot": "dev"}, "temp_roles": {"bot": "dev"}}
+    world.commit()
+    world.obk("repo", "add", "bots", "--path", world.bots)
+    world.obk("mission", "start", "--bot", "dev", "--text", f"Tidy the bots.{STALL}")
+    world.obk("mission", "cancel", "1")
+    world.until(lambda: not world.own_processes())
     with BareClient(world) as client:
         tools = client.ask("tools/list")["result"]["tools"]
-        assert [tool["name"] for tool in tools if tool["annotations"]["destructiveHint"]] == ["temp_retire"]
+        assert [tool["name"] for tool in tools if tool["annotations"]["destructiveHint"]] == [
+            "mission_cancel",
+            "temp_retire",
+        ]
         world.obk("wait", "--timeout", "0", status=124)  # it notes what the sessions have done meanwhile
         before = world.snapshot(), world.obk("message", "list")
         for name in (tool["name"] for tool in tools if tool["annotations"]["readOnlyHint"]):

@@ -1,4 +1,7 @@
-"""`dying.py N ARGS...` runs obk, and kills it with SIGKILL just before its Nth step that others could notice."""
+"""`dying.py N ARGS...` runs obk, and kills it with SIGKILL just before its Nth step that others could notice.
+
+The word `advance` does once what the clock does for missions.
+"""
 
 import gc
 import itertools
@@ -33,4 +36,7 @@ def connect(*args, real=sqlite3.connect, **options):
 
 sqlite3.connect = connect
 sys.addaudithook(audit)
+if sys.argv[2] == "advance":
+    with obk.State(obk.Fleet(Path(sys.argv[4])), write=True) as state:
+        sys.exit(obk.mind_missions(obk.fleet_host(state.fleet, state)))
 sys.exit(obk.main(sys.argv[2:]))

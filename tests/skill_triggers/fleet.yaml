@@ -39,3 +39,11 @@ obk-grooming:
   not:
     - Groom the backlog of this project.
     - Move the grooming to five o'clock.
+obk-missions:
+  use:
+    - Have the bots add credit notes to the shop overnight, tested and reviewed.
+    - Letter 31 from mission.4, Mission 4 is held.
+    - You are the reviewer of mission 7.
+  not:
+    - Ask api-bot why the build is slow.
+    - Write a mission statement for the shop.

@@ -1,0 +1,113 @@
+"""How far a mission's work goes: a branch, a draft pull request, or a merge."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from rigs import gh
+from rigs.shop import Shop
+
+PRICES = {"prices.txt": "2\n"}
+
+
+def on_origin(shop, branch="main"):
+    return shop.git("--git-dir", shop.origin, "show", f"{branch}:prices.txt")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("verb", gh.FLAGS)
+def test_the_fake_gh_has_only_flags_and_fields_of_the_real_one(tmp_path, verb):
+    def run(*words):
+        variables = [
+            "env",
+            f"GH_CONFIG_DIR={tmp_path}",
+            f"HOME={tmp_path}",
+            "GH_NO_UPDATE_NOTIFIER=1",
+            "DO_NOT_TRACK=1",
+        ]
+        return subprocess.check_output([*variables, "gh", "pr", verb, *words], text=True)
+
+    usage = run("--help")
+    listed = re.findall(r"(?m)^ +(?:-\w, )?--([a-z-]+)( \S+)?  ", usage)
+    assert set(gh.FLAGS[verb].split()) <= {name + "=" * bool(value) for name, value in listed}
+    assert ("<url>" in usage.partition("USAGE")[2].split("\n")[1]) == (verb in gh.TAKE_URL)
+    if verb == "list":
+        assert set(gh.FIELDS) <= set(re.findall(r"\w+", usage.partition("JSON FIELDS")[2].partition("EXAMPLES")[0]))
+        assert "|merged|all}" in usage
+
+
+def test_within_its_autonomy_a_draft_is_opened_made_ready_and_merged(make_world):
+    shop = Shop(make_world(), "--autonomy", "merge")
+    stranger = {"head": "obk/1-repo-touch-never-shop", "state": "OPEN", "isCrossRepository": True, "isDraft": False}
+    (shop.world.folder / "pulls.json").write_text(json.dumps([stranger | {"url": "theirs", "headRefOid": "0"}]))
+    title = "--repo=x $(touch never) `shop`"
+    number = shop.act("start", "--bot", "dev", f"--text={title}\n\n@@stall@@")["missions"][0]["id"]
+    shop.finish(number, PRICES)
+    mission, (theirs, pull) = shop.reaches(number, "done"), shop.pulls()
+    assert (pull["state"], pull["url"], pull["title"], on_origin(shop)) == ("MERGED", mission["url"], title, "2")
+    assert (theirs["head"], theirs["state"], shop.files("main")) == (mission["branch"], "OPEN", {"prices.txt": "1"})
+    assert "the gate passed" in pull["body"] and "dev/reviewer-1 approved" in pull["body"]
+    assert [step["authority"] for step in shop.steps(number, "delivered")[1:]] == ["the autonomy of shop"] * 2
+
+
+def test_beyond_its_autonomy_it_waits_for_a_yes_which_is_for_one_commit(make_world):
+    shop = Shop(make_world())
+    shop.finish(number := shop.start("--mode", "pr"), PRICES)
+    mission = shop.reaches(number, "held", "approval")
+    assert "the autonomy of shop is branch" in mission["hold"]["why"]
+    assert (shop.pulls(), shop.git("ls-remote", "origin", mission["branch"])) == ([], "")
+    assert "owner's yes" in shop.refusal("resume", number)
+    assert "can only lower" in shop.refusal("resume", number, "--mode", "merge")
+
+    (shop.world.folder / "signed-out").touch()
+    assert "gh auth login" in shop.act("approve", number, status=1)["mission"]["hold"]["why"]
+    (shop.world.folder / "signed-out").unlink()
+    (shop.folder(number) / "prices.txt").write_text("3\n")
+    shop.world.git("commit", "--all", "--message", "Slip one in", cwd=shop.folder(number))
+    shop.act("resume", number)
+    shop.review(number)
+    assert (shop.reaches(number, "held", "approval")["approver"], shop.pulls()) == (None, [])
+    mission = shop.act("approve", number)["mission"]
+    [pull] = shop.pulls()
+    assert (mission["state"], pull["isDraft"], pull["base"], on_origin(shop, pull["head"])) == (
+        "done",
+        True,
+        "main",
+        "3",
+    )
+    assert shop.steps(number, "delivered")[-1]["authority"] == "the yes of @owner"
+
+
+def test_work_on_a_base_that_fails_too_is_reviewed_but_never_merged_without_a_person(make_world):
+    shop = Shop(make_world(), "--autonomy", "merge")
+    shop.commit({"old.txt": "broken\n"})
+    shop.git("push", "origin", "main")
+    shop.finish(number := shop.start(), PRICES)
+    mission = shop.reaches(number, "held", "approval")
+    assert (mission["gate"], mission["hold"]["why"]) == ("base-fails", "merging it needs a yes: its gate failed")
+    assert ([pull["isDraft"] for pull in shop.pulls()], on_origin(shop)) == ([True], "1")
+    assert "fails too" in shop.pulls()[0]["body"]
+    (shop.world.folder / "merge-queue").touch()
+    assert "has not merged" in shop.act("approve", number, status=1)["mission"]["hold"]["why"]
+    (shop.world.folder / "merge-queue").unlink()
+    assert (shop.act("resume", number)["mission"]["delivered"], on_origin(shop)) == ("merge", "2")
+
+
+def test_commits_that_were_never_pushed_are_not_published_unasked_and_a_missing_gh_is_a_hold(make_world):
+    shop = Shop(make_world(), "--autonomy", "pr")
+    shop.commit({"secret.txt": "mine\n"})
+    shop.git("config", "user.name", "The Owner")
+    shop.git("config", "user.email", "owner@example.com")
+    # On PATH, since this computer may have a real one.
+    shop.world.env["PATH"] = str(shop.world.without("gh"))
+    for name in ("sleep", "sh", "grep"):
+        (shop.world.without("gh") / name).symlink_to(subprocess.getoutput(f"which {name}"))
+    shop.finish(number := shop.start(), PRICES)
+    assert "`gh`, GitHub's command, is not on PATH" in shop.reaches(number, "held", "delivery")["hold"]["why"]
+    shop.world.env["PATH"] = f"{shop.world.tools}:/usr/bin:/bin"
+    assert "1 commit that origin/main lacks" in shop.act("resume", number)["mission"]["hold"]["why"]
+    mission = shop.act("resume", number, "--mode", "branch")["mission"]
+    assert (mission["state"], shop.pulls(), shop.git("ls-remote", "origin", mission["branch"])) == ("done", [], "")
+    assert shop.git("log", "-1", "--format=%an: %s", mission["branch"]) == "The Owner: Raise the prices in the shop."

@@ -1,0 +1,167 @@
+"""Where missions work and in what order: repositories, instructions that name them, and plans."""
+
+import pytest
+
+import obk
+from rigs.shop import Shop, write
+from rigs.world import FATHER
+
+DIAMOND = """\
+bot: dev
+repo: shop
+objective: New prices
+tasks:
+  - name: sum
+    text: Add it all up. @@stall@@
+    after: [tea, jam]
+  - name: tea
+    text: Price the tea. @@stall@@
+    after: list
+  - name: jam
+    text: |
+      Price the jam.
+      @@stall@@
+    after: [list]
+  - name: list
+    text: Make a list. @@stall@@
+"""
+KNOWN = [
+    obk.Repo("shop", "/shop", "", "", "branch"),
+    obk.Repo("shop-web", "/shop", "web", "make", "branch"),
+    obk.Repo("docs", "/shop", "docs", "", "branch"),
+    obk.Repo("bank", "/bank", "", "", "branch"),
+    obk.Repo("loans", "/bank", "loans", "make", "branch"),
+    obk.Repo("cards", "/bank", "cards", "make", "branch"),
+    obk.Repo("mill", "/mill", "", "make", "branch"),
+    obk.Repo("wheel", "/mill", "wheel", "make", "branch"),
+    obk.Repo("oven", "/bakery", "oven", "make", "branch"),
+    obk.Repo("till", "/bakery", "till", "make", "branch"),
+]
+
+
+@pytest.fixture
+def shop(make_world):
+    return Shop(make_world())
+
+
+def start_plan(shop, text, *flags, **how):
+    return shop.act("start", "--plan", shop.world.write("bots/bot-father/plan.yaml", text), *flags, **how)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Speed up the Mill's start.", "mill"),
+        ("Fix the shop web footer", "shop-web"),
+        ("A banner for shop", "shop-web"),
+        ("Update the docs", "docs"),
+        ("shop_web and docs", "shop"),
+        ("loans and cards", "bank"),
+        ("the mill and its wheel", "mill"),
+        ("The bank is slow", ["bank"]),
+        ("oven and till", ["oven"]),
+        ("Link loans, cards and the wheel", ["bank", "mill"]),
+        ("The workshop and the mill-pond", ["shop", "bank", "mill", "oven"]),
+    ],
+)
+def test_an_instruction_is_resolved_by_its_names_and_in_doubt_has_one_candidate_for_each_repository(text, expected):
+    try:
+        found = obk.resolve_repo(KNOWN, text)[0].name
+    except obk.ObkError as error:
+        found = [each["repo"] for each in error.facts["candidates"]]
+    assert found == expected
+
+
+def test_repo_add_suggests_a_verify_command_warns_of_it_and_keeps_a_workdir_inside(shop):
+    world = shop.world
+    write(shop.path, {"web/package.json": '{"scripts": {"test": "jest"}}'})
+    said = world.run("repo", "add", "web", "--path", shop.path / "web").stdout
+    assert "obk repo add web --verify 'npm install && npm test'" in said and "outside any sandbox" in said
+    [repo] = world.obk("repo", "add", "web", "--verify", "true", "--autonomy", "PR")["repos"]
+    assert [repo[key] for key in ("path", "workdir", "verify", "autonomy")] == [str(shop.path), "web", "true", "pr"]
+    (shop.path / "out").symlink_to(world.home)
+    world.git("clone", shop.path, world.bots / "bots/dev/work/clone")
+    before = world.obk("repo", "list")
+    for flags, words in [
+        (["--workdir", ".."], "not among the files"),
+        (["--workdir", "out"], "not among the files"),
+        (["--workdir", ".git"], "not among the files"),
+        (["--workdir", "nowhere"], "no folder"),
+        (["--path", world.home], "no folder of a git checkout"),
+        (["--path", world.bots / "bots/dev/work/clone"], "in a bot's folder"),
+    ]:
+        assert words in world.obk("repo", "add", "web", *flags, status=1)["error"]["message"]
+    assert world.obk("repo", "list") == before
+    number = shop.start("--repo", "web", "--mode", "branch")
+    assert "open missions (1)" in world.refusal("repo", "remove", "web")
+    shop.act("cancel", number)
+    world.obk("repo", "remove", "web")
+    assert [each["name"] for each in world.obk("repo", "list")["repos"]] == ["shop"]
+
+
+def test_a_start_that_could_not_run_is_refused_and_leaves_nothing(shop):
+    world, settings = shop.world, shop.world.read("bots/dev/bot.yaml")
+    asked = shop.act("start", "--bot", "dev", "--text", "Tidy up.", status=1)
+    assert (asked["error"]["code"], asked["candidates"]) == ("needs-decision", [{"repo": "shop", "parts": []}])
+    for flag, words, status in [
+        ("--base=--all", "has no commit", 1),
+        ("--after=7", "no mission 7", 1),
+        ("--harness=codex", "obk permission allow --bot dev --harness codex", 1),
+        ("--role=cook", "has no role", 1),
+        ("--mode=ship", "branch, pr or merge", 2),
+        ("--timeout=0m", "give a span", 2),
+        ("--rounds=0", "1 or more", 2),
+    ]:
+        assert words in shop.refusal("start", "--bot", "dev", "--text", "shop", flag, status=status)
+    for old, new, words in [
+        ("Make a list. @@stall@@", "Make a list.\n    after: sum", "wait in a circle"),
+        ("after: list", "after: lits", "'lits', which is no task here"),
+        ("after: list", "afer: list", "nothing reads `afer`"),
+        ("name: jam", "name: tea", "a `name` of its own"),
+        ("text: Make a list. @@stall@@", "text:", "give it a `text`"),
+        ("after: [tea, jam]", "after: [tea, jam]\n    repo: mill", "task sum: there is no repository"),
+    ]:
+        assert words in start_plan(shop, DIAMOND.replace(old, new), status=1)["error"]["message"]
+    assert "outside your bot's folder" in shop.refusal("start", "--plan", shop.path / "plan.yaml", by=FATHER)
+    assert (shop.act("list")["missions"], world.read("bots/dev/bot.yaml")) == ([], settings)
+    assert shop.git("branch", "--format=%(refname:short)") == "main"
+
+
+@pytest.mark.parametrize("conflict", [False, True], ids=["clean", "conflict"])
+def test_a_diamond_finishes_in_order_and_a_conflict_between_its_arms_is_a_hold(shop, conflict):
+    started = start_plan(shop, DIAMOND)["missions"]
+    expected = [("list", "working"), ("tea", "queued"), ("jam", "queued"), ("sum", "queued")]
+    assert [(each["task"], each["state"]) for each in started] == expected
+    assert [each["id"] for each in start_plan(shop, "\ufeff" + DIAMOND.replace("\n", "\r\n"))["missions"]] == [*"1234"]
+    shop.finish(1, {"list.txt": "list\n"})
+    for number, name in ((2, "tea"), (3, "jam")):
+        shop.reaches(number, "working")
+        assert (shop.folder(number) / "list.txt").exists()
+        write(shop.folder(number), {f"{name}.txt": name} | ({"prices.txt": f"{name}\n"} if conflict else {}))
+    shop.finish(3, {})
+    shop.reaches(3, "done")
+    assert (shop.mission(4)["state"], shop.mission(4)["worker"]) == ("queued", None)
+    shop.finish(2, {})
+    if conflict:
+        assert shop.reaches(4, "held", "conflict")["hold"]["why"].endswith("conflicts in prices.txt")
+        assert "New prices: 3 done, 1 held" in shop.world.run("mission", "list").stdout
+        shop.act("resume", 4)
+        write(shop.folder(4), {"sum.txt": "sum"})
+        assert "still has conflict markers" in shop.refusal("submit", 4)
+    shop.finish(4, {"sum.txt": "sum", "prices.txt": "both\n"})
+    branch = shop.reaches(4, "done")["branch"]
+    assert shop.files(branch) == {f"{name}.txt": name for name, _ in expected} | {"prices.txt": "both"}
+    assert shop.git("rev-list", *(shop.mission(number)["branch"] for number in "123"), "--not", branch) == ""
+    assert shop.act("list", "--limit=1")["objectives"] == [{"name": "New prices", "states": {"done": 4}}]
+
+
+def test_a_cancelled_predecessor_is_a_hold_and_a_successor_never_merges_work_that_was_kept_to_a_branch(make_world):
+    shop = Shop(make_world(), "--autonomy", "merge")
+    kept, dropped = shop.start("--mode", "branch"), shop.start(text="Close the shop.")
+    last = shop.start("--after", kept, dropped, text="Add it all up.")
+    shop.act("cancel", dropped)
+    shop.reaches(last, "held", "predecessor")
+    assert shop.act("resume", last)["mission"]["waits"] == f"it waits for mission {kept}"
+    shop.finish(kept, {"prices.txt": "2\n"})
+    shop.finish(last, {"sum.txt": "2\n"})
+    assert "1 commit that origin/main lacks" in shop.reaches(last, "held", "approval")["hold"]["why"]
