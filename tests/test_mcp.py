@@ -162,6 +162,7 @@ def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
     world.obk("repo", "add", "bots", "--path", world.bots)
     world.obk("mission", "start", "--bot", "dev", "--text", f"Tidy the bots.{STALL}")
     world.obk("mission", "cancel", "1")
+    world.check("@owner")
     world.until(lambda: not world.own_processes())
     with BareClient(world) as client:
         tools = client.ask("tools/list")["result"]["tools"]
