@@ -17,13 +17,14 @@ from rigs.world import World
 def pytest_addoption(parser):
     parser.addoption("--real", metavar="PATH", help="the PATH that has the real harnesses and Node")
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
-    parser.addoption("--every-step", action="store_true", help="kill commands at each step, not at a sample")
+    parser.addoption("--thorough", action="store_true", help="every case, and kills at every step")
 
 
 def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
+    config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -32,6 +33,9 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if config.getoption("live"):
             return item.path.name == "test_hosts.py" and item.callspec.params["host"] == "orca"
+        further = [word for mark in item.iter_markers("thorough") for word in mark.args]
+        if not config.getoption("thorough") and any(f"-{word}-" in f"-{item.callspec.id}-" for word in further):
+            return False
         if not config.getoption("real"):
             return not item.get_closest_marker("real")
         # What runs on the real harness need not run on its stand-in too.
@@ -79,7 +83,7 @@ def fleet(make_world):
 @pytest.fixture
 def steps(request):
     """The steps to kill a command at. The sample differs between the hosts."""
-    if request.config.getoption("every_step"):
+    if request.config.getoption("thorough"):
         return itertools.count(1)
     return itertools.count(6 if "orca" in request.node.name else 1, 10)
 

@@ -33,6 +33,7 @@ def assert_comes_back(world, *earlier, new="what do you recall"):
 
 
 @every_harness
+@pytest.mark.thorough("tmux-real-codex", "orca-real-pi")
 def test_after_a_reboot_and_after_a_clear(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     first = world.entry(DEV)["session"]
@@ -59,6 +60,7 @@ def test_after_its_record_was_deleted(make_world, host, real, harness):
 
 
 @pytest.mark.parametrize("harness", ["claude", "pi"])
+@pytest.mark.thorough("pi")
 def test_after_its_record_was_deleted_while_it_ran(make_world, real, harness):
     world = started(make_world("tmux", real), harness)
     [record] = world.records(world.entry(DEV)["session"])
@@ -72,6 +74,7 @@ def test_after_its_record_was_deleted_while_it_ran(make_world, real, harness):
 
 
 @pytest.mark.parametrize("harness", ["claude", "pi"])
+@pytest.mark.thorough("pi")
 def test_a_reboot_right_after_a_clear_leaves_it_cleared_and_with_its_duty(make_world, real, harness):
     world = started(make_world("tmux", real), harness)
     world.clear(DEV)
@@ -125,6 +128,7 @@ def test_a_clone_comes_up_by_itself_and_its_books_do_not_mislead_the_original(ma
 
 @every_harness
 @pytest.mark.parametrize("size", [12_000, 300_000])
+@pytest.mark.thorough("12000-codex", "12000-pi")
 def test_a_long_start_prompt_arrives_whole_and_once(make_world, real, harness, size):
     world = make_world("tmux", real)
     world.seed()
@@ -154,6 +158,7 @@ def test_a_long_start_prompt_is_still_there_when_orca_resumes_claude_code(make_w
 
 
 @every_harness
+@pytest.mark.thorough("codex", "pi")
 def test_a_clone_in_the_same_home_never_takes_the_conversation_even_after_a_move(make_world, real, harness):
     world = started(make_world("tmux", real), harness)
     world.obk("down")
@@ -210,6 +215,7 @@ def test_a_harness_that_the_session_runs_is_not_the_session(make_world, real, ha
 
 
 @every_harness
+@pytest.mark.thorough("pi")
 def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness):
     world = make_world("tmux", real)
     world.init(harness)
@@ -225,6 +231,7 @@ def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness
 
 
 @each_on_one_host
+@pytest.mark.thorough("codex", "pi")
 def test_status_follows_a_turn_and_a_death(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.type(DEV, "think @@stall@@")

@@ -288,6 +288,7 @@ def test_grooming_is_off_until_asked_for_and_answers_in_the_npm_kits_keys(fleet)
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.thorough("codex", "pi")
 def test_groom_now_ends_with_a_report_in_bot_fathers_mail(make_world, real, harness):
     world = make_world(real=real)
     world.init("pi" if harness == "pi" else "claude")

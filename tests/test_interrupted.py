@@ -1,6 +1,6 @@
 """Each command that changes a fleet, killed midway, is finished by running it again.
 
-Commands that wait on tabs are killed at every tenth step; `--every-step` leaves none out.
+Commands that wait on tabs are killed at every tenth step; `--thorough` leaves none out.
 """
 
 import itertools
@@ -68,6 +68,7 @@ def test_a_change_to_the_files(make_world, line):
 
 
 @pytest.mark.parametrize(("host", "flags"), [("orca", DAILY), ("tmux", ("--stale",))], ids=["orca", "tmux-stale"])
+@pytest.mark.thorough("orca")
 def test_a_restart(make_world, host, steps, flags):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
@@ -83,6 +84,7 @@ def test_a_restart(make_world, host, steps, flags):
     assert step > 12
 
 
+@pytest.mark.thorough("orca")
 def test_a_pause_and_an_unpause(make_world, host, steps):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
@@ -99,6 +101,7 @@ def test_a_pause_and_an_unpause(make_world, host, steps):
 
 
 @pytest.mark.parametrize("whole", [False, True], ids=["session", "bot"])
+@pytest.mark.thorough("orca-session", "tmux-bot")
 def test_a_retirement(make_world, host, steps, whole):
     world = make_world(host)
     world.seed()
@@ -123,6 +126,7 @@ def test_a_retirement(make_world, host, steps, whole):
 
 
 @pytest.mark.parametrize(("host", "flags"), [("tmux", ()), ("orca", ("--beside",))], ids=["tmux", "orca-beside"])
+@pytest.mark.thorough("orca-beside")
 def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
     world = running(make_world(host))
     world.obk("role", "add", "--bot", "dev", "--name", "weeder", "--cap", "1")
@@ -144,6 +148,7 @@ def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
 
 
 @pytest.mark.parametrize("harness", ["claude", "codex"])
+@pytest.mark.thorough("claude")
 def test_a_clear_and_a_compaction(make_world, steps, harness):
     world = make_world()
     world.seed()
@@ -180,6 +185,7 @@ def test_answers_to_start_up_questions(fleet, steps):
     assert step > 8
 
 
+@pytest.mark.thorough("orca")
 def test_an_uninstall(make_world, host, steps):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]

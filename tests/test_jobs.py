@@ -58,6 +58,7 @@ def is_alive(pid):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.thorough("codex", "pi")
 def test_an_idle_session_is_woken_once_by_its_jobs_match_and_once_by_its_exit(make_world, real, harness):
     world = make_world(real=real)
     world.seed()

@@ -76,6 +76,7 @@ def by_itself(world, label, line):
 
 
 @pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux"), ("pi", "tmux")])
+@pytest.mark.thorough("pi")
 def test_a_pause_and_a_restart_keep_the_conversation_and_bring_in_changes(make_world, real, harness, host):
     world = running(make_world(host, real), harness)
     world.say(DEV, "remember the heron")
@@ -393,6 +394,7 @@ def test_a_bot_stays_while_its_orca_project_holds_a_strange_tab_or_is_still_list
 
 
 @pytest.mark.parametrize(("harness", "host"), [("claude", "tmux"), ("codex", "orca"), ("pi", "orca")])
+@pytest.mark.thorough("codex", "pi")
 def test_a_session_that_restarts_itself_comes_back(make_world, real, harness, host):
     world = make_world(host, real)
     world.seed()
@@ -410,6 +412,7 @@ def test_a_session_that_restarts_itself_comes_back(make_world, real, harness, ho
     assert (world.session(DEV)["conversation"], len(world.host.titles())) == (before["conversation"], 1)
 
 
+@pytest.mark.thorough("orca")
 def test_a_session_can_pause_and_retire_itself_and_its_bot_but_no_other_bot(make_world, host):
     world = running(make_world(host), others=[OTHER, "web/daily"])
     before = pids(world)

@@ -5,12 +5,14 @@ import json
 import os
 import signal
 
+import pytest
+
 import obk
 from rigs.shop import STALL, Shop, write
 
 
 def test_obk_killed_at_any_step_of_a_mission(make_world, request):
-    shop, stride = Shop(world := make_world(), "--autonomy", "merge"), 1 if request.config.option.every_step else 5
+    shop, stride = Shop(world := make_world(), "--autonomy", "merge"), 1 if request.config.option.thorough else 5
     settings, kills = world.read("bots/dev/bot.yaml"), []
 
     def survive(*command, **how):
@@ -49,6 +51,7 @@ def test_obk_killed_at_any_step_of_a_mission(make_world, request):
     assert world.obk("log", "--verify")["verified"]
 
 
+@pytest.mark.thorough("orca")
 def test_the_host_or_a_session_killed_at_each_stage(make_world, host):
     shop = Shop(world := make_world(host))
     go_on = world.folder / "go-on"

@@ -62,6 +62,7 @@ def test_any_other_kit_is_used_where_it_is_so_that_updating_it_updates_the_fleet
 
 
 @pytest.mark.parametrize("given", ["folder", "zip", "variable"])
+@pytest.mark.thorough("folder")
 def test_obk_py_alone_says_what_it_lacks_and_takes_a_pack(make_world, given):
     world = make_world()
     world.program = [sys.executable, copy_kit(world.folder / "vendor", pack=False) / "obk.py"]
@@ -103,6 +104,7 @@ def test_a_launcher_that_lost_its_python_or_its_kit_says_so_and_up_mends_it(flee
 
 @pytest.mark.real
 @pytest.mark.parametrize("way", ["script", "wheel", "git", "install"])
+@pytest.mark.thorough("git", "install")
 def test_a_fleet_made_through_pipx_outlives_its_cache(make_world, way):
     world = make_world()
     kit, pipx = copy_kit(world.folder / "kit"), [sys.executable, "-m", "pipx"]

@@ -268,6 +268,7 @@ def test_a_bot_cannot_type_into_or_look_at_another_bots_tab(fleet):
 # Answer and trust-hooks
 
 
+@pytest.mark.thorough("orca")
 def test_answer_trusts_the_folder_and_obks_hooks_and_declines_offers_in_every_tab(make_world, host):
     sessions = {DEV: "claude", "dev/other": "claude", "web/daily": "codex", "web/other": "codex"}
     # The path is wider than the screen.

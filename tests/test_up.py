@@ -30,7 +30,7 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, requ
     world = make_world(host)
     world.seed()
     conversation = talked(world)
-    every = request.config.getoption("every_step")
+    every = request.config.getoption("thorough")
     for step in itertools.count(1) if every else itertools.count(3 if host == "orca" else 1, 4):
         world.obk("down")
         shutil.rmtree(world.harness_folder("claude"))
@@ -46,6 +46,7 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, requ
     assert step > 12
 
 
+@pytest.mark.thorough("orca")
 def test_a_first_up_killed_at_any_step_is_finished_by_the_next(make_world, host, steps):
     world = make_world(host)
     world.seed()

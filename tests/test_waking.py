@@ -271,6 +271,7 @@ def test_a_typed_notice_whose_hook_comes_late_is_not_dropped_as_stale(make_world
 
 
 @pytest.mark.parametrize("harness", ["claude", "codex"])
+@pytest.mark.thorough("claude")
 def test_a_signal_that_goes_unanswered_is_typed_in_the_end(make_world, harness):
     world = running(make_world(), harness)
     world.misbehave(harness, "deaf")
@@ -279,6 +280,7 @@ def test_a_signal_that_goes_unanswered_is_typed_in_the_end(make_world, harness):
     woken(world, sent)
 
 
+@pytest.mark.thorough("orca")
 def test_a_session_without_hooks_gets_its_notice_typed_once_even_if_a_sender_died_typing_it(make_world, host):
     world = make_world(host)
     world.seed()
