@@ -1822,7 +1822,8 @@ CREATE TABLE missions (
     base_named INTEGER NOT NULL, target TEXT, stage TEXT NOT NULL, hold TEXT, why TEXT, excused TEXT NOT NULL,
     conflicts TEXT, branch TEXT, salvage TEXT, worker TEXT, reviewer TEXT, token TEXT, errand TEXT, told REAL NOT NULL,
     reminded INTEGER NOT NULL, due REAL NOT NULL, round INTEGER NOT NULL, head TEXT, submitter TEXT, job INTEGER,
-    gate TEXT, verdict TEXT, approver TEXT, base_passes TEXT, delivered TEXT, url TEXT, ending TEXT, ended REAL
+    verified TEXT, gate TEXT, verdict TEXT, approver TEXT, delivered TEXT, base_passes TEXT, pushed TEXT, url TEXT,
+    ending TEXT, ended REAL
 );
 CREATE INDEX open_missions ON missions (id) WHERE ended IS NULL;
 CREATE TABLE steps (
@@ -2542,6 +2543,10 @@ class Harness:
         """The allow rules outside the bots' folders that "don't ask again" has saved for all of them."""
         return iter(())
 
+    def saved_rules(self, home: Path) -> list[str]:
+        """The allow rules in a bot's folder, where "don't ask again" adds to them."""
+        return []
+
     def foreign_hooks(self, home: Path, waiting: int) -> bool:
         """Whether any of the hooks that wait for review could be someone else's."""
         return True
@@ -2887,6 +2892,9 @@ class Claude(Harness):
             found += [f"{name} {key} {json.dumps(value)}" for key, value in entries if (key, value) != memory]
         return found
 
+    def saved_rules(self, home: Path) -> list[str]:
+        return list(map(str, as_list(dig(read_json(home / self.rules_file), "permissions", "allow"))))
+
     def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
         # obk's flags shut this file out, but a harness that Orca resumed or a person started has none of them.
         top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
@@ -3084,7 +3092,8 @@ class Codex(Harness):
             raise ObkError(
                 "sandbox",
                 "obk is inside Codex's sandbox, where it cannot see the fleet; run it as a plain command,"
-                " with no pipe or redirect. One that no rule allows needs a yes to run outside the sandbox",
+                " with no pipe or redirect, and each text in one pair of quotes with no escapes."
+                " One that no rule allows needs a yes to run outside the sandbox",
             )
 
     def _hooks(self) -> dict[str, Data]:
@@ -6824,7 +6833,7 @@ class Mission(NamedTuple):
     stage: str = QUEUED
     hold: str | None = None
     why: str | None = None  # it is held, or waits
-    excused: str = ""  # the kinds of hold that its start goes past
+    excused: str = ""  # what its start goes past: `conflict`, and the numbers of cancelled predecessors
     conflicts: str | None = None  # the files that its base has conflict markers in, as JSON
     branch: str | None = None
     salvage: str | None = None
@@ -6836,14 +6845,16 @@ class Mission(NamedTuple):
     reminded: bool = False
     due: float = 0
     round: int = 0
-    head: str | None = None  # the commit of this round; all from here to `approver` is about that one
+    head: str | None = None  # the commit of this round; all from here to `delivered` is about that one
     submitter: str | None = None
     job: int | None = None
+    verified: str | None = None  # the verify command that its gate has
     gate: str | None = None
     verdict: str | None = None
     approver: str | None = None
-    base_passes: str | None = None  # the verify command that the base is known to pass
     delivered: str | None = None  # the furthest mode reached
+    base_passes: str | None = None  # the verify command that the base is known to pass
+    pushed: str | None = None  # the commit that obk last put on the remote's branch
     url: str | None = None
     ending: str | None = None  # the stage that follows `closing`
     ended: float | None = None
@@ -7840,6 +7851,9 @@ def retire_bot(host: Host, name: str, argv: Sequence[str]) -> Data:
     while os.path.lexists(places[-1]):
         places.append(fleet.root / "retired" / f"{name}-{len(places) + 1}")
     host.check()
+    if working := [str(each.id) for each in open_missions(state) if each.bot == name]:
+        mend = "let them end, or use `obk mission cancel`, which saves their edits"
+        raise ObkError("in-use", f"{name} has open missions ({', '.join(working)}); {mend}")
     there, project, place = meant_as_bot(home), name in host.projects(), inside(places[-1], fleet.root)
     if there or state.runs(bot=name) or not (project or places[1:]):
         sights, tabs, _ = settled_sights(host, name, None)
@@ -11201,8 +11215,12 @@ def fleet_status(args: Args) -> Data:
         others = {
             name: count for name, count in counts if name not in listed and is_within(name, args.bot, args.session)
         }
-        held = [each for each in open_missions(state) if each.hold and args.bot in (None, each.bot)]
-    holds = [hold_report(each) for each in held if may_see(identify(args.fleet), each) and not args.session]
+        ours = [each for each in open_missions(state) if args.bot in (None, each.bot) and not args.session]
+        caller = identify(args.fleet) if ours else Caller()
+        ours = [each for each in ours if may_see(caller, each)]
+        stands_still = bool(ours) and not clock_process(state)
+    holds = [hold_report(each) for each in ours if each.hold]
+    found += [finding("mission", "missions stand still until `obk up` starts the clock")] * stands_still
     answer = {"host": host.describe(), "sessions": sessions, "holds": holds}
     return answer | {"unread": others, "found": unreadable + found}
 
@@ -13290,7 +13308,7 @@ def groom(args: Args) -> Data:
 BRANCH_PREFIX = "obk/"
 GIT_SETTINGS = (
     "core.fsmonitor=false", "core.sparseCheckout=false", "core.quotePath=true", "submodule.recurse=false", "gc.auto=0",
-    "maintenance.auto=false", "rerere.enabled=false",
+    "maintenance.auto=false", "rerere.enabled=false", "core.safecrlf=false",
 )  # fmt: skip
 BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
 MAX_SALVAGED_BYTES = 5 * 1024 * 1024
@@ -13335,6 +13353,9 @@ class Git:
     def tip(self, branch: str) -> str | None:
         return self._find(f"refs/heads/{branch}") or None
 
+    def has(self, name: str) -> bool:
+        return bool(self._find(f"{name}^{{commit}}"))
+
     def tree_of(self, commit: str) -> str:
         return self.run("rev-parse", f"{commit}^{{tree}}")
 
@@ -13356,9 +13377,21 @@ class Git:
     def contains(self, commit: str, other: str) -> bool:
         return not self.ask("merge-base", "--is-ancestor", other, commit).status
 
-    def count(self, commit: str, known: Sequence[str]) -> int:
-        """How many commits lead to one, merges aside, that these lack."""
-        return int(self.run("rev-list", "--count", "--no-merges", commit, "--not", *known, "--"))
+    def brought_along(self, head: str, base: str, known: Sequence[str]) -> int:
+        """How many commits in `head`, merges aside, these lack, and are its base's or another branch's."""
+        others = (base, f"--exclude={BRANCH_PREFIX}*", "--branches", f"--exclude=*/{BRANCH_PREFIX}*", "--remotes")
+        lacking, own = (
+            int(self.run("rev-list", "--count", "--no-merges", head, "--not", *known, *more, "--"))
+            for more in ((), others)
+        )
+        return lacking - own
+
+    def submodules(self, tree: str) -> dict[str, str]:
+        rows = re.findall(r"(?m)^160000 commit (\w+)\t(.*)", self.run("ls-tree", "-r", "-d", tree))
+        return {unquoted(name): commit for commit, name in rows}
+
+    def is_checked_out(self, branch: str) -> bool:
+        return f"branch refs/heads/{branch}" in self.run("worktree", "list", "--porcelain").splitlines()
 
     def changes(self, base: str, tree: str) -> list[str]:
         """A line for each file, whatever its content, so that binaries, renames and modes count."""
@@ -13394,8 +13427,10 @@ class Git:
         wanted = f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"
         self.run("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", remote, wanted)
 
-    def push(self, remote: str, commit: str, branch: str) -> None:
-        flags = ("--quiet", "--no-follow-tags", "--recurse-submodules=no")
+    def push(self, remote: str, commit: str, branch: str, replacing: str | None) -> None:
+        """It may take the place of what obk pushed before, and of nothing that someone has added."""
+        flags = ["--quiet", "--no-follow-tags", "--recurse-submodules=no"]
+        flags += [f"--force-with-lease={branch}:{replacing}"] * bool(replacing)
         self.run("push", *flags, remote, f"{commit}:refs/heads/{branch}")
 
 
@@ -13422,38 +13457,41 @@ class Worktree:
                     yield record.parent
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Git 2.39 fails when it meets another worktree that is half made or half removed."""
+    def _changing(self) -> Iterator[Callable[[Path], object]]:
+        """Gives the function that throws a path away. That takes one step, so no half of it can pass for edits."""
+        import shutil
+
+        trash = self.fleet.local / "missions" / "trash"
+        # Git 2.39 fails when it meets another worktree that is half made or half removed.
         with locked(self.fleet.lock("worktrees"), wait=CLONE_SECONDS):
+            trash.mkdir(parents=True, exist_ok=True)
             for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
                 remove_path(entry)
-            yield
-
-    def _empty(self) -> None:
-        for top, folders, _ in os.walk(self.folder):  # some builds leave folders that cannot be written
-            for path in (path for name in folders if not (path := Path(top, name)).is_symlink()):
-                path.chmod(0o700)
-        for child in list(self.folder.iterdir()) if self.folder.is_dir() else ():
-            remove_path(child)
+            yield lambda path: path.rename(trash / os.urandom(6).hex())
+            # Builds leave folders that cannot be written, and those in a container leave some that stay so.
+            for path in (Path(top, name) for top, folders, _ in os.walk(trash) for name in folders):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+            shutil.rmtree(trash, ignore_errors=True)
 
     def check_out(self, commit: str, branch: str | None = None) -> None:
         """In place of all that the folder holds. The folder itself stays, since a session may be in it."""
-        with self._changing():
-            self._empty()
+        with self._changing() as discard:
+            for child in list(self.folder.iterdir()) if self.folder.is_dir() else ():
+                discard(child)
             place = ("--no-track", "-B", branch) if branch else ("--detach",)
             self.git.run("worktree", "add", "--quiet", *place, self.folder, commit)
 
-    def remove(self, keep_files: bool = False) -> None:
-        with self._changing():
-            if keep_files:
-                with suppress(OSError):
-                    (self.folder / ".git").unlink()
-            elif self.folder.exists():
-                # Moved first, so that a killed obk leaves nothing that looks like a worker's deletions.
-                trash = Worktree(self.fleet, self.git, self.fleet.local / "missions" / "trash")
-                trash.folder.mkdir(parents=True, exist_ok=True)
-                self.folder.rename(trash.folder / os.urandom(6).hex())
-                trash._empty()
+    def remove(self) -> None:
+        with self._changing() as discard:
+            if self.folder.exists():
+                discard(self.folder)
+
+    def release(self, commit: str) -> None:
+        """Leave it as it is, but on no branch."""
+        for entry in self._entries():
+            self.git.run("update-ref", "--no-deref", "HEAD", commit, GIT_DIR=str(entry))
 
     def follow(self, commit: str) -> None:
         """Bring its index up to a commit that obk made, so that its own `git status` is right."""
@@ -13502,8 +13540,11 @@ class Worktree:
         return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
 
     def has_unsaved(self, tip: str) -> bool:
-        """Whether a salvage leaves anything out."""
-        return bool(self._outside(self.snapshot(tip, salvaging=True)))
+        """Whether a salvage leaves anything out. It never looks into a submodule."""
+        tree = self.snapshot(tip, salvaging=True)
+        return bool(self._outside(tree)) or any(
+            any((self.folder / name).glob("*")) for name in self.git.submodules(tree)
+        )
 
     def merge(self, commits: Sequence[str], message: str) -> tuple[str, list[str]]:
         """A commit that has all of these, and the files in which it has conflicts. Only for a folder of obk's own."""
@@ -13511,6 +13552,7 @@ class Worktree:
         conflicts, author = list[str](), self.git.identity()
         if not others:
             return first, []
+        self.remove()
         self.check_out(first)
         for other in others:
             flags = ("--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash")
@@ -13572,10 +13614,10 @@ def named_repo(state: State, name: str) -> Repo:
 
 
 def mentioned_repos(known: Iterable[Repo], text: str) -> list[Repo]:
-    """The longest name first, so that `shop web` is no mention of `shop`."""
+    """The longest name first, so that `shop web` is no mention of `shop`. Some scripts put no space around a name."""
     found = []
     for repo in sorted(known, key=lambda repo: -len(repo.name)):
-        text, count = re.subn(rf"(?i)(?<![\w-]){repo.name.replace('-', '[-_ ]')}(?![\w-])", "\0", text)
+        text, count = re.subn(rf"(?ai)(?<![\w-]){repo.name.replace('-', '[-_ ]')}(?![\w-])", "\0", text)
         found += [repo] * bool(count)
     return found
 
@@ -13634,6 +13676,15 @@ def repo_report(repo: Repo) -> Data:
     return report | {"suggested_verify": None if repo.verify else suggested_verify(repo)}
 
 
+def repo_warnings(repo: Repo) -> Iterator[Data]:
+    try:
+        git = Git(repo.path)
+        if repo.workdir and git.ask("cat-file", "-e", f"HEAD:{repo.workdir}").status:
+            yield finding("repo", f"the workdir of {repo.name} is not committed, so a gate would not find it")
+    except ObkError as error:
+        yield finding("repo", str(error))
+
+
 def show_repos(answer: Data) -> Iterator[str]:
     rows = [("REPO", "FOLDER", "AUTONOMY", "VERIFY")]
     for repo in answer["repos"]:
@@ -13671,7 +13722,9 @@ def chosen_mode(given: str, where: str) -> str:
 )
 def repo_add(args: Args) -> Data:
     """Let missions work in a git repository. For a name that is there, change what the flags say."""
-    check_name(args.name or "", "a repository")
+    if not args.name:
+        raise ObkError("usage", "give it a name, as in: obk repo add shop --path ~/src/shop")
+    check_name(args.name, "a repository")
     identify(args.fleet)
     with State(args.fleet, write=True) as state, state.transaction():
         if not ((before := repos(state).get(args.name)) or args.path):
@@ -13682,7 +13735,7 @@ def repo_add(args: Args) -> Data:
             # A checkout that has moved may be named again, and its missions go on there.
             if before and path != before.path and os.path.lexists(before.path):
                 check_unused(state, repo.name)
-            repo = repo._replace(path=path, workdir=workdir or (repo.workdir if args.workdir is None else ""))
+            repo = repo._replace(path=path, workdir=workdir)
         verify = repo.verify if args.verify is None else unix_text(args.verify).strip()
         if verify != log_text(verify):
             raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
@@ -13694,8 +13747,8 @@ def repo_add(args: Args) -> Data:
                 "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
             )
     report = repo_report(repo)
-    runs_code = report["verify"] or report["suggested_verify"]
-    return {"repos": [report], "found": [finding("permission", VERIFY_WARNING)] if runs_code else []}
+    found = [finding("permission", VERIFY_WARNING)] if report["verify"] or report["suggested_verify"] else []
+    return {"repos": [report], "found": found + list(repo_warnings(repo))}
 
 
 @command(
@@ -13708,7 +13761,8 @@ def repo_add(args: Args) -> Data:
 def repo_list(args: Args) -> Data:
     """List the repositories that missions may work in."""
     with State(args.fleet) as state:
-        return {"repos": list(map(repo_report, repos(state).values()))}
+        known = repos(state).values()
+    return {"repos": list(map(repo_report, known)), "found": [each for repo in known for each in repo_warnings(repo)]}
 
 
 def show_repo_removed(answer: Data) -> Iterator[str]:
@@ -13734,7 +13788,9 @@ def repo_remove(args: Args) -> Data:
 # clock, which acts on what the sessions' hooks have noted. Each stage first does things that can be done twice, and
 # then records the step, with its letter, in one transaction. So whoever comes next finishes what a killed obk began.
 
-NEW_ROUND: Data = dict.fromkeys(("job", "gate", "verdict", "approver", "delivered", "errand", "token", "hold", "why"))
+NEW_ROUND: Data = dict.fromkeys(
+    ("job", "verified", "gate", "verdict", "approver", "delivered", "errand", "token", "hold", "why")
+)
 BY_TIME, BY_OBK = "its time limit", "obk's own look"
 
 
@@ -13791,23 +13847,43 @@ class Course:
             Mailbox(self.state, to).post(mission.sender, subject, log_text(text), mission.sender, quiet)
         chase_mail(self.state, filter(None, [self.state.run_of(to)]))
 
-    def hold(self, kind: str, why: str, authority: str = BY_OBK, text: str = "", **fields: Any) -> None:
-        held = self.mission._replace(hold=kind, why=log_text(why), **fields)
+    def hold(self, kind: str, why: str, authority: str = BY_OBK, text: str = "", /, **fields: Any) -> None:
+        fields |= {"hold": kind, "why": log_text(why)}
+        held = self.mission._replace(**fields)
         letter = [hold_words(hold_report(held)), text, f"Its task: {held.title}\nMore: obk mission show {held.id}"]
         with self.telling(held.starter, "is held", "\n\n".join(filter(None, letter))):
-            self.note(HOLD, f"held, since {why}", authority, text, hold=kind, why=held.why, **fields)
+            self.note(HOLD, f"held, since {why}", authority, text, **fields)
 
     def lift(self, why: str) -> None:
         due = time.time() + self.mission.timeout
         self.note("resumed", f"goes on, since {why}", BY_OBK, hold=None, why=None, due=due)
 
-    def predecessors(self) -> list[Mission]:
-        return [each for number in json.loads(self.mission.after) for each in missions(self.state, "id = ?", number)]
+    def predecessors(self, passing: Callable[[Mission], bool]) -> list[Mission]:
+        """Those that it comes after, and through each that meets `passing`, that one's too."""
+        numbers, found = json.loads(self.mission.after), []
+        for number in numbers:
+            found += missions(self.state, "id = ?", number)
+            numbers += [each for each in json.loads(found[-1].after) if each not in numbers and passing(found[-1])]
+        return found
 
     def built_on(self) -> list[Mission]:
         """The predecessors whose work it starts from. For one in another repository it only waits."""
         paths = {name: repo.path for name, repo in repos(self.state).items()}
-        return [each for each in self.predecessors() if each.stage == DONE and paths.get(each.repo) == self.repo.path]
+
+        def has_work(each: Mission) -> bool:
+            here = paths[each.repo] == self.repo.path if each.repo in paths else self.git.has(str(each.head))
+            return each.stage == DONE and here
+
+        return list(filter(has_work, self.predecessors(lambda each: not has_work(each))))
+
+    def lost(self) -> list[str]:
+        """The cancelled predecessors that nobody has said to go on without."""
+        cancelled = (str(each.id) for each in self.predecessors(is_cancelled) if is_cancelled(each))
+        return [number for number in cancelled if number not in self.mission.excused.split()]
+
+
+def is_cancelled(mission: Mission) -> bool:
+    return mission.ending == CANCELLED
 
 
 def plan_helper(reach: Reach, name: str, settings: Data, prompt: str, maker: str) -> tuple[Session, list[Grant], Data]:
@@ -13838,10 +13914,10 @@ def helper_name(fleet: Fleet, mission: Mission, part: str) -> str:
 
 def start_work(course: Course) -> None:
     """Once its predecessors are done, make its branch and its worker's worktree."""
-    mission, before = course.mission, course.predecessors()
-    if (lost := [each for each in before if each.stage == CANCELLED]) and PREDECESSOR not in mission.excused:
-        return course.hold(PREDECESSOR, f"mission {lost[0].id}, which it comes after, was cancelled")
-    if waits := [str(each.id) for each in before if not each.ended]:
+    mission = course.mission
+    if lost := course.lost():
+        return course.hold(PREDECESSOR, f"mission {' and '.join(lost)}, which it comes after, was cancelled")
+    if waits := [str(each.id) for each in course.predecessors(is_cancelled) if not (each.ended or is_cancelled(each))]:
         return course.change(why=f"it waits for mission {' and '.join(waits)}")
     git, base, conflicts = course.git, mission.base, list[str]()
     if heads := [str(each.head) for each in course.built_on()]:
@@ -13904,6 +13980,10 @@ def give_turn(course: Course) -> None:
     if not course.mission.session:
         course.change(reviewer=helper_name(course.fleet, course.mission, part))
     mission, name = course.mission, str(course.mission.session)
+    bot = course.fleet.bot(mission.bot)
+    if bot.paused or (bot.has(name) and bot.session(name).paused):
+        flags = f"--bot {bot.name}" if bot.paused else bot.session(name).flags
+        return course.change(why=f"it waits for `obk unpause {flags}`")
     try:
         made = make_helper(course, name, part)
     except ObkError as error:
@@ -13936,12 +14016,14 @@ def salvage_work(course: Course) -> str:
     mission, git = course.mission, course.git
     if not (mission.branch and (tip := git.tip(mission.branch))) or course.worktree(mission.worker).is_empty():
         return ""
-    tree, name = course.worktree(mission.worker).snapshot(tip, salvaging=True), f"{mission.branch}-salvage"
+    tree, earlier = course.worktree(mission.worker).snapshot(tip, salvaging=True), git.tip(mission.salvage or "")
     if tree == git.tree_of(tip):
         return ""
-    if not (earlier := git.tip(name)) or tree != git.tree_of(earlier):
-        message = f"Salvage the unfinished work of mission {mission.id}"
-        git.move(name, git.commit(tree, [tip, *filter(None, [earlier])], message), earlier)
+    if not (name := mission.salvage) or not earlier or tree != git.tree_of(earlier):
+        # Someone may be looking at the last one.
+        name = next(name for name in numbered(f"{mission.branch}-salvage") if not git.is_checked_out(name))
+        parents = dict.fromkeys(filter(None, [tip, earlier, before := git.tip(name)]))
+        git.move(name, git.commit(tree, parents, f"Salvage the unfinished work of mission {mission.id}"), before)
     course.note("salvaged", f"committed its worker's edits to {name}", BY_OBK, salvage=name)
     return f", and its edits are on the branch {name}"
 
@@ -13992,13 +14074,13 @@ def mind_silence(course: Course, sight: Sight) -> None:
     if not has_no_more_to_do(course.host, course.fleet.bot(mission.bot), sight):
         return
     if ending.facts["outcome"] == FAILED:
-        course.hold(FAILED, f"the turn of {label} failed", text=clipped(ending.facts["last_message"], 1000))
+        course.hold(FAILED, f"the turn of {label} failed", BY_OBK, clipped(ending.facts["last_message"], 1000))
     # After Escape, a person is at its keyboard.
     elif ending.facts["outcome"] == INTERRUPTED or Mailbox(course.state, label).unread(1):
         return
     elif mission.reminded:
         said = f"Its last answer: {clipped(ending.facts['last_message'], 1000)}"
-        course.hold(SILENT, f"{label} ended its turn without handing on, also after a reminder", text=said)
+        course.hold(SILENT, f"{label} ended its turn without handing on, also after a reminder", BY_OBK, said)
     else:
         with course.telling(label, "waits for you", f"Mission {mission.id} waits for you. {next_command(mission)}"):
             course.note("reminded", f"reminded {label}", BY_OBK, reminded=True, told=time.time())
@@ -14010,6 +14092,27 @@ def watch_hold(course: Course) -> None:
         with suppress(*TROUBLES):
             if (sight := sight_of_turn(course)) and sight.pid and sight.state in ("idle", "working"):
                 course.lift(f"{sight.session.label} is {sight.state}")
+            elif course.mission.hold == ATTENTION and (not sight or sight.state in NOT_RUNNING):
+                hold_for_session(course, STOPPED, "has stopped")
+
+
+def work_fault(course: Course, tree: str) -> ObkError | None:
+    """Why these files cannot go to the gate."""
+    mission, git = course.mission, course.git
+    ask = f"`obk mission ask {mission.id} --text TEXT`"
+    # To keep one side of a conflict can be no change.
+    if not (git.changes(mission.base, tree) or mission.conflicts):
+        return ObkError(
+            "no-change", f"no file differs from the base, ignored ones aside; edit some, or say why not with {ask}"
+        )
+    # Its new commits would be in this worktree alone.
+    if moved := dict(git.submodules(tree).items() - git.submodules(mission.base).items()):
+        return ObkError(
+            "refused", f"a mission cannot change the submodule {log_text(min(moved))}; put it back, or use {ask}"
+        )
+    if marked := [name for name in json.loads(mission.conflicts or "[]") if git.has_markers(tree, name)]:
+        return ObkError("refused", f"{', '.join(marked)} still has conflict markers; resolve those first")
+    return None
 
 
 def begin_round(course: Course, head: str, says: str, authority: str, text: str = "", by: str | None = None) -> None:
@@ -14020,12 +14123,31 @@ def begin_round(course: Course, head: str, says: str, authority: str, text: str 
 
 
 def follow_branch(course: Course) -> None:
+    """Begin again if the commit or the verify command is no longer the one that was checked."""
     mission = course.mission
-    if mission.stage in (GATE, REVIEW, DELIVERY):
-        if not (tip := course.git.tip(str(mission.branch))):
-            raise ObkError("git", f"its branch is gone; put it back with `git branch {mission.branch} {mission.head}`")
-        if tip != mission.head:
-            begin_round(course, tip, f"its branch has the new commit {short(tip)}, so all begins again", BY_OBK)
+    if mission.stage not in (GATE, REVIEW, DELIVERY):
+        return
+    if not (tip := course.git.tip(str(mission.branch))):
+        raise ObkError("git", f"its branch is gone; put it back with `git branch {mission.branch} {mission.head}`")
+    if tip != mission.head:
+        take_moved_branch(course, tip)
+    elif mission.verified not in (None, course.repo.verify):
+        says, authority = "the verify command has changed, so all begins again", f"the entry of {mission.repo}"
+        course.change(round=mission.round - 1)  # the worker is not to pay for it
+        begin_round(course, tip, says, authority, by=mission.submitter)
+
+
+def take_moved_branch(course: Course, tip: str) -> None:
+    mission, moved = course.mission, f"its branch was moved to {short(tip)}"
+    fault = work_fault(course, tip) if course.git.contains(tip, mission.base) else "that lacks the base"
+    if not fault and mission.round < mission.last_round:
+        return begin_round(course, tip, f"{moved}, so all begins again", BY_OBK)
+    stop_gate(course)
+    errand = f"In mission {mission.id}, {moved}, which voids the gate and the review. Do not commit by hand."
+    fields = NEW_ROUND | {"stage": WORKING, "errand": errand}
+    if mission.round < mission.last_round:
+        return course.note("voided", f"{moved}, and {str(fault).partition(';')[0]}", BY_OBK, **fields)
+    return course.hold(FAILED, f"{moved} after its last round", "its cap on rounds", **fields)
 
 
 def send_back(course: Course, kind: str, errand: str) -> None:
@@ -14052,7 +14174,9 @@ def stop_gate(course: Course) -> None:
 def start_gate(course: Course, commit: str) -> None:
     """On a checkout of its own, so that the result is that of the commit and of nothing beside it."""
     mission, state, repo, worktree = course.mission, course.state, course.repo, course.worktree()
+    worktree.remove()
     worktree.check_out(commit)
+    course.change(verified=repo.verify)
     words, folder = ["/bin/sh", "-c", repo.verify], real_path(worktree.folder / repo.workdir)
     if not (folder.is_relative_to(worktree.folder) and folder.is_dir()):
         return judge_gate(course, False, f"the commit has no folder {repo.workdir}", BY_OBK, "")
@@ -14069,6 +14193,7 @@ def run_gate(course: Course) -> None:
     mission, state = course.mission, course.state
     if not course.repo.verify:
         says = f"the gate was skipped for {short(mission.head)}"
+        course.change(verified="")
         return send_to_review(course, says, f"{mission.repo} has no verify command", "", SKIPPED)
     if not mission.job:
         return start_gate(course, mission.base if mission.gate else str(mission.head))
@@ -14091,7 +14216,7 @@ def judge_gate(course: Course, passed: bool, how: str, authority: str, text: str
     mission, verify = course.mission, course.repo.verify
     with course.state.transaction():
         if mission.gate and not passed:
-            says = f"the base {short(mission.base)} fails too, so the work goes on to review: {how}"
+            says = f"the gate failed, but the base {short(mission.base)} fails too: there {how}"
             return send_to_review(course, says, authority, text, BASE_FAILS)
         if passed and not mission.gate:
             return send_to_review(course, f"the gate passed on {short(mission.head)}: {how}", authority, text, PASSED)
@@ -14129,10 +14254,12 @@ def find_pull_request(course: Course) -> Data | None:
     mission, fields = course.mission, "url,state,isDraft,headRefOid,isCrossRepository"
     listed = run_gh(course, "pr", "list", f"--head={mission.branch}", "--state=all", f"--json={fields}")
     for pull in as_list(json_object(f'{{"all": {listed}}}').get("all")):
-        is_live = dig(pull, "state") == "OPEN" or (dig(pull, "state"), dig(pull, "headRefOid")) == (
-            "MERGED",
+        # People can add to it before they merge it.
+        has_commit = dig(pull, "headRefOid") == mission.head or (dig(pull, "url"), mission.pushed) == (
+            mission.url,
             mission.head,
         )
+        is_live = dig(pull, "state") == "OPEN" or (dig(pull, "state") == "MERGED" and has_commit)
         if is_live and not pull.get("isCrossRepository"):  # anyone's fork can have a branch of this name
             return dict(pull)
     return None
@@ -14145,12 +14272,17 @@ def evidence(course: Course) -> list[str]:
     return [f"- {says}" for says in latest.values()]
 
 
+def remote_branch(mission: Mission) -> str:
+    return f"refs/remotes/{REMOTE}/{mission.target}"
+
+
 def needs_approval(course: Course, mode: str) -> list[str]:
     """Why its commit may not go this far on the repository's autonomy alone."""
     mission, repo, level = course.mission, course.repo, MODES.index(mode)
     course.git.fetch(REMOTE, str(mission.target))
-    cleared = [str(each.head) for each in course.built_on() if MODES.index(each.delivered or BRANCH) >= level]
-    extra = course.git.count(mission.base, [f"refs/remotes/{REMOTE}/{mission.target}", *cleared])
+    alike = (each for each in course.built_on() if each.target == mission.target)
+    cleared = [str(each.head) for each in alike if MODES.index(each.delivered or BRANCH) >= level]
+    extra = course.git.brought_along(str(mission.head), mission.base, [remote_branch(mission), *cleared])
     reasons = {
         f"the autonomy of {repo.name} is {repo.autonomy}": level > MODES.index(repo.autonomy),
         f"it would bring along {counted(extra, 'commit')} that {REMOTE}/{mission.target} lacks": extra,
@@ -14181,13 +14313,13 @@ def deliver_work(course: Course) -> None:
 
 def open_pull_request(course: Course, pull: Data | None, authority: str) -> None:
     mission = course.mission
-    course.git.push(REMOTE, str(mission.head), str(mission.branch))
+    course.git.push(REMOTE, str(mission.head), str(mission.branch), mission.pushed)
     if not pull:
         flags = [f"--head={mission.branch}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
         body = "\n".join([mission.text[:MAX_PULL_TEXT], "", *evidence(course)])
         pull = {"url": run_gh(course, "pr", "create", "--draft", *flags, stdin=body).strip().rpartition("\n")[2]}
     says = f"pushed {short(mission.head)} to the pull request {pull['url']}"
-    course.note("delivered", says, authority, delivered=PULL_REQUEST, url=log_text(pull["url"]))
+    course.note("delivered", says, authority, delivered=PULL_REQUEST, pushed=mission.head, url=log_text(pull["url"]))
 
 
 def merge_pull_request(course: Course, pull: Data | None, authority: str) -> None:
@@ -14218,23 +14350,20 @@ def retire_helpers(course: Course) -> None:
 
 
 def remove_worktrees(course: Course) -> list[str]:
-    """Returns what to tell of the worker's folder. That stays if it holds anything that no branch has."""
+    """Returns what to tell of the worker's edits. Its folder stays if it holds anything that no branch has."""
     mission, git, worktree = course.mission, course.git, course.worktree(course.mission.worker)
-    for name in dict.fromkeys([None, mission.reviewer]):
-        course.worktree(name).remove()
-    if not mission.branch:
-        return []
-    # Until its worker has had the turn, a worktree is at most half made.
-    used = any(step.step == "branched" for step in steps_of(course.state, mission))
-    if used:
+    # Until then, a worktree is at most half made.
+    if used := any(step.step == "branched" for step in steps_of(course.state, mission)):
         salvage_work(course)
-    tip, salvage = git.tip(mission.branch), course.mission.salvage
-    kept = used and not worktree.is_empty() and (not tip or worktree.has_unsaved(tip))
-    worktree.remove(keep_files=kept)
-    if tip == mission.base:
-        git.delete(mission.branch, tip)
+    tip, salvage = git.tip(mission.branch or ""), course.mission.salvage
+    if kept := used and not worktree.is_empty() and (not tip or worktree.has_unsaved(tip)):
+        worktree.release(tip or mission.base)
+    for name in dict.fromkeys([None, mission.reviewer, None if kept else mission.worker]):
+        course.worktree(name).remove()
+    if tip == mission.base and not (mission.delivered or git.is_checked_out(str(mission.branch))):
+        git.delete(str(mission.branch), tip)
     notes = [f"Unfinished edits that obk saved are on the branch {salvage}."] * bool(salvage)
-    return notes + [f"{worktree.folder} stays, since it holds files that no branch has."] * kept
+    return notes + [f"The worktree {worktree.folder} stays, since it may hold files that no branch has."] * kept
 
 
 def close_mission(course: Course) -> None:
@@ -14338,18 +14467,24 @@ def read_plan(fleet: Fleet, given: str, flags: dict[str, str], after: list[str])
         return without_unset({key: text_setting(written, key, where) for key in TASK_KEYS})
 
     path, tasks = callers_file(fleet, given), dict[str, Task]()
-    plan = YamlReader(read_text(path), str(path)).document().value()
+    plan = YamlReader(source := read_text(path), str(path)).document().value()
     plan = plan if isinstance(plan, dict) else {"tasks": plan}
     shared, items = keys_of(plan, path, ["tasks"]) | flags, list(filter(None, as_list(plan.get("tasks"))))
-    if not 0 < len(items) <= MAX_TASKS or not all(isinstance(item, dict) for item in items):
+    if not 0 < len(items) <= MAX_TASKS or not all(dig(item, "name") for item in items):
         raise ObkError("config", f"{path}: `tasks` must list 1 to {MAX_TASKS} tasks, each with a `name` and a `text`")
     for item in items:
-        name = text_setting(item, "name", path)
+        name = clipped(log_text(text_setting(item, "name", path)), MAX_NAME_LENGTH)
         if not name or name.isdecimal() or name in tasks:
             raise ObkError("config", f"{path}: a task is named {name!r}; give each a `name` of its own, and no number")
         keys = shared | keys_of(item, where := f"{path}, task {name}", ["name", "text", "after"])
         if not 0 < len((text := log_text(text_setting(item, "text", where))).encode()) <= MAX_INSTRUCTION_BYTES:
             raise ObkError("config", f"{where}: give it a `text`, of at most {MAX_INSTRUCTION_BYTES // 1000} KB")
+        if re.search(f"{re.escape(text.split()[-1])}[ \t]+#", source) and not any(
+            f"{text.split()[-1]} #" in str(each) for each in items
+        ):
+            raise ObkError(
+                "config", f"{where}: YAML would drop all of its text from the # on; write `text: |`, and the text below"
+            )
         tasks[name] = Task(name, text, split_list(list_setting(item, "after", where)) or after, keys)
     for task in tasks.values():
         if odd := [each for each in task.after if each not in tasks and not each.isdecimal()]:
@@ -14394,14 +14529,15 @@ def plan_mission(state: State, task: Task, number: int, before: Sequence[Mission
     fleet, keys = state.fleet, task.keys
     if "bot" not in keys:
         raise ObkError("usage", "whose sessions should do it? Give --bot NAME")
-    if lost := [each for each in before if CANCELLED in (each.stage, each.ending)]:
+    if lost := list(filter(is_cancelled, before)):
         raise ObkError("refused", f"mission {lost[0].id} was cancelled, so nothing can come after it")
     if not (timeout := span_seconds(keys.get("timeout", USUAL_TIMEOUT))):
         raise ObkError("usage", f"the timeout is {keys['timeout']!r}; give a span such as 30m, 2h or 1d")
     (repo, reason), rounds = task_repo(state, task, before), whole_number(keys.get("rounds", USUAL_ROUNDS), "rounds", 1)
     git, mode = Git(repo.path), chosen_mode(keys.get("mode", repo.autonomy), "the mode")
     base, target = git.named_commit(keys.get("base", "HEAD")), git.branch_of(keys.get("base", "HEAD"))
-    target = next((each.target for each in before if each.repo == repo.name and "base" not in keys), target)
+    beside = [name for name, other in repos(state).items() if other.path == repo.path and "base" not in keys]
+    target = next((each.target for each in before if each.repo in beside), target)
     if mode != BRANCH and not target:
         raise ObkError("usage", f"{repo.path} is on no branch that a pull request could be for; give --base BRANCH")
     objective = one_line(keys.get("objective", ""), "the objective") or next((each.objective for each in before), None)
@@ -14414,13 +14550,14 @@ def plan_mission(state: State, task: Task, number: int, before: Sequence[Mission
     return mission, reason
 
 
-def check_helper(reach: Reach, mission: Mission, part: str) -> None:
+def check_helper(reach: Reach, mission: Mission, part: str) -> Session:
     reach.held = {grant for grant in reach.held if grant.kind != ROLE}  # a role at its cap only makes it wait
     name, settings = helper_name(reach.state.fleet, mission, part), helper_settings(reach.bot, mission, part)
     try:
-        plan_helper(reach, name, settings, mission.text, mission.sender)
+        return plan_helper(reach, name, settings, mission.text, mission.sender)[0]
     except ObkError as error:
-        raise ObkError(error.code, f"{mission.bot} could not have the mission's {part}: {error}") from None
+        why = str(error).removeprefix(f"{reach.bot.where}, session {name}: ")
+        raise ObkError(error.code, f"{mission.bot} could not have the mission's {part}: {why}") from None
 
 
 def add_missions(host: Host, tasks: Sequence[Task]) -> list[Mission]:
@@ -14472,7 +14609,8 @@ def whereabouts(report: Data) -> str:
     }
     if report["hold"] or report["waits"]:
         return f"held: {report['hold']['why']}" if report["hold"] else f"queued: {report['waits']}"
-    return str(words.get(report["stage"], report["stage"]))
+    doubts = [f"{key} {report[key]}" for key in ("gate", "verdict") if report[key] in (SKIPPED, BASE_FAILS, WAIVED)]
+    return str(words.get(report["stage"], report["stage"])) + f" ({', '.join(doubts)})" * bool(doubts)
 
 
 def mission_line(report: Data) -> str:
@@ -14496,12 +14634,21 @@ def missions_answer(host: Host, changed: Sequence[Mission], at_once: bool = True
 
 
 def start_warnings(state: State, started: Sequence[Mission]) -> Iterator[str]:
+    for mission in started:
+        with suppress(*TROUBLES):
+            worker = check_helper(Reach(state, state.fleet.bot(mission.bot)), mission, "worker")
+            if worker.approval == ASK and not harness_of(worker).sandboxed:
+                yield f"the workers of {mission.bot} have approval {ASK}, so each edit waits for an answer"
     for repo in dict.fromkeys(named_repo(state, each.repo) for each in started):
         ours = [each for each in started if each.repo == repo.name]
         if not repo.verify:
             yield f"{repo.name} has no verify command, so its gates are skipped"
         if any(MODES.index(each.mode) > MODES.index(repo.autonomy) for each in ours):
             yield f"the autonomy of {repo.name} is {repo.autonomy}, so going further will wait for a yes"
+        for each in (each for each in ours if each.mode != BRANCH and not Git(repo.path).has(remote_branch(each))):
+            yield f"{REMOTE} seems to lack the branch {each.target}, which a pull request would be for; push it"
+        if any(each.mode != BRANCH for each in ours) and not find_program("gh"):
+            yield "`gh` is not on PATH, and a pull request needs it"
         if not all(each.base_named for each in ours) and Git(repo.path).is_dirty():
             yield f"{repo.path} has uncommitted changes, and no mission sees those"
 
@@ -14547,7 +14694,7 @@ def mission_start(args: Args) -> Data:
     with State(args.fleet, write=True) as state:
         host, _ = ready_host(state)
         answer = missions_answer(host, started := add_missions(host, tasks))
-        answer["found"] += [finding("mission", warning) for warning in start_warnings(state, started)]
+        answer["found"] += [finding("mission", warning) for warning in dict.fromkeys(start_warnings(state, started))]
     for task, report in zip(tasks, answer["missions"], strict=True):
         report["task"] = task.name or None
     return answer
@@ -14587,7 +14734,8 @@ def mission_answer(args: Args, course: Course, at_once: bool = True) -> Data:
 
 
 def show_moved(answer: Data) -> Iterator[str]:
-    yield from (f"  {line}" for line in answer.get("files", ())[:20])
+    files = answer.get("files", [])
+    yield from (f"  {line}" for line in [*files[:20], *[f"and {len(files) - 20} more"] * (len(files) > 20)])
     yield mission_line(answer["mission"])
     yield from show_warnings(answer)
     if answer["yours"]:
@@ -14624,7 +14772,8 @@ def check_turn(course: Course, part: str, stages: Sequence[str]) -> None:
         raise ObkError("refused", f"that is for the {part} of mission {mission.id}, and {caller.label} is not")
     if mission.stage not in stages or mission.hold in (GATE, REVIEW):
         report = mission_report(mission)
-        raise ObkError("refused", f"it is not the {part}'s turn: mission {mission.id} is {whereabouts(report)}; wait")
+        mend = mission.mend if mission.hold and caller.label not in mission.labels else "wait"
+        raise ObkError("refused", f"it is not the {part}'s turn: mission {mission.id} is {whereabouts(report)}; {mend}")
 
 
 def given_note(text: str | None, flag: str, needed: bool = False) -> str:
@@ -14644,21 +14793,18 @@ def commit_work(course: Course, summary: str) -> tuple[str, list[str]]:
         )
     tip = git.tip(str(mission.branch))
     tree = worktree.snapshot(parent := tip or mission.head or mission.base)
-    if not (files := git.changes(mission.base, tree)):
-        mend = f"edit there, or say why not with `obk mission ask {mission.id} --text TEXT`"
-        raise ObkError("no-change", f"no file in {worktree.folder} differs from the base, ignored ones aside; {mend}")
     if nested := worktree.nested_repositories(tree):
         mend = "delete its .git to have its files committed, or have git ignore it"
         raise ObkError("refused", f"{nested[0]} is a repository of its own, which a commit cannot hold; {mend}")
-    if marked := [name for name in json.loads(mission.conflicts or "[]") if git.has_markers(tree, name)]:
-        raise ObkError("refused", f"{', '.join(marked)} still has conflict markers; resolve those first")
+    if fault := work_fault(course, tree):
+        raise ObkError(fault.code, f"in {worktree.folder}, {fault}")
     # A worker with a shell can reset its branch to before the base.
     parents = [parent, *([] if git.contains(parent, mission.base) else [mission.base])]
     same = tree == git.tree_of(parent) and not parents[1:]
     head = parent if same else git.commit(tree, parents, f"{summary or mission.title}\n\nMission: {mission.id}")
     git.move(str(mission.branch), head, tip)
     worktree.follow(head)
-    return head, files
+    return head, git.changes(mission.base, tree)
 
 
 @command(
@@ -14754,14 +14900,16 @@ def resumed_fields(course: Course, args: Args, answer: str) -> Data:
             raise ObkError("refused", f"mission {mission.id} has begun, so its base stays; leave --base out")
         fields |= {"base": course.git.named_commit(args.base), "base_named": True}
     if mission.hold == PREDECESSOR or (mission.hold == CONFLICT and args.base is None):
-        fields["excused"] = f"{mission.excused} {mission.hold}"
+        fields["excused"] = " ".join([mission.excused, *(course.lost() if mission.hold == PREDECESSOR else [CONFLICT])])
     if args.mode is not None:
         if MODES.index(mode := chosen_mode(args.mode, "--mode")) > MODES.index(mission.mode):
             raise ObkError("refused", f"mission {mission.id} has the mode {mission.mode}; a resume can only lower that")
         fields["mode"] = mode
     if mission.hold in (GATE, REVIEW):
         fields["last_round"] = mission.round + mission.rounds
-    if answer and mission.stage not in (QUEUED, WORKING, REVIEW):
+    if answer and mission.stage == DELIVERY:
+        fields |= NEW_ROUND | {"stage": WORKING, "last_round": max(mission.last_round, mission.round + 1)}
+    elif answer and mission.stage not in (QUEUED, WORKING, REVIEW):
         raise ObkError("refused", f"no session of mission {mission.id} has the turn, so none would read --text")
     words = [mission.errand, answer and f"In mission {mission.id}, {course.fleet.caller.label} says:\n\n{answer}"]
     return fields | {"errand": "\n\n".join(filter(None, words)) or None}
@@ -14770,7 +14918,7 @@ def resumed_fields(course: Course, args: Args, answer: str) -> Data:
 @command(
     "mission resume",
     MISSION_ID,
-    Flag("--text", "TEXT", "the answer to its question, or other words for the session whose turn it is"),
+    Flag("--text", "TEXT", "the answer, or a hint for whoever has the turn; in delivery, what the worker must change"),
     Flag("--base", "REF", "before it has begun: a commit to start from, such as your own merge"),
     Flag("--mode", "MODE", "deliver no further than this", among=MODES),
     example="3 --text 'Yes, credit notes too.'",
@@ -14782,8 +14930,9 @@ def mission_resume(args: Args) -> Data:
     """Go on with a mission that is held. Its session comes back with its conversation."""
     with acting_on(args) as course:
         check_not_producer(course, "resume it", judges=False)
-        mission, answer = course.mission, given_note(args.text, "--text", needed=course.mission.hold == QUESTION)
-        if mission.hold == APPROVAL and args.mode is None:
+        mission, answer = course.mission, given_note(args.text, "--text")
+        less = args.mode is not None and chosen_mode(args.mode, "--mode") != mission.mode
+        if not answer and (mission.hold == QUESTION or (mission.hold == APPROVAL and not less)):
             raise ObkError("refused", hold_words(hold_report(mission)).rstrip("."))
         says = "resumed" + (f" with the mode {args.mode}" if args.mode else "")
         course.note("resumed", says, part_of(course), answer, **resumed_fields(course, args, answer))
@@ -14897,7 +15046,7 @@ def show_missions(answer: Data) -> Iterator[str]:
         ]
         yield from table(rows)
     if not answer["objectives"]:
-        yield "There are no missions; `obk mission start` makes one."
+        yield "There are no such missions; `obk mission start` makes one."
     if not answer["clock"] and any(not each["ended"] for each in answer["missions"]):
         yield "The clock is not running, so they stand still; `obk up` starts it."
 
@@ -14920,6 +15069,8 @@ def mission_list(args: Args) -> Data:
     )
     with State(args.fleet) as state:
         every = missions(state, where, args.bot and log_text(args.bot), args.objective and log_text(args.objective))
+        if not every:
+            args.fleet.bot_names(args.bot)
         shown = sorted([each for each in every if each.ended][-limit:] + [each for each in every if not each.ended])
         objectives = []
         for name in dict.fromkeys(each.objective for each in shown):
@@ -15083,6 +15234,19 @@ def check_rules(checkup: Checkup, bot: Bot, kit: dict[str, Unit]) -> None:
         checkup.add(code, bot.name, says, where=link if code == "claude-md" else path)
 
 
+def check_saved_rules(checkup: Checkup, reach: Reach, harness: Harness) -> None:
+    """Claude Code 2.1 offers to save a rule for all mission commands when it asks about `obk mission approve`."""
+    bot, allowed = reach.bot, reach.allowed()
+    for rule in (each for each in harness.saved_rules(bot.home) if each not in [*allowed.granted, *allowed.withdrawn]):
+        program, *words = Rule.parse(rule).prefix or [""]
+        covered = [each for each in COMMANDS.values() if each.words.split()[: len(words)] == words]
+        asked = [each.words for each in covered if each.callers not in (EVERY_BOT, BOT_FATHER)]
+        if os.path.basename(program) == "obk" and asked:
+            path = bot.home / harness.rules_file
+            says = f"{path} has {rule}, so nobody is asked before `obk {asked[0]}`; take it out, unless that is meant"
+            checkup.add("bad-rule", bot.name, says, where=path)
+
+
 def check_reach(checkup: Checkup, reach: Reach) -> None:
     bot, fix = reach.bot, f"obk rules build --bot {reach.bot.name}"
     for fault in filter(None, map(rule_fault, reach.rules())):
@@ -15102,6 +15266,7 @@ def check_reach(checkup: Checkup, reach: Reach) -> None:
                     checkup.add("hooks-missing", bot.name, says, fix, path)
                 elif present != wanted:
                     checkup.add("settings-outdated", bot.name, f"{path} is not as obk would write it now", fix, path)
+            check_saved_rules(checkup, reach, harness)
         with checkup.trying(None):
             for path, rules in harness.shared_rules(checkup.fleet.root):
                 mend = "take each out, and give it to a bot that needs it with `obk permission allow`"

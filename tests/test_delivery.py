@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from rigs import gh
-from rigs.shop import Shop
+from rigs.shop import STALL, Shop
 
 PRICES = {"prices.txt": "2\n"}
 
@@ -111,3 +111,36 @@ def test_commits_that_were_never_pushed_are_not_published_unasked_and_a_missing_
     mission = shop.act("resume", number, "--mode", "branch")["mission"]
     assert (mission["state"], shop.pulls(), shop.git("ls-remote", "origin", mission["branch"])) == ("done", [], "")
     assert shop.git("log", "-1", "--format=%an: %s", mission["branch"]) == "The Owner: Raise the prices in the shop."
+
+
+def test_no_commit_comes_along_from_a_predecessors_other_target_or_a_branch_that_the_worker_merged(make_world):
+    shop = Shop(make_world(), "--autonomy", "merge")
+    shop.git("switch", "--create", "next")
+    shop.commit({"next.txt": "next\n"})
+    assert "origin seems to lack the branch next" in str(shop.act("start", "--bot=dev", f"--text=shop{STALL}")["found"])
+    shop.git("push", "origin", "next")
+    shop.finish(1, PRICES)
+    assert shop.reaches(1, "done")["delivered"] == "merge"
+    shop.git("switch", "main")
+    shop.finish(shop.start("--after", "1", "--base", "main"), {"tea.txt": "tea"})
+    assert "2 commits that origin/main lacks" in shop.reaches(2, "held", "approval")["hold"]["why"]
+
+    folder = shop.folder(shop.start(text="Stock the shop."))
+    shop.commit({"secret.txt": "mine\n"})
+    shop.world.git("merge", "main", cwd=folder)
+    shop.finish(3, {"jam.txt": "jam"})
+    assert "1 commit that origin/main lacks" in shop.reaches(3, "held", "approval")["hold"]["why"]
+
+
+def test_work_goes_back_from_delivery_is_pushed_again_amended_and_can_be_merged_by_a_person(make_world):
+    shop = Shop(make_world(), "--autonomy", "pr")
+    shop.finish(number := shop.start("--mode", "merge", "--rounds", "1"), PRICES)
+    shop.reaches(number, "held", "approval")
+    assert "owner's yes" in shop.refusal("resume", number, "--mode", "merge")
+    assert shop.act("resume", number, "--text", "Make it three.")["mission"]["state"] == "working"
+    shop.world.git("reset", "--soft", "HEAD~", cwd=shop.folder(number))
+    shop.finish(number, {"prices.txt": "3\n"})
+    assert on_origin(shop, shop.reaches(number, "held", "approval")["branch"]) == "3"
+    [pull] = shop.pulls()
+    (shop.world.folder / "pulls.json").write_text(json.dumps([pull | {"state": "MERGED", "headRefOid": "updated"}]))
+    assert shop.act("approve", number)["mission"]["delivered"] == "merge"

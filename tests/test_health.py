@@ -187,6 +187,9 @@ def test_reach_that_nobody_granted(world):
     world.replace(BOT_YAML, "approval: auto", "approval: dangerously-skip")
     cure(world, "not-granted", "approval dangerously-skip for daily")
     cure(world, "bad-rule", "too broad", edited(world, BOT_YAML, "skills:", "allow: ['Bash(python3:*)']\nskills:"))
+    saved = '"allow": ["Bash(obk message *)", "Bash(obk mission *)",'
+    undo = edited(world, "bots/dev/.claude/settings.local.json", '"allow": [', saved)
+    cure(world, "bad-rule", "nobody is asked before `obk mission approve`", undo)
 
 
 def test_an_allow_rule_that_reaches_every_bot(world):

@@ -7,7 +7,7 @@ import pytest
 
 import obk
 from rigs.scenes import DEV
-from rigs.shop import STALL, Crew, Shop, write
+from rigs.shop import STALL, VERIFY, Crew, Shop, write
 from rigs.world import FATHER
 
 SUBMIT, APPROVE = "obk mission submit {id}", "obk mission review {id} --approve"
@@ -206,7 +206,7 @@ def test_a_question_a_timeout_and_a_death_are_holds_that_keep_everything(make_wo
     conversation = world.entry(worker)["session"]
     shop.act("ask", "--text", "Tea too?", by=worker)
     assert "Tea too?" in world.check("@owner")[0]
-    assert "--text is empty" in shop.refusal("resume", number, status=2)
+    assert "--text ANSWER" in shop.refusal("resume", number)
     assert "takes no mail" in world.obk("message", "reply", 1, "--text", "Yes.", status=1)["error"]["message"]
     shop.act("resume", number, "--text", "Yes, tea too.")
     assert "Yes, tea too." in world.check(worker)[0]
@@ -237,7 +237,7 @@ def test_a_question_a_timeout_and_a_death_are_holds_that_keep_everything(make_wo
         True,
     )
     assert f"{folder} stays" in world.check("@owner")[-1]
-    assert (shop.git("branch", "--list", branch), len(shop.git("worktree", "list").splitlines())) == ("", 1)
+    assert (shop.git("branch", "--list", branch), shop.git("worktree", "list").count("detached")) == ("", 1)
     assert "is cancelled" in shop.refusal("resume", number)
 
 
@@ -256,11 +256,74 @@ def test_a_worker_that_falls_silent_is_reminded_once_and_one_whose_turn_fails_is
     assert shop.submit(1, {"prices.txt": "2\n"})["mission"]["state"] == "gate"
 
 
-def test_a_harness_that_asks_is_a_hold_until_it_is_answered(shop):
-    shop.act("start", "--bot", "dev", "--repo", "shop", "--text", "Work. @@ask@@")
+def test_a_harness_that_asks_is_a_hold_until_it_is_answered_or_dies(shop):
+    shop.world.add(DEV)
+    shop.world.approval(DEV, "ask")
+    for text in ("Work. @@ask@@", "Work too. @@ask@@"):
+        assert "each edit waits" in str(shop.act("start", "--bot", "dev", "--repo", "shop", "--text", text)["found"])
     assert "asks whether to run a tool" in shop.reaches(1, "held", "attention")["hold"]["why"]
     shop.world.dismiss("dev/worker-1")
     shop.reaches(1, "working")
+    shop.reaches(2, "held", "attention")
+    write(shop.folder(2), {"tea.txt": "tea"})
+    shop.world.kill(shop.world.session("dev/worker-2"))
+    assert shop.files(shop.reaches(2, "held", "stopped")["salvage"])["tea.txt"] == "tea"
+
+
+def test_a_paused_bot_makes_its_mission_wait_and_cannot_be_retired(shop):
+    world, number = shop.world, shop.start()
+    world.obk("pause", "--bot", "dev")
+    shop.reaches(number, "held", "stopped")
+    assert shop.act("resume", number)["mission"]["waits"] == "it waits for `obk unpause --bot dev`"
+    assert "has open missions (1)" in world.refusal("retire", "--bot", "dev")
+    world.obk("unpause", "--bot", "dev")
+    shop.reaches(number, "working")
+    world.obk("down")
+    assert "missions stand still" in world.run("status").stdout
+
+
+def test_a_branch_that_is_moved_by_hand_gets_the_checks_of_a_submit_and_a_new_verify_command_a_new_gate(shop):
+    shop.world.obk("repo", "add", "shop", "--verify", "")
+    shop.submit(number := shop.start("--rounds", "2"), {"prices.txt": "broken\n"})
+    shop.reaches(number, "review")
+    shop.world.git("reset", "--soft", "HEAD~", cwd=shop.folder(number))
+    assert "not the reviewer's turn" in shop.refusal("review", number, "--approve")
+    assert "no file differs" in shop.steps(number, "voided")[0]["says"]
+    shop.submit(number, {})
+    shop.reaches(number, "review")
+    shop.world.obk("repo", "add", "shop", "--verify", VERIFY)
+    assert shop.act("review", number, "--approve", status=1)
+    assert "round 2, its last" in shop.reaches(number, "held", "gate")["hold"]["why"]
+    assert "--waive" in shop.refusal("review", number, "--approve")
+
+
+def test_closing_spares_work_in_a_submodule_and_a_salvage_branch_that_is_checked_out(shop):
+    world, local = shop.world, ("-c", "protocol.file.allow=always")
+    shop.git(*local, "submodule", "add", shop.origin, "lib")
+    shop.commit({})
+    for setting in ("core.autocrlf", "core.safecrlf"):
+        shop.git("config", setting, "true")
+    write(folder := shop.folder(number := shop.start()), {"tea.txt": "tea\n"})
+    world.git(*local, "submodule", "update", "--init", cwd=folder)
+    world.git("commit", "--allow-empty", "--message", "Only here", cwd=folder / "lib")
+    assert "cannot change the submodule lib" in shop.refusal("submit", number)
+    world.kill(world.session("dev/worker-1"))
+    shop.git("switch", first := shop.reaches(number, "held", "stopped")["salvage"])
+    before = checkout(shop)
+    write(folder, {"jam.txt": "jam\n"})
+    second = shop.act("cancel", number)["mission"]["salvage"]
+    assert (second, checkout(shop), shop.files(second)["jam.txt"]) == (f"{first}-2", before, "jam")
+    assert "Only here" in world.git("log", "-1", cwd=folder / "lib")
+
+
+def test_what_a_gate_leaves_that_cannot_be_deleted_stops_no_mission(shop, monkeypatch):
+    stuck = shop.world.write(".obk/missions/trash/old/file", "").parent
+    stuck.chmod(0o500)
+    monkeypatch.setattr(obk.Path, "chmod", lambda path, mode, real=obk.Path.chmod: path == stuck or real(path, mode))
+    write(folder := shop.folder(number := shop.start()), {"tea.txt": "tea"})
+    assert (shop.files(shop.act("cancel", number)["mission"]["salvage"])["tea.txt"], folder.exists()) == ("tea", False)
+    if stuck.exists():  # root can delete it all the same
+        os.chmod(stuck, 0o700)
 
 
 def test_a_worker_that_was_retired_or_lost_its_folder_gets_both_back(shop):
@@ -281,7 +344,8 @@ def test_a_long_diff_comes_in_pages(shop):
     shop.world.obk("repo", "add", "shop", "--verify", "")
     lines = "".join(f"line {number}\n" for number in range(2000))
     shop.submit(number := shop.start(), {"long.txt": lines})
-    assert shop.reaches(number, "review")["gate"] == "skipped"
+    shop.reaches(number, "review")
+    assert "(gate skipped)" in shop.world.run("mission", "list").stdout
     pages = [shop.act("show", "--diff", by="dev/reviewer-1")]
     while pages[-1]["next"]:
         pages.append(shop.act("show", number, "--diff", "--offset", pages[-1]["next"]))

@@ -55,6 +55,7 @@ def start_plan(shop, text, *flags, **how):
         ("Fix the shop web footer", "shop-web"),
         ("A banner for shop", "shop-web"),
         ("Update the docs", "docs"),
+        ("millの価格を上げて", "mill"),
         ("shop_web and docs", "shop"),
         ("loans and cards", "bank"),
         ("the mill and its wheel", "mill"),
@@ -94,6 +95,7 @@ def test_repo_add_suggests_a_verify_command_warns_of_it_and_keeps_a_workdir_insi
     assert world.obk("repo", "list") == before
     number = shop.start("--repo", "web", "--mode", "branch")
     assert "open missions (1)" in world.refusal("repo", "remove", "web")
+    assert "is not committed" in str(world.obk("repo", "list")["found"])
     shop.act("cancel", number)
     world.obk("repo", "remove", "web")
     assert [each["name"] for each in world.obk("repo", "list")["repos"]] == ["shop"]
@@ -117,6 +119,8 @@ def test_a_start_that_could_not_run_is_refused_and_leaves_nothing(shop):
         ("Make a list. @@stall@@", "Make a list.\n    after: sum", "wait in a circle"),
         ("after: list", "after: lits", "'lits', which is no task here"),
         ("after: list", "afer: list", "nothing reads `afer`"),
+        ("Add it all up.", "Mend issue #12.", "from the # on"),
+        ("name: jam", "id: jam", "each with a `name`"),
         ("name: jam", "name: tea", "a `name` of its own"),
         ("text: Make a list. @@stall@@", "text:", "give it a `text`"),
         ("after: [tea, jam]", "after: [tea, jam]\n    repo: mill", "task sum: there is no repository"),
@@ -157,11 +161,16 @@ def test_a_diamond_finishes_in_order_and_a_conflict_between_its_arms_is_a_hold(s
 
 def test_a_cancelled_predecessor_is_a_hold_and_a_successor_never_merges_work_that_was_kept_to_a_branch(make_world):
     shop = Shop(make_world(), "--autonomy", "merge")
-    kept, dropped = shop.start("--mode", "branch"), shop.start(text="Close the shop.")
-    last = shop.start("--after", kept, dropped, text="Add it all up.")
-    shop.act("cancel", dropped)
-    shop.reaches(last, "held", "predecessor")
-    assert shop.act("resume", last)["mission"]["waits"] == f"it waits for mission {kept}"
+    kept = shop.start("--mode", "branch")
+    dropped = [shop.start("--after", kept, text=text) for text in ("Close it.", "Sell it.")]
+    last = shop.start("--after", *dropped, text="Add it all up.")
+    for number in dropped:
+        shop.act("cancel", number)
+        assert shop.reaches(last, "held", "predecessor")["hold"]["why"].startswith(f"mission {number},")
+        shop.act("resume", last)
+    assert shop.mission(last)["waits"] == f"it waits for mission {kept}"
     shop.finish(kept, {"prices.txt": "2\n"})
     shop.finish(last, {"sum.txt": "2\n"})
-    assert "1 commit that origin/main lacks" in shop.reaches(last, "held", "approval")["hold"]["why"]
+    mission = shop.reaches(last, "held", "approval")
+    assert "1 commit that origin/main lacks" in mission["hold"]["why"]
+    assert shop.files(mission["branch"]) == {"prices.txt": "2", "sum.txt": "2"}
