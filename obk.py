@@ -13791,7 +13791,7 @@ def repo_remove(args: Args) -> Data:
 NEW_ROUND: Data = dict.fromkeys(
     ("job", "verified", "gate", "verdict", "approver", "delivered", "errand", "token", "hold", "why")
 )
-BY_TIME, BY_OBK = "its time limit", "obk's own look"
+BY_TIME, BY_OBK = "its time limit", "obk's own check"
 
 
 class Course:
@@ -14201,9 +14201,12 @@ def run_gate(course: Course) -> None:
     job = next(iter(jobs(state, "id = ?", mission.job)), None)
     if job and job.state == RUNNING:
         return None
-    if not job or job.state not in (EXITED, TIMED_OUT):
-        why = f"the gate's job {job_words(job) if job else 'is gone'}"
-        if (job and job.state != LOST) or steps_of(state, mission)[-1].step == LOST:
+    if not job or (job.state == LOST and not job.child):  # obk was killed as it started that
+        return course.change(job=None)
+    if job.state not in (EXITED, TIMED_OUT):
+        why = f"the gate's job {job_words(job)}"
+        # Lost twice running, it may be what brings the computer down.
+        if job.state != LOST or steps_of(state, mission)[-1].step == LOST:
             return course.hold(FAILED, why, job=None)
         return course.note(LOST, f"{why}; it runs again", BY_OBK, job=None)
     output = Output(course.fleet, job).latest(0, LETTER_OUTPUT_BYTES, ended=True)

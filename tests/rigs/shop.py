@@ -26,6 +26,7 @@ class Shop:
         self.commit({"check.sh": CHECK, "prices.txt": "1\n", ".gitignore": "*.log\n"})
         self.git("clone", "--bare", ".", self.origin)
         self.git("remote", "add", "origin", self.origin)
+        self.git("fetch", "origin")
         line = shlex.join([*PYTHON, str(Path(__file__).with_name("gh.py")), str(world.folder)])
         (world.tools / "gh").write_text(f'#!/bin/sh\nexec {line} "$@"\n')
         (world.tools / "gh").chmod(0o755)
