@@ -151,19 +151,26 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, request, command, released):
         if request.fails:
-            return self._refuse()
+            if self._outwaits(released, ping=lambda: None):
+                self._refuse()
+            return
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         opening, *rest = STREAMS[request.harness](request, command)
         self._send(opening)
+        if self._outwaits(released, ping=lambda: self._send({"type": "ping"} if request.harness == "claude" else None)):
+            for event in rest:
+                self._send(event)
+
+    def _outwaits(self, released, ping):
+        """Whether the client is still there when its answer is let go."""
         while not released.wait(0.1):
             # The request has been read, so a readable socket is a closed one.
             if select.select([self.connection], [], [], 0)[0]:
-                return
-            self._send({"type": "ping"} if request.harness == "claude" else None)
-        for event in rest:
-            self._send(event)
+                return False
+            ping()
+        return True
 
     def _refuse(self):
         self.send_response(400)
