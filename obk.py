@@ -13,14 +13,22 @@ Invariants:
   - No process of obk's runs while the fleet is idle, but for each job's keeper, and the clock for duties and missions.
 
 Sections, each using only those above it:
-  errors, files, processes, locks, YAML reading, YAML writing, command registry, configuration, state, kit, allow rules,
-  harness interface, harnesses, conversations, records, host interface, hosts, rules, skill sources, skills,
-  permissions, callers, observing, typing, news, mail, waking, jobs, mission records, starting, clock, autostart,
-  closing, hooks, fleet commands, lifecycle commands, bot commands, new bots, skill commands, session commands,
-  permission commands, temporary sessions, mail commands, status and waiting, prompting, job commands, catalog, usage,
-  search, schedules, duties, duty commands, worktrees, repositories, missions, delivering and closing missions,
-  starting missions, mission commands, ticking, health, health of sessions, profiles and reports, command line,
-  MCP tools, MCP server, main
+  Plumbing:      errors, text and time, loose data, printing, files, processes, locks, YAML reading, YAML writing
+  Data:          command registry, configuration, the book, state, kit
+  Harnesses:     allow rules, harness interface, Claude Code, Codex, Pi, choosing a harness, conversations, records
+  Hosts:         host interface, tmux, Orca, choosing a host
+  A bot's files: rules, skill sources, skills, permissions
+  Running:       callers, observing, typing, news, mail, waking, jobs, mission records, starting, clock, autostart,
+                 closing, hooks
+  Commands:      fleet commands, uninstalling, lifecycle commands, bot commands, role commands, new bots, a new fleet,
+                 skill commands, source commands, session commands, commands at the keyboard, permission commands,
+                 temporary sessions, mail commands, status and waiting, prompting, job commands
+  Records:       catalog, usage, search
+  Duties:        schedules, duties, duty commands
+  Missions:      worktrees, repositories, missions, delivering and closing missions, starting missions,
+                 mission commands, ticking
+  Health:        health, health of sessions, profiles and reports
+  Entry:         command line, MCP tools, MCP server, main
 """
 
 from __future__ import annotations
@@ -42,7 +50,7 @@ import stat
 import time
 from collections import namedtuple
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
@@ -108,16 +116,153 @@ def explain(error: Exception) -> ObkError:
     return ObkError("file", f"{error.filename2 or error.filename or 'a file'}: {error.strerror or error}; {mend}")
 
 
+# ==== text and time ===================================================================================================
+
+SNIPPET_LENGTH = 200
+
+
 def printable(text: str) -> str:
     """Strip what would command a terminal instead of showing on it."""
     sequences = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0AB])"
     return re.sub(rf"{sequences}|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
+def log_text(text: str) -> str:
+    return printable(text).encode(errors="replace").decode()
+
+
 def clipped(text: str, width: int) -> str:
     """The start of a text, as one line."""
     line = " ".join(printable(text).split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def quoted(text: str, indent: str = "") -> Iterator[str]:
+    """Marked, so that no text can pose as obk's own words."""
+    return (f"{indent}> {line}".rstrip() for line in text.splitlines())
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def tally(words: Iterable[str]) -> str:
+    """Such as `2 idle, 1 working`."""
+    listed = list(words)
+    return ", ".join(f"{listed.count(word)} {word}" for word in dict.fromkeys(listed))
+
+
+def one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """Names to try, where one may be taken."""
+    return (stem + f"-{number}" * (number > 1) for number in range(1, 100_000))
+
+
+def shell_word(text: str | Path) -> str:
+    import shlex
+
+    return shlex.quote(str(text))
+
+
+def checksum(content: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def timestamp(at: float | None = None) -> str:
+    at = time.time() if at is None else at
+    whole, millis = divmod(int(at * 1000 + 0.01), 1000)  # a float can fall just short of its millisecond
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{millis:03}Z"
+
+
+def epoch_seconds(stamp: object) -> float | None:
+    import datetime
+
+    try:
+        return datetime.datetime.fromisoformat(str(stamp)).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def local_time(stamp: str | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch_seconds(stamp))) if stamp else ""
+
+
+def ago(stamp: str | None) -> str:
+    age = time.time() - (epoch_seconds(stamp) or 0)
+    size, unit = next((each for each in ((86_400, "d"), (3600, "h"), (60, "m")) if age >= each[0]), (1, "s"))
+    return f"{int(max(age, 0) // size)}{unit} ago" if stamp else ""
+
+
+def span_seconds(text: str) -> int | None:
+    """A length of time such as 90m, 12h, 7d or 2w."""
+    parts = re.fullmatch(r"([0-9]{1,4}) ?([mhdw])", text.strip().lower())
+    return int(parts[1]) * {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}[parts[2]] if parts else None
+
+
+def span_words(length: int) -> str:
+    size, unit = next(each for each in ((86_400, "day"), (3600, "hour"), (60, "minute")) if not length % each[0])
+    return counted(length // size, unit)
+
+
+# ==== loose data ======================================================================================================
+#
+# What a person or another program wrote, which may have any shape.
+
+
+def json_object(text: str | bytes) -> Data:
+    """What another program wrote, or nothing if that is no JSON object."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Follow keys through another program's JSON; None where it has another shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def getter(value: Any) -> Callable[[str], Any]:
+    """`dig` for several keys of one object, at a fraction of the cost."""
+    return (value if isinstance(value, dict) else {}).get
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value in (None, "") else [value]
+
+
+def without_unset(fields: Data) -> Data:
+    return {key: value for key, value in fields.items() if value not in (None, "", [])}
+
+
+def set_keys(written: Data, changes: Data) -> Data:
+    """A mapping with changes made. An empty value takes its key out."""
+    emptied = changes.keys() - without_unset(changes).keys()
+    return {key: value for key, value in (written | changes).items() if key not in emptied}
+
+
+def update_keys(data: Data, changes: Data) -> None:
+    """`set_keys`, in place."""
+    changed = set_keys(data, changes)
+    data.clear()
+    data.update(changed)
+
+
+# ==== printing ========================================================================================================
 
 
 def say(lines: Iterable[str], stream: TextIO) -> bool:
@@ -254,6 +399,18 @@ def seed_files(folder: Path, files: dict[str, str]) -> list[str]:
     return [str(path) for path, text in missing.items() if write_file(inside(path, folder), text.encode())]
 
 
+def remove_path(path: Path) -> None:
+    import shutil
+
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # The mark that makes a copy of the kit ours goes last.
+    for child in sorted(path.iterdir(), key=lambda child: child.name == "fleets"):
+        (shutil.rmtree if child.is_dir() and not child.is_symlink() else os.unlink)(child)
+    path.rmdir()
+
+
 def read_json(path: Path) -> Data:
     """One of the user's JSON settings files; a missing or empty one has no settings."""
     text = read_optional(path)
@@ -266,56 +423,10 @@ def read_json(path: Path) -> Data:
     return value
 
 
-def json_object(text: str | bytes) -> Data:
-    """What another program wrote, or nothing if that is no JSON object."""
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def dig(value: Any, *keys: str) -> Any:
-    """Follow keys through another program's JSON; None where it has another shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def shell_word(text: str | Path) -> str:
-    import shlex
-
-    return shlex.quote(str(text))
-
-
-def checksum(content: bytes) -> str:
-    import hashlib
-
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def timestamp(at: float | None = None) -> str:
-    at = time.time() if at is None else at
-    whole, millis = divmod(int(at * 1000 + 0.01), 1000)  # a float can fall just short of its millisecond
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(whole)) + f".{millis:03}Z"
-
-
-def epoch_seconds(stamp: object) -> float | None:
-    import datetime
-
-    try:
-        return datetime.datetime.fromisoformat(str(stamp)).timestamp()
-    except (ValueError, OverflowError):
-        return None
-
-
-def local_time(stamp: str | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch_seconds(stamp))) if stamp else ""
-
-
 # ==== processes =======================================================================================================
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
+GIT_SECONDS = 1800
 SHELLS = frozenset({"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "xonsh", "zsh"})
 # Either of these sends Orca's calls to another machine.
 NEVER_INHERITED = ("ORCA_ENVIRONMENT", "ORCA_PAIRING_CODE")
@@ -400,6 +511,24 @@ def find_program(name: str) -> str | None:
     # Not shutil.which: a relative PATH entry would find a program that a bot wrote in its own folder.
     paths = (os.path.join(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder))
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+
+
+def git_in(
+    folder: Path,
+    *words: str | Path,
+    watch: Callable[[bytes], None] | None = None,
+    stdin: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> Ran:
+    """git with no hooks, no questions, and no transport that runs a program of the address's choosing."""
+    if not (git := find_program("git")):
+        raise ObkError("no-git", "git is not installed; install it, then try again")
+    dropped = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in dropped} | dict(variables or {})
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    env |= {"GIT_CEILING_DIRECTORIES": str(real_path(folder).parent), "GIT_OPTIONAL_LOCKS": "0"}
+    argv = [git, "-c", f"core.hooksPath={os.devnull}", *words]
+    return run_program(argv, cwd=folder, env=env, stdin=stdin, limit=GIT_SECONDS, watch=watch)
 
 
 def wait_until(done: Callable[[], object], limit: float) -> bool:
@@ -630,22 +759,22 @@ def yaml_load(text: str) -> Any:
 
 def read_yaml(path: Path) -> Data:
     """One of the fleet's files, which are all mappings; a missing or empty one has no keys."""
-    return _yaml_mapping(YamlReader(read_optional(path), str(path)).document(), path)
+    return yaml_mapping(YamlReader(read_optional(path), str(path)).document(), path)
 
 
-def _yaml_mapping(root: YamlNode, path: Path) -> Data:
+def yaml_mapping(root: YamlNode, path: Path) -> Data:
     if root.kind is not dict and root.value() is not None:
         raise ObkError("config", f"{path}: it must hold `key: value` lines; correct it")
     return root.value() or {}
 
 
-def _plain_line(text: str, start: int, in_flow: bool) -> str:
+def plain_line(text: str, start: int, in_flow: bool) -> str:
     """As much of a line as an unquoted scalar would take."""
     end = re.compile(YAML_PLAIN_END_IN_FLOW if in_flow else YAML_PLAIN_END).search(text, start)
     return text[start : end.start()].rstrip(" \t") if end and text[start] != "#" else ""
 
 
-def _plain_value(text: str) -> Any:
+def plain_value(text: str) -> Any:
     """What an unquoted scalar means in the core schema."""
     if text in YAML_WORDS:
         return YAML_WORDS[text]
@@ -788,7 +917,7 @@ class YamlReader:
 
     def at_key(self) -> bool:
         quoted = YAML_QUOTED.get(self.peek())
-        word = self.match(quoted) if quoted else _plain_line(self.text, self.at, in_flow=False)
+        word = self.match(quoted) if quoted else plain_line(self.text, self.at, in_flow=False)
         if not word or "\n" in word or self.peek() in "[{|>":
             return False
         return bool(re.compile(r"[ \t]*:[ \t\n]").match(self.text, self.at + len(word)))
@@ -877,16 +1006,16 @@ class YamlReader:
         return YamlEntry(first.start, first.start, None, YamlNode(first.start, node.end, None, dict, [pair], True))
 
     def plain(self, parent: int, in_flow: bool) -> YamlNode:
-        start, parts, line = self.at, [], _plain_line(self.text, self.at, in_flow)
+        start, parts, line = self.at, [], plain_line(self.text, self.at, in_flow)
         while line:
             parts.append(line)
             end = self.at = self.at + len(line)
             self.at += len(gap := self.match(r"[ \t\n]*"))
-            line = _plain_line(self.text, self.at, in_flow) if "\n" in gap and self.indent() > parent else ""
+            line = plain_line(self.text, self.at, in_flow) if "\n" in gap and self.indent() > parent else ""
             parts.append(_fold_space(gap) if line else "")
         self.at = end
         try:
-            return YamlNode(start, end, _plain_value("".join(parts)))
+            return YamlNode(start, end, plain_value("".join(parts)))
         except ValueError:
             self.refuse("this number is too long; put it in quotes", start)
 
@@ -989,7 +1118,7 @@ def _reads_back_unquoted(text: str, in_flow: bool) -> bool:
     if not text or text[0] in YAML_INDICATORS + " ?:" or text[:2] in ("-", "- ") or text.startswith(("---", "...")):
         return False
     with suppress(ValueError):
-        return _plain_line(text + "\n", 0, in_flow) == text and _plain_value(text) is text
+        return plain_line(text + "\n", 0, in_flow) == text and plain_value(text) is text
     return False
 
 
@@ -1022,12 +1151,12 @@ def _indented(lines: Iterable[str], columns: int) -> list[str]:
     return [line and " " * columns + line for line in lines]
 
 
-def _same_value(one: Any, other: Any) -> bool:
+def same_value(one: Any, other: Any) -> bool:
     """Equality that tells 1 from true, and finds .nan equal to itself."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same_value(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(same_value(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same_value, one, other))
+        return len(one) == len(other) and all(map(same_value, one, other))
     return repr(one) == repr(other)
 
 
@@ -1036,9 +1165,9 @@ def editing_yaml(path: Path, folder: Path, header: str = "") -> Iterator[Data]:
     """Give a file's data to change in place, then write just the difference. The caller holds the file's lock."""
     reader = YamlReader(read_optional(path) or header, str(path))
     root = reader.document()
-    data = _yaml_mapping(root, path)
+    data = yaml_mapping(root, path)
     yield data
-    if not _same_value(root.value() or {}, data):
+    if not same_value(root.value() or {}, data):
         save_text(path, yaml_edit(reader, root, data), folder)
 
 
@@ -1055,7 +1184,7 @@ def yaml_edit(reader: YamlReader, root: YamlNode, wanted: Data) -> str:
     for literal in (True, False):
         text = YamlEditor(reader, literal).rewrite(root, wanted)
         with suppress(ObkError):
-            if _same_value(yaml_load(text), wanted):
+            if same_value(yaml_load(text), wanted):
                 return text
     raise ObkError("yaml", f"{reader.name}: cannot make this change safely, so nothing was written; make it by hand")
 
@@ -1098,7 +1227,7 @@ class YamlEditor:
         kept, added = self.match_keys(node, wanted) if isinstance(wanted, dict) else self.match_items(node, wanted)
         for index, value in kept.items():
             entry = node.entries[index]
-            if not _same_value(entry.node.value(), value) and not self.change_entries(entry.node, value):
+            if not same_value(entry.node.value(), value) and not self.change_entries(entry.node, value):
                 (self.replace_in_flow if node.flow else self.replace_in_block)(entry, value, node.kind is list)
         (self.reshape_flow if node.flow else self.reshape_block)(node.entries, kept, added)
         return True
@@ -1112,7 +1241,7 @@ class YamlEditor:
 
     def match_items(self, node: YamlNode, wanted: Any) -> tuple[dict[int, Any], dict[int, Any]]:
         present = node.value()
-        if len(present) <= len(wanted) and _same_value(present, wanted[: len(present)]):
+        if len(present) <= len(wanted) and same_value(present, wanted[: len(present)]):
             appended = wanted[len(present) :]
             return dict(enumerate(present)), {len(present): appended} if appended else {}
         import difflib  # the usual change, an append, is spared this import
@@ -1250,7 +1379,6 @@ COMMANDS: dict[str, Command] = {}
 BOT_FLAG = Flag("--bot", "NAME", "only this bot")
 SESSION_FLAG = Flag("--session", "NAME", "only this session of that bot")
 THE_BOT = Flag("--bot", "NAME", "the bot", required=True)
-THE_SESSION = Flag("--session", "NAME", "its session", required=True)
 COMMAND_WORDS = Flag("command", "-- COMMAND", "a program and its arguments; no shell reads them", many=True)
 
 EXIT_STATUS = {"usage": 2, "timeout": 124}
@@ -1281,26 +1409,16 @@ def whole_number(text: str, flag: str, least: int = 0) -> int:
     return int(text)
 
 
+def row_number(given: str | None, noun: str, listing: str) -> str:
+    if not (given and re.fullmatch("[0-9]{1,18}", given)):
+        raise ObkError("usage", f"give a {noun}'s number, as `obk {listing} list` shows it")
+    return given
+
+
 def seconds(text: str, flag: str) -> float:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text.strip()):
         raise ObkError("usage", f"{flag} is {text!r}; give a number of seconds")
     return float(text)
-
-
-def span_seconds(text: str) -> int | None:
-    """A length of time such as 90m, 12h, 7d or 2w."""
-    parts = re.fullmatch(r"([0-9]{1,4}) ?([mhdw])", text.strip().lower())
-    return int(parts[1]) * {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}[parts[2]] if parts else None
-
-
-def span_words(length: int) -> str:
-    size, unit = next(each for each in ((86_400, "day"), (3600, "hour"), (60, "minute")) if not length % each[0])
-    return counted(length // size, unit)
-
-
-def numbered(stem: str) -> Iterator[str]:
-    """Names to try, where one may be taken."""
-    return (stem + f"-{number}" * (number > 1) for number in range(1, 100_000))
 
 
 def troubles(answer: Data) -> list[str]:
@@ -1324,30 +1442,6 @@ def finding_troubles(found: list[Data], kind: str, bot: str | None = None) -> It
 
 def show_warnings(answer: Data) -> list[str]:
     return [f"Warning: {found['says']}" for found in answer.get("found", ()) if "trouble" not in found]
-
-
-def without_unset(fields: Data) -> Data:
-    return {key: value for key, value in fields.items() if value not in (None, "", [])}
-
-
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def tally(words: Iterable[str]) -> str:
-    """Such as `2 idle, 1 working`."""
-    listed = list(words)
-    return ", ".join(f"{listed.count(word)} {word}" for word in dict.fromkeys(listed))
-
-
-def one_of(names: Iterable[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 # ==== configuration ===================================================================================================
@@ -1399,8 +1493,7 @@ class Session(NamedTuple):
 
     @property
     def flags(self) -> str:
-        """What names it on a command line."""
-        return f"--bot {self.bot} --session {shell_word(self.name)}"
+        return session_flags(self.bot, self.name)
 
     @property
     def works_outside(self) -> bool:
@@ -1493,6 +1586,11 @@ def label_of(bot: str | None, session: str | None) -> str:
     return "/".join(filter(None, [bot, session]))
 
 
+def session_flags(bot: str, session: str | None) -> str:
+    """What names a bot, or one of its sessions, on a command line."""
+    return f"--bot {bot}" + (f" --session {shell_word(session)}" if session else "")
+
+
 class Fleet:
     """A bots folder, and who is acting on it."""
 
@@ -1531,6 +1629,10 @@ class Fleet:
     def lock(self, name: str) -> Path:
         self.local.mkdir(mode=0o700, exist_ok=True)
         return self.local / "locks" / f"{name}.lock"
+
+    def tabs_locked(self) -> AbstractContextManager[None]:
+        """The fleet's lock, under which tabs are opened and closed."""
+        return locked(self.lock("fleet"), wait=600)
 
     def bot_names(self, only: str | None = None) -> list[str]:
         homes = sorted((self.root / "bots").iterdir())
@@ -1582,6 +1684,10 @@ def meant_as_bot(home: Path) -> bool:
     return closed or os.path.islink(home) or any(os.path.lexists(home / name) for name in ("bot.yaml", "bot.yml"))
 
 
+def charter_text(given: str | None) -> str:
+    return (text := unix_text(given or "").strip()) and text + "\n"
+
+
 def display_name(bot: str) -> str:
     return " ".join(word.capitalize() for word in bot.split("-"))
 
@@ -1623,10 +1729,6 @@ def flag_setting(data: Data, key: str, where: str | Path, unset: bool = False) -
     if value not in (None, "") and not isinstance(value, bool):
         raise ObkError("config", f"{where}: `{key}` is {value!r}; write true or false")
     return value if isinstance(value, bool) else unset
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
 def parse_bot(home: Path, data: Data) -> Bot:
@@ -1724,31 +1826,30 @@ def named_item(item: Any) -> Data:
     return item if isinstance(item, dict) else {"name": item}
 
 
+def written_role(data: Data, name: str) -> Data:
+    return role_keys(next((role for key, role in (data.get("temp_roles") or {}).items() if str(key) == name), None))
+
+
 def item_index(items: list[Any], name: str) -> int | None:
     return next((at for at, item in enumerate(items) if str(named_item(item).get("name")).strip() == name), None)
 
 
-def set_keys(written: Data, changes: Data) -> Data:
-    """A mapping with changes made. An empty value takes its key out."""
-    emptied = changes.keys() - without_unset(changes).keys()
-    return {key: value for key, value in (written | changes).items() if key not in emptied}
+def with_item(items: list[Any], name: str, item: Data | None) -> list[Any]:
+    """A list with the item of this name replaced or added, or with None taken out."""
+    at = len(items) if (found := item_index(items, name)) is None else found
+    return [*items[:at], *([] if item is None else [item]), *items[at + 1 :]]
 
 
-def update_keys(data: Data, changes: Data) -> None:
-    """`set_keys`, in place."""
-    changed = set_keys(data, changes)
-    data.clear()
-    data.update(changed)
+def item_named(items: list[Any], name: str) -> Data:
+    return named_item(name if (at := item_index(items, name)) is None else items[at])
 
 
 def change_session(data: Data, name: str, changes: Data) -> Data:
     """Change a session in bot.yaml's data, and return its keys."""
     items = as_list(data.get("sessions"))
-    at = item_index(items, name)
-    assert at is not None
-    before = named_item(items[at])
+    before = item_named(items, name)
     if (after := set_keys(before, changes)) != before:
-        data["sessions"] = [*items[:at], after, *items[at + 1 :]]
+        data["sessions"] = with_item(items, name, after)
     return after
 
 
@@ -1759,17 +1860,133 @@ def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
         yield data
 
 
-# ==== state ===========================================================================================================
+@contextmanager
+def editing_defaults(fleet: Fleet) -> Iterator[Data]:
+    with locked(fleet.lock("defaults"), wait=60), editing_yaml(fleet.root / "defaults.yaml", fleet.root) as data:
+        yield data
+
+
+# ==== the book ========================================================================================================
 #
-# The book (a bot's sessions.yaml) says which conversation each session has, and travels through git. state.db says
-# what is true on this computer alone. Locks are taken in this order: duties or a mission, fleet, book, bot.yaml,
-# state.db.
+# A bot's sessions.yaml says which conversation each session has, and travels through git.
+
 
 BOOK_HEADER = """\
 # This bot's book, kept by obk: for each session its tab, its conversation and the ones before it.
 # Commit it with the rest of the folder.
 """
 CONVERSATION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+
+
+class Book:
+    """A bot's sessions.yaml. People edit it too, so it is checked as it is read and unknown keys are kept."""
+
+    def __init__(self, path: Path, data: Data) -> None:
+        self.path, self.data = path, data
+        sessions = data.get("sessions") or {}
+        if not isinstance(sessions, dict) or not all(isinstance(entry, dict | None) for entry in sessions.values()):
+            raise ObkError("config", f"{path}: `sessions` must map each session's name to its keys; correct it")
+        self._keys = {str(name): name for name in sessions}
+
+    @staticmethod
+    def read(fleet: Fleet, bot: str) -> Book:
+        path = fleet.home(bot) / "sessions.yaml"
+        return Book(path, read_yaml(path))
+
+    @staticmethod
+    @contextmanager
+    def editing(fleet: Fleet, bot: str) -> Iterator[Book]:
+        path = fleet.home(bot) / "sessions.yaml"
+        with locked(fleet.lock(f"{bot}.book"), wait=20), editing_yaml(path, path.parent, BOOK_HEADER) as data:
+            yield Book(path, data)
+
+    def names(self) -> list[str]:
+        return list(self._keys)
+
+    def entry(self, session: str) -> Data:
+        return (self.data["sessions"][self._keys[session]] or {}) if session in self._keys else {}
+
+    def note(self, name: str, /, **fields: Any) -> None:
+        """Set keys of a session's entry; None removes one."""
+        entry = {**self.entry(name), **fields}
+        sessions = self.data["sessions"] = self.data.get("sessions") or {}
+        key = self._keys.setdefault(name, name)
+        sessions[key] = {field: value for field, value in entry.items() if value is not None or field not in fields}
+
+    def conversation(self, session: str) -> str | None:
+        named = text_setting(self.entry(session), "session", self.path)
+        # The id goes into file names and onto a command line.
+        if named and not re.fullmatch(CONVERSATION_ID, named):
+            raise ObkError(
+                "config", f"{self.path}: {named!r} under {session} is no conversation id; correct or remove it"
+            )
+        return named or None
+
+    def edited(self, session: str) -> bool:
+        """Whether a person chose the entry's conversation. obk, on any computer, seals the id that it writes."""
+        entry = self.entry(session)
+        return bool(entry) and entry.get("seal") != _seal(self.conversation(session))
+
+    def history(self, session: str) -> list[Data]:
+        return history_of(self.entry(session))
+
+    def _history_without(self, session: str, conversation: str | None) -> list[Data]:
+        return [past for past in self.history(session) if past.get("session") != conversation]
+
+    def end(self, session: str, conversation: str, why: str, **details: str) -> None:
+        ending = {"session": conversation, "ended": why, "at": timestamp(), **details}
+        self.note(session, history=[*self._history_without(session, conversation), ending])
+
+    def begin(self, session: str, conversation: str | None) -> None:
+        """Make a conversation, or none, the current one. The caller has ended the one before."""
+        history = self._history_without(session, conversation) if conversation else self.history(session)
+        self.note(session, session=conversation, seal=_seal(conversation), history=history or None)
+
+    def was_retired(self, session: str) -> bool:
+        return any(str(dig(entry, "name")) == session for entry in as_list(self.data.get("retired")))
+
+    def retire(self, session: str, **details: str) -> None:
+        """Move a session's whole entry under `retired`."""
+        if session in self._keys or not self.was_retired(session):
+            entry = self.entry(session)
+            if session in self._keys:
+                del self.data["sessions"][self._keys.pop(session)]
+            retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
+            self.data["retired"] = [*as_list(self.data.get("retired")), retired]
+
+    def held(self) -> set[str]:
+        """Every conversation that a session has or had."""
+        entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
+        return {each for entry in entries if isinstance(entry, dict) for each in conversations_in(entry)}
+
+    def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
+        """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
+        listed = dict.fromkeys([*map(str, as_list(self.entry(session).get("unclaimed"))), *found])
+        held = self.held() if listed else set()
+        unclaimed = [conversation for conversation in listed if conversation not in held]
+        self.note(session, unclaimed=unclaimed or None)
+        return unclaimed
+
+
+def _seal(conversation: str | None) -> str:
+    return checksum((conversation or "").encode())[:8]
+
+
+def history_of(entry: Data) -> list[Data]:
+    return [past if isinstance(past, dict) else {"session": past} for past in as_list(entry.get("history"))]
+
+
+def conversations_in(entry: Data) -> list[str]:
+    """Those of a book's entry, oldest first."""
+    return [str(place["session"]) for place in [*history_of(entry), entry] if place.get("session")]
+
+
+# ==== state ===========================================================================================================
+#
+# state.db says what is true on this computer alone. Locks are taken in this order: duties or a mission, fleet, book,
+# bot.yaml, state.db.
+
+
 STATE_VERSION = 1
 STATE_SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -1835,109 +2052,6 @@ PRAGMA user_version = {STATE_VERSION};
 """
 
 
-class Book:
-    """A bot's sessions.yaml. People edit it too, so it is checked as it is read and unknown keys are kept."""
-
-    def __init__(self, path: Path, data: Data) -> None:
-        self.path, self.data = path, data
-        sessions = data.get("sessions") or {}
-        if not isinstance(sessions, dict) or not all(isinstance(entry, dict | None) for entry in sessions.values()):
-            raise ObkError("config", f"{path}: `sessions` must map each session's name to its keys; correct it")
-        self._keys = {str(name): name for name in sessions}
-
-    @staticmethod
-    def read(fleet: Fleet, bot: str) -> Book:
-        path = fleet.home(bot) / "sessions.yaml"
-        return Book(path, read_yaml(path))
-
-    @staticmethod
-    @contextmanager
-    def editing(fleet: Fleet, bot: str) -> Iterator[Book]:
-        path = fleet.home(bot) / "sessions.yaml"
-        with locked(fleet.lock(f"{bot}.book"), wait=20), editing_yaml(path, path.parent, BOOK_HEADER) as data:
-            yield Book(path, data)
-
-    def names(self) -> list[str]:
-        return list(self._keys)
-
-    def entry(self, session: str) -> Data:
-        return (self.data["sessions"][self._keys[session]] or {}) if session in self._keys else {}
-
-    def note(self, name: str, /, **fields: Any) -> None:
-        """Set keys of a session's entry; None removes one."""
-        entry = {**self.entry(name), **fields}
-        sessions = self.data["sessions"] = self.data.get("sessions") or {}
-        key = self._keys.setdefault(name, name)
-        sessions[key] = {field: value for field, value in entry.items() if value is not None or field not in fields}
-
-    def conversation(self, session: str) -> str | None:
-        named = text_setting(self.entry(session), "session", self.path)
-        # The id goes into file names and onto a command line.
-        if named and not re.fullmatch(CONVERSATION_ID, named):
-            raise ObkError(
-                "config", f"{self.path}: {named!r} under {session} is no conversation id; correct or remove it"
-            )
-        return named or None
-
-    def edited(self, session: str) -> bool:
-        """Whether a person chose the entry's conversation. obk, on any computer, seals the id that it writes."""
-        entry = self.entry(session)
-        return bool(entry) and entry.get("seal") != _seal(self.conversation(session))
-
-    def history(self, session: str) -> list[Data]:
-        return _history_of(self.entry(session))
-
-    def _history_without(self, session: str, conversation: str | None) -> list[Data]:
-        return [past for past in self.history(session) if past.get("session") != conversation]
-
-    def end(self, session: str, conversation: str, why: str, **details: str) -> None:
-        ending = {"session": conversation, "ended": why, "at": timestamp(), **details}
-        self.note(session, history=[*self._history_without(session, conversation), ending])
-
-    def begin(self, session: str, conversation: str | None) -> None:
-        """Make a conversation, or none, the current one. The caller has ended the one before."""
-        history = self._history_without(session, conversation) if conversation else self.history(session)
-        self.note(session, session=conversation, seal=_seal(conversation), history=history or None)
-
-    def was_retired(self, session: str) -> bool:
-        return any(str(dig(entry, "name")) == session for entry in as_list(self.data.get("retired")))
-
-    def retire(self, session: str, **details: str) -> None:
-        """Move a session's whole entry under `retired`."""
-        if session in self._keys or not self.was_retired(session):
-            entry = self.entry(session)
-            if session in self._keys:
-                del self.data["sessions"][self._keys.pop(session)]
-            retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
-            self.data["retired"] = [*as_list(self.data.get("retired")), retired]
-
-    def held(self) -> set[str]:
-        """Every conversation that a session has or had."""
-        entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
-        return {each for entry in entries if isinstance(entry, dict) for each in conversations_in(entry)}
-
-    def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
-        """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
-        listed = dict.fromkeys([*map(str, as_list(self.entry(session).get("unclaimed"))), *found])
-        held = self.held() if listed else set()
-        unclaimed = [conversation for conversation in listed if conversation not in held]
-        self.note(session, unclaimed=unclaimed or None)
-        return unclaimed
-
-
-def _seal(conversation: str | None) -> str:
-    return checksum((conversation or "").encode())[:8]
-
-
-def _history_of(entry: Data) -> list[Data]:
-    return [past if isinstance(past, dict) else {"session": past} for past in as_list(entry.get("history"))]
-
-
-def conversations_in(entry: Data) -> list[str]:
-    """Those of a book's entry, oldest first."""
-    return [str(place["session"]) for place in [*_history_of(entry), entry] if place.get("session")]
-
-
 class Run(NamedTuple):
     """A session's latest start on this computer."""
 
@@ -1973,6 +2087,10 @@ class Run(NamedTuple):
     def label(self) -> str:
         return f"{self.bot}/{self.session}"
 
+    def process(self) -> Process | None:
+        """Its harness, if that is running now."""
+        return Processes().alive(self.pid, self.born)
+
 
 class Timer(NamedTuple):
     """A duty on this computer."""
@@ -2003,10 +2121,6 @@ class Grant(NamedTuple):
         return tuple(map(log_text, [self.bot, self.session, f"{self.kind} {self.value}".strip()]))
 
 
-def log_text(text: str) -> str:
-    return printable(text).encode(errors="replace").decode()
-
-
 class Event(NamedTuple):
     id: int
     at: str
@@ -2030,16 +2144,6 @@ def new_token(bot: str) -> str:
 def restart_mark(bot: str, session: str) -> str:
     """The setting that is there from a restart's close to its start, so that an interrupted one can be finished."""
     return f"restarting {bot}/{session}"
-
-
-def withdrawn_mark(bot: str) -> str:
-    """The setting that lists the rules which a bot has lost, until they are out of its harnesses' files."""
-    return f"withdrawn {bot}"
-
-
-def skills_mark(bot: str) -> str:
-    """The setting that lists where a bot's skill links lead. The record in its folder is the bot's to edit."""
-    return f"skills {bot}"
 
 
 class State:
@@ -2088,11 +2192,27 @@ class State:
         if value is None:
             self.db.execute("DELETE FROM settings WHERE name = ?", [name])
         elif self.setting(name) != value:
-            self.db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
+            self.insert("settings", [name, value], "INSERT OR REPLACE")
+
+    def known_process(self, name: str) -> Process | None:
+        """The fleet's one process of this name, if it runs. A copy of the folder has no claim on the original's."""
+        known = json_object(self.setting(name) or "")
+        return Processes().alive(known["pid"], known["born"]) if known.get("fleet") == str(self.fleet.root) else None
+
+    def remember_process(self, name: str, process: Process | None) -> None:
+        known = process and {"pid": process.pid, "born": process.born, "fleet": str(self.fleet.root)}
+        self.remember(name, json.dumps(known) if known else None)
+
+    def insert(self, table: str, row: Sequence[object], verb: str = "INSERT") -> None:
+        self.db.execute(f"{verb} INTO {table} VALUES ({', '.join('?' * len(row))})", row)
 
     def runs(self, **matching: object) -> list[Run]:
         where = " AND ".join(f"{field} IS :{field}" for field in matching) or "1"
         return [Run(*row) for row in self.db.execute(f"SELECT * FROM runs WHERE {where} ORDER BY 1, 2", matching)]
+
+    def live_runs(self, **matching: object) -> list[Run]:
+        processes = Processes()
+        return [run for run in self.runs(**matching) if processes.alive(run.pid, run.born)]
 
     def run(self, **matching: object) -> Run | None:
         return next(iter(self.runs(**matching)), None)
@@ -2138,7 +2258,7 @@ class State:
         return Timer(*row) if row else Timer(bot, name)
 
     def set_timer(self, timer: Timer) -> None:
-        self.db.execute(f"INSERT OR REPLACE INTO timers VALUES ({', '.join('?' * len(timer))})", timer)
+        self.insert("timers", timer, "INSERT OR REPLACE")
 
     def drop_timers(self, bot: str, name: str | None = None) -> None:
         self.db.execute("DELETE FROM timers WHERE bot = ? AND name = coalesce(?, name)", [bot, name])
@@ -2162,7 +2282,7 @@ class State:
         with self.transaction():
             last = self.db.execute("SELECT hash FROM events ORDER BY id DESC LIMIT 1").fetchone()
             event = Event(self.written("events") + 1, timestamp(), *texts).chained_to(last[0] if last else "")
-            self.db.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", event)
+            self.insert("events", event)
 
     def events(self) -> Iterator[Event]:
         return (Event(*row) for row in self.db.execute("SELECT * FROM events ORDER BY id"))
@@ -2403,7 +2523,8 @@ class Allowed(NamedTuple):
 
 # ==== harness interface ===============================================================================================
 #
-# What obk asks of a harness, and what the three have in common.
+# What obk asks of a harness, and what the three have in common. All that differs is in their classes, whose quirks are
+# those of the versions that tests/run pins.
 
 # How a start prompt travels.
 AS_ARGUMENT = "argument"  # on the command line, and from the start hook after a clear
@@ -2686,15 +2807,15 @@ def record_tail(record: Path, size: int) -> bytes:
         return rows.read()
 
 
-def _folder_in(value: object) -> Path | None:
+def folder_in(value: object) -> Path | None:
     return Path(value) if isinstance(value, str) and value else None
 
 
-def _written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
+def written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
     return (record for record in records if record.is_file() and record.stat().st_mtime >= since)
 
 
-def _option(flag: str, value: str | None, form: str = "{}") -> list[str]:
+def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
     return [flag, form.format(value)] if value else []
 
 
@@ -2717,7 +2838,7 @@ def has_empty_git(home: Path) -> bool:
     return git.is_dir() and not git.is_symlink() and not os.listdir(git)
 
 
-def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:
+def foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:
     """The files at or under these paths, less those whose path from `home` matches `known`."""
     for name in (top for top in tops if not re.fullmatch(known, top)):
         if (path := home / name).is_symlink():
@@ -2725,7 +2846,7 @@ def _foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]
         if path.is_file():
             yield f"{name} ({checksum(path.read_bytes())})"
         elif path.is_dir() and (not path.is_symlink() or "/" not in name):
-            yield from _foreign_files(home, (f"{name}/{child}" for child in sorted(os.listdir(path))), known)
+            yield from foreign_files(home, (f"{name}/{child}" for child in sorted(os.listdir(path))), known)
 
 
 def with_hooks(path: Path, ours: dict[str, Data], matchers: Mapping[str, str]) -> Data:
@@ -2753,9 +2874,7 @@ def with_hooks(path: Path, ours: dict[str, Data], matchers: Mapping[str, str]) -
     return settings
 
 
-# ==== harnesses =======================================================================================================
-#
-# Everything that differs between Claude Code, Codex and Pi. The quirks are those of the versions that tests/run pins.
+# ==== Claude Code =====================================================================================================
 
 
 class Claude(Harness):
@@ -2876,7 +2995,7 @@ class Claude(Harness):
             f"|\\.claude/skills/{re.escape(each.name)}" for each in links if os.readlink(each) in allowed.skills
         )
         # It runs git as it starts, and a repository's configuration can name programs.
-        found = [*_foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
+        found = [*foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
         found += [".git"] if os.path.lexists(home / ".git") and not has_empty_git(home) else []
         ours = [*self._rules(allowed), *allowed.withdrawn]
         for name in (self.SHARED_FILE, self.rules_file):
@@ -2920,12 +3039,12 @@ class Claude(Harness):
             *self.approval_arguments(session),
             # Or "don't ask again" would be saved at the git root, where every bot reads it.
             *("--project-config-root", str(session.home)),
-            *_option("--name", launch.address),
-            *_option("--model", f"{session.model}[{session.context}]" if session.context else session.model),
-            *_option("--effort", session.effort),
-            *_option("--append-system-prompt-file", str(launch.instructions or "")),
+            *option_words("--name", launch.address),
+            *option_words("--model", f"{session.model}[{session.context}]" if session.context else session.model),
+            *option_words("--effort", session.effort),
+            *option_words("--append-system-prompt-file", str(launch.instructions or "")),
             *session.extra_args,
-            *_option("--resume" if launch.resumes else "--session-id", launch.conversation),
+            *option_words("--resume" if launch.resumes else "--session-id", launch.conversation),
             *launch.prompt_arguments(),
         ]
 
@@ -2947,10 +3066,10 @@ class Claude(Harness):
 
     def origin(self, record: Path) -> Path | None:
         first = next((row for row in record_rows(record) if "parentUuid" in row), None)
-        return _folder_in(first.get("cwd")) if first and first["parentUuid"] is None else None
+        return folder_in(first.get("cwd")) if first and first["parentUuid"] is None else None
 
     def held_in(self, home: Path, since: float) -> Iterator[str]:
-        records = _written_since((self.folder() / "projects").glob(f"{self._slug(home)[:200]}*/*.jsonl"), since)
+        records = written_since((self.folder() / "projects").glob(f"{self._slug(home)[:200]}*/*.jsonl"), since)
         return (record.stem for record in records if self.origin(record) == home)
 
     def _live_entry(self, pid: int) -> Data:
@@ -3002,6 +3121,9 @@ class Claude(Harness):
         ours = [name for each in entries for name in (each.get("name"), f"uds:{each.get('messagingSocketPath')}")]
         to_session = "another Claude session" in answer or to.startswith(("uds:", "bridge:"))
         return to_session and to.partition(" [")[0] not in ours
+
+
+# ==== Codex ===========================================================================================================
 
 
 class Codex(Harness):
@@ -3133,7 +3255,7 @@ class Codex(Harness):
         seeded = not (config := self._config(home / ".codex")) or config in seeds
         # It has its own review for hooks.
         ours = [r"hooks\.json", r"rules/obk\.rules", *([r"config\.toml"] if seeded else [])]
-        return list(_foreign_files(home, [".codex"], rf"\.codex/({'|'.join(ours)})"))
+        return list(foreign_files(home, [".codex"], rf"\.codex/({'|'.join(ours)})"))
 
     def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
         for path in sorted((self.folder() / "rules").glob("*.rules")):
@@ -3183,9 +3305,9 @@ class Codex(Harness):
             *("-c", "allow_login_shell=false"),  # which can replace PATH, and the launcher with it
             *("-c", "check_for_update_on_startup=false"),  # a question that would hold every tab after a reboot
             *("-c", "features.omit_skill_descriptions=false"),  # or the model gets only the skills' names
-            *_option("-m", session.model),
-            *_option("-c", session.effort, "model_reasoning_effort={}"),
-            *_option("-c", session.context, "model_context_window={}"),
+            *option_words("-m", session.model),
+            *option_words("-c", session.effort, "model_reasoning_effort={}"),
+            *option_words("-c", session.context, "model_context_window={}"),
             *(word for word in session.extra_args if word != "--no-daemon"),
             *filter(None, [launch.conversation]),
             *launch.prompt_arguments(),
@@ -3203,10 +3325,10 @@ class Codex(Harness):
         return first.get("payload") if first.get("type") == "session_meta" else None
 
     def origin(self, record: Path) -> Path | None:
-        return _folder_in(dig(self._meta(record), "cwd"))
+        return folder_in(dig(self._meta(record), "cwd"))
 
     def held_in(self, home: Path, since: float) -> Iterator[str]:
-        records = _written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since)
+        records = written_since((self.folder() / "sessions").glob("*/*/*/rollout-*.jsonl"), since)
         metas = (self._meta(record) for record in records if not self.is_aside(record))
         return (str(meta.get("id")) for meta in metas if (dig(meta, "cwd"), dig(meta, "source")) == (str(home), "cli"))
 
@@ -3295,6 +3417,9 @@ class Codex(Harness):
         return lines if status is None else [*lines[:top], RULE_LINE, *lines[top:status], RULE_LINE, *lines[status:]]
 
 
+# ==== Pi ==============================================================================================================
+
+
 class Pi(Harness):
     name, title, package = "pi", "Pi", "@earendil-works/pi-coding-agent"
     approvals = {"dangerously-skip": ()}
@@ -3344,12 +3469,16 @@ class Pi(Harness):
         session = launch.session
         return [
             *("--no-approve", "--extension", str(launch.pack / "templates/pi-extension.js")),
-            *_option("--skill", str(skills) if (skills := session.home / ".agents/skills").is_dir() else None),
+            *option_words("--skill", str(skills) if (skills := session.home / ".agents/skills").is_dir() else None),
             # By path: given an id that it cannot find, it starts empty and says nothing.
-            *(("--session", str(launch.resumes)) if launch.resumes else _option("--session-id", launch.conversation)),
+            *(
+                ("--session", str(launch.resumes))
+                if launch.resumes
+                else option_words("--session-id", launch.conversation)
+            ),
             *("--name", f"{session.bot}.{session.name}"),
-            *_option("--model", session.model),
-            *_option("--thinking", session.effort),
+            *option_words("--model", session.model),
+            *option_words("--thinking", session.effort),
             *session.extra_args,
             *launch.prompt_arguments(),
         ]
@@ -3365,14 +3494,14 @@ class Pi(Harness):
 
     def origin(self, record: Path) -> Path | None:
         first = next(record_rows(record), {})
-        return _folder_in(first.get("cwd")) if first.get("type") == "session" else None
+        return folder_in(first.get("cwd")) if first.get("type") == "session" else None
 
     def rehome(self, first_line: bytes, home: Path) -> bytes:
         # It works in the folder that this line names, wherever it is started.
         return json.dumps(json_object(first_line) | {"cwd": str(home)}, separators=(",", ":")).encode() + b"\n"
 
     def held_in(self, home: Path, since: float) -> Iterator[str]:
-        records = _written_since(self._records(home).glob("*.jsonl"), since)
+        records = written_since(self._records(home).glob("*.jsonl"), since)
         return (record.stem.partition("_")[2] for record in records if self.origin(record) == home)
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
@@ -3393,6 +3522,9 @@ class Pi(Harness):
         # A draft is not indented, so only its width tells the frame from a rule in the text.
         rules = [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)]
         return [at for at in rules if len(lines[at]) >= len(lines[rules[-1]])][-2:]
+
+
+# ==== choosing a harness ==============================================================================================
 
 
 HARNESSES: dict[str, Harness] = {harness.name: harness for harness in (Claude(), Codex(), Pi())}
@@ -3492,7 +3624,7 @@ def adoption_mark(fleet: Fleet, bot: str, conversation: str) -> Path:
     return kept_folder(fleet, bot, conversation) / "adopted"
 
 
-def _extends(record: Path, earlier: Path) -> bool:
+def goes_on_from(record: Path, earlier: Path) -> bool:
     """Whether a record goes on from `earlier`, judged by both ends of that. Line 1 is left out: a move rewrites it."""
     with record.open("rb") as longer, earlier.open("rb") as shorter:
         starts = len(longer.readline()), len(shorter.readline())
@@ -3511,9 +3643,9 @@ def keep_record(fleet: Fleet, bot: str, harness: Harness, conversation: str, rec
     kept = kept_folder(fleet, bot, conversation) / record.name
     if not record.is_file() or (kept.exists() and kept.samefile(record)) or not fleet.keeps_conversations():
         return
-    if kept.exists() and not _extends(record, kept):
+    if kept.exists() and not goes_on_from(record, kept):
         # Deleted while its harness runs, a record comes back holding only the later rows.
-        if not harness.origin(record) or _extends(kept, record):
+        if not harness.origin(record) or goes_on_from(kept, record):
             return
         kept.rename(kept.with_name(f"{kept.name}.before-{time.time_ns()}"))
     with replacing(kept) as part:
@@ -3528,7 +3660,7 @@ def keep_record(fleet: Fleet, bot: str, harness: Harness, conversation: str, rec
 def release_record(fleet: Fleet, bot: str, conversation: str, record: Path) -> None:
     """Stop keeping a conversation that has ended, unless ours is the only whole record of it."""
     kept = kept_folder(fleet, bot, conversation) / record.name
-    if kept.is_file() and record.is_file() and _extends(record, kept):
+    if kept.is_file() and record.is_file() and goes_on_from(record, kept):
         kept.unlink()
         adoption_mark(fleet, bot, conversation).unlink(missing_ok=True)
         with suppress(OSError):
@@ -3580,7 +3712,7 @@ def sessions_with(home: Path, conversation: str) -> list[str]:
 def last_home(record: Path) -> Path | None:
     """The bot's folder that a record's latest rows name. After a move, that is not the one it began in."""
     homes = re.findall(rb'"cwd": ?"((?:[^"\\]|\\.)*/bots/[a-z0-9-]+)"', record_tail(record, 16 * SAMPLE_BYTES))
-    return _folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
+    return folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
 
 
 def restore_record(fleet: Fleet, session: Session, conversation: str, records: Sequence[Path]) -> Path:
@@ -3588,7 +3720,7 @@ def restore_record(fleet: Fleet, session: Session, conversation: str, records: S
     harness = harness_of(session)
     best, *others = filter(harness.origin, records)
     for record in others:
-        if not _extends(best, record) and _extends(record, best):
+        if not goes_on_from(best, record) and goes_on_from(record, best):
             best = record
     rest = next((record for record in records if not harness.origin(record)), None)
     place = harness.place(session.home, best.name)
@@ -3602,7 +3734,7 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
     """A copy, not a link: a fleet and its copy must not write to one file."""
     import shutil
 
-    if place.is_file() and harness.origin(place) and not _extends(start, place):
+    if place.is_file() and harness.origin(place) and not goes_on_from(start, place):
         shutil.copy(place, place.with_name(f"{place.name}.before-{time.time_ns()}"))
     with replacing(place) as part, part.open("xb") as target, start.open("rb") as source:
         part.chmod(0o600)
@@ -3680,11 +3812,6 @@ def marked_rows(
         while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
             yield from map(json_object, filter(is_marked, io.BytesIO(block)))
             advance(len(block))
-
-
-def getter(value: Any) -> Callable[[str], Any]:
-    """`dig` for several keys of one object, at a fraction of the cost."""
-    return (value if isinstance(value, dict) else {}).get
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -3993,6 +4120,30 @@ def start_script(fleet: Fleet, token: str) -> Path:
     return fleet.local / "start" / token
 
 
+def screen_lines(lines: Iterable[str]) -> list[str]:
+    return [line for line in (printable(line).rstrip() for line in lines) if line]
+
+
+def tab_environment() -> dict[str, str]:
+    """The caller's environment, less all that says which tab, session or harness the caller is in."""
+    prefixes = tuple(name for name in TAB_VARIABLES if name.endswith("_"))
+    dropped = {*TAB_VARIABLES, *NEVER_INHERITED, *session_variables(), "OBK_BOTS"}
+    for harness in calling_harnesses():
+        dropped |= {name for name, value in harness.tool_settings.items() if os.environ.get(name) == value}
+    variables = {
+        name: value for name, value in os.environ.items() if name not in dropped and not name.startswith(prefixes)
+    }
+    added = "|".join(filter(None, [r"/\.obk/bin$", *(harness.tool_folders for harness in calling_harnesses())]))
+    folders = (folder for folder in os.get_exec_path() if os.path.isabs(folder) and not re.search(added, folder))
+    return variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
+
+
+def tab_path(fleet: Fleet) -> str:
+    """The caller's PATH, with the launcher first."""
+    own = [folder for folder in [str(fleet.launcher.parent)] if os.pathsep not in folder]
+    return os.pathsep.join([*own, tab_environment()["PATH"]])
+
+
 class Host:
     kind = ""
     resumes_harnesses = False  # by itself after a reboot, without obk's flags
@@ -4097,7 +4248,7 @@ class Host:
         raise NotImplementedError
 
 
-# ==== hosts ===========================================================================================================
+# ==== tmux ============================================================================================================
 
 
 class Tmux(Host):
@@ -4110,6 +4261,7 @@ class Tmux(Host):
     kind = "tmux"
     OLDEST = (3, 2)
     MAX_SOCKET_BYTES = 100
+    SERVER = "tmux_server"
     OPTIONS = (
         ("remain-on-exit", "on"),
         ("default-size", "120x40"),
@@ -4155,15 +4307,11 @@ class Tmux(Host):
                 )
             with suppress(FileExistsError):
                 link.symlink_to(self.fleet.local)
-        if not self.socket().exists() and (server := self._known_server()):
+        if not self.socket().exists() and (server := self.state.known_process(self.SERVER)):
             import signal
 
             os.kill(server.pid, signal.SIGUSR1)  # tmux then makes its socket again
             wait_until(self.socket().exists, 5)
-
-    def _known_server(self) -> Process | None:
-        known = json_object(self.state.setting("tmux_server") or "")
-        return Processes().alive(known["pid"], known["born"]) if known.get("fleet") == str(self.fleet.root) else None
 
     def _tmux(self, *args: str, stdin: str = "", socket: Path | None = None) -> Ran:
         if not (program := find_program("tmux")):
@@ -4190,7 +4338,7 @@ class Tmux(Host):
 
     def tabs(self) -> list[Tab]:
         if not (self.fleet.local / "tmux.sock").exists():
-            if self._known_server():
+            if self.state.known_process(self.SERVER):
                 raise ObkError(
                     "host", "the fleet's tmux server runs, but its socket was deleted; `obk up` makes it again"
                 )
@@ -4239,8 +4387,7 @@ class Tmux(Host):
         ran = self._batch(commands, start=True)
         tabs = {tab.id: tab for tab in self.tabs()}
         if server := Processes().get(self._server):
-            known = {"pid": server.pid, "born": server.born, "fleet": str(self.fleet.root)}
-            self.state.remember("tmux_server", json.dumps(known))
+            self.state.remember_process(self.SERVER, server)
         failure = ObkError("host", f"tmux opened no window ({ran.complaint}); mend that and run `obk up` again")
         for opening in openings:
             if opening.beside and opening.token not in tabs:  # its pane is too narrow to split
@@ -4280,7 +4427,11 @@ class Tmux(Host):
     def leftovers(self) -> list[Path]:
         # Windows that the user opened keep the server running.
         link = [] if self.socket().parent == self.fleet.local else [self.socket().parent]
-        return [] if self._known_server() and not self._only_ours() else [*link, self.fleet.local / "tmux.sock"]
+        return (
+            []
+            if self.state.known_process(self.SERVER) and not self._only_ours()
+            else [*link, self.fleet.local / "tmux.sock"]
+        )
 
     def _only_ours(self) -> bool:
         self._pids = {}
@@ -4328,6 +4479,9 @@ def _undimmed(screen: str) -> str:
             kept.pop()
         cursor = reverse and not dim if text else cursor
     return "".join(kept)
+
+
+# ==== Orca ============================================================================================================
 
 
 class Orca(Host):
@@ -4600,6 +4754,9 @@ class Orca(Host):
         return f'in Orca, open the project "{display_name(session.bot)}" and its tab "{title}"'
 
 
+# ==== choosing a host =================================================================================================
+
+
 HOSTS: dict[str, type[Host]] = {"orca": Orca, "tmux": Tmux}
 
 
@@ -4610,40 +4767,6 @@ def fleet_host(fleet: Fleet, state: State, chosen: str | None = None) -> Host:
     if kind not in HOSTS:
         raise ObkError("usage", f"there is no host {kind!r}; use --host {one_of(HOSTS)}")
     return HOSTS[kind](fleet, state)
-
-
-def screen_lines(lines: Iterable[str]) -> list[str]:
-    return [line for line in (printable(line).rstrip() for line in lines) if line]
-
-
-def tab_environment() -> dict[str, str]:
-    """The caller's environment, less all that says which tab, session or harness the caller is in."""
-    prefixes = tuple(name for name in TAB_VARIABLES if name.endswith("_"))
-    dropped = {*TAB_VARIABLES, *NEVER_INHERITED, *session_variables(), "OBK_BOTS"}
-    for harness in calling_harnesses():
-        dropped |= {name for name, value in harness.tool_settings.items() if os.environ.get(name) == value}
-    variables = {
-        name: value for name, value in os.environ.items() if name not in dropped and not name.startswith(prefixes)
-    }
-    added = "|".join(filter(None, [r"/\.obk/bin$", *(harness.tool_folders for harness in calling_harnesses())]))
-    folders = (folder for folder in os.get_exec_path() if os.path.isabs(folder) and not re.search(added, folder))
-    return variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
-
-
-def tab_path(fleet: Fleet) -> str:
-    """The caller's PATH, with the launcher first."""
-    own = [folder for folder in [str(fleet.launcher.parent)] if os.pathsep not in folder]
-    return os.pathsep.join([*own, tab_environment()["PATH"]])
-
-
-def detach(fleet: Fleet, argv: Sequence[str], log_name: str, **variables: str) -> Path:
-    """Run the launcher in a process that outlives the caller's tab. Returns the file that gets its output."""
-    log = fleet.local / "logs" / log_name
-    log.parent.mkdir(exist_ok=True)
-    # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
-    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), *argv]
-    run_program(line, env=tab_environment() | variables)
-    return log
 
 
 # ==== rules ===========================================================================================================
@@ -4665,7 +4788,7 @@ class Unit(NamedTuple):
 
 def read_unit(path: Path, name: str) -> Unit:
     parts = re.fullmatch(r"(?s)(\s*---[ \t]*\n.*?\n)---[ \t]*(?:\n(.*))?", read_text(path))
-    front = _yaml_mapping(YamlReader(parts[1] if parts else "", str(path)).document(), path)
+    front = yaml_mapping(YamlReader(parts[1] if parts else "", str(path)).document(), path)
     if not parts or not (title := " ".join(text_setting(front, "title", path).split())):
         raise ObkError(
             "config", f"{path}: a rule unit needs a title; start it with the lines ---, title: TITLE and ---"
@@ -4785,7 +4908,6 @@ SOURCE_SHAPES = {
 }
 SCRIPT_NAME = r".*\.(sh|bash|zsh|py|js|mjs|cjs|ts|rb|pl|ps1)|hooks\.json"
 CLONE_MARK = ".git/obk.json"  # says that obk made a clone, and what it held then
-CLONE_SECONDS = 1800
 
 
 class Source(NamedTuple):
@@ -4825,24 +4947,6 @@ def read_sources(fleet: Fleet) -> dict[str, Source]:
             raise ObkError("config", f"{path}: two sources are named {source.name!r}; rename one")
         sources[source.name] = source
     return sources
-
-
-def git_in(
-    folder: Path,
-    *words: str | Path,
-    watch: Callable[[bytes], None] | None = None,
-    stdin: str = "",
-    variables: Mapping[str, str] | None = None,
-) -> Ran:
-    """git with no hooks, no questions, and no transport that runs a program of the address's choosing."""
-    if not (git := find_program("git")):
-        raise ObkError("no-git", "git is not installed; install it, then try again")
-    dropped = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in os.environ.items() if name not in dropped} | dict(variables or {})
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
-    env |= {"GIT_CEILING_DIRECTORIES": str(real_path(folder).parent), "GIT_OPTIONAL_LOCKS": "0"}
-    argv = [git, "-c", f"core.hooksPath={os.devnull}", *words]
-    return run_program(argv, cwd=folder, env=env, stdin=stdin, limit=CLONE_SECONDS, watch=watch)
 
 
 def commit_of(clone: Path, *names: str) -> str:
@@ -5178,6 +5282,16 @@ def grant_words(grant: Grant) -> str:
     return GRANT_WORDS[grant.kind].format(grant.value)
 
 
+def withdrawn_mark(bot: str) -> str:
+    """The setting that lists the rules which a bot has lost, until they are out of its harnesses' files."""
+    return f"withdrawn {bot}"
+
+
+def skills_mark(bot: str) -> str:
+    """The setting that lists where a bot's skill links lead. The record in its folder is the bot's to edit."""
+    return f"skills {bot}"
+
+
 def default_commands(bot: str) -> list[str]:
     unasked = (EVERY_BOT, BOT_FATHER) if bot == FATHER else (EVERY_BOT,)
     return sorted(words for words, each in COMMANDS.items() if each.callers in unasked)
@@ -5337,6 +5451,14 @@ class Reach:
         return {grant for grant in self.held if not (grant in asked or grant.session in unread or lasts(grant))}
 
 
+def with_temporaries(reach: Reach, name: str) -> list[str]:
+    """A session, after those that it made and theirs."""
+    names = [name]
+    for maker in names:
+        names += [each for each in reach.made_by(maker) if each not in names]
+    return names[::-1]
+
+
 def write_settings(reach: Reach, harness: Harness, pack: Path) -> bool:
     """Put obk's hooks and rules in a harness's files, and tell if any changed. One that has them stays untouched."""
     home = reach.bot.home
@@ -5398,6 +5520,24 @@ def build_skills(reach: Reach, pack: Path) -> Data:
         report, errors = {"bot": bot.name, "skills": [], "linked": [], "removed": []}, [explain(error)]
     why = "; ".join(dict.fromkeys(map(str, errors)))
     return report | without_unset({"trouble": why and f"{bot.name} lacks a skill: {why}"})
+
+
+@contextmanager
+def changing_bot(state: State, name: str) -> Iterator[tuple[Data, Reach]]:
+    """bot.yaml's data, to change in place, and the bot as it was. A refused change leaves no grant behind."""
+    home = state.fleet.bot(name).home
+    with editing_bot(state.fleet, name) as data, state.transaction():
+        if not data and not os.path.lexists(home / "bot.yaml"):
+            raise ObkError("not-found", f"{name} was retired just now; see `obk roster`")
+        yield data, Reach(state, parse_bot(home, dict(data)))
+        parse_bot(home, data)
+        check_edit(home / "bot.yaml", data)
+
+
+def reach_after(reach: Reach, data: Data) -> Reach:
+    """The same grants, beside bot.yaml as it is about to be."""
+    reach.bot = parse_bot(reach.bot.home, data)
+    return reach
 
 
 class Built(NamedTuple):
@@ -5505,6 +5645,45 @@ def check_may_run(chosen: Command, args: Args) -> None:
     only = f" only with --bot {caller.bot}" if chosen.callers == ASKED_BOT else ""
     may = "may" if only else "may not"
     raise ObkError("refused", f"{caller.label} {may} run `obk {chosen.words}`{only}; ask Bot Father or the owner")
+
+
+def check_maker(reach: Reach, caller: Caller, name: str) -> None:
+    if caller.bot != reach.bot.name or not caller.session or reach.maker(name) != caller.session:
+        who = caller.session if caller.session.startswith("@") else caller.label
+        raise ObkError("refused", f"{who} did not make {reach.bot.name}/{name}; ask Bot Father or the owner")
+
+
+def callers_file(fleet: Fleet, given: str) -> Path:
+    """From a session, a file flag reads only inside its bot's folder."""
+    path, bot = real_path(os.path.expanduser(given)), fleet.caller.bot
+    if bot and not path.is_relative_to(fleet.home(bot)):
+        raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {fleet.home(bot)}")
+    return path
+
+
+def given_text(args: Args, most: int, for_program: bool = False) -> str:
+    """That of --text or --text-file, less any control codes. A program may be given those, and an empty line."""
+    if (args.text is None) == (args.text_file is None):
+        raise ObkError("usage", "give either --text or --text-file")
+    if args.text_file is None:
+        content = os.fsencode(args.text)
+    elif args.text_file == "-":
+        content = sys.stdin.buffer.read(most + 1)
+    else:
+        with callers_file(args.fleet, args.text_file).open("rb") as file:
+            content = file.read(most + 1)
+    if len(content) > most:
+        limit = f"{most >> 20} MB" if most >> 20 else f"{most // 1000} KB"
+        raise ObkError("too-large", f"the text is over {limit}, so nothing was sent; save it and send its path")
+    try:
+        text = unix_text(content.decode())
+    except UnicodeDecodeError:
+        raise ObkError("file", f"{args.text_file or '--text'} is not UTF-8 text; save it as UTF-8") from None
+    if for_program:
+        return text
+    if not printable(text).strip():
+        raise ObkError("usage", "the text is empty, so nothing was sent; give something to say")
+    return printable(text)
 
 
 # ==== observing =======================================================================================================
@@ -5641,6 +5820,12 @@ def tabs_if_known(host: Host, found: list[Data]) -> list[Tab] | None:
     except TROUBLES as error:
         found.append(finding(host.kind, str(explain(error))))
     return None
+
+
+def current_record(sight: Sight) -> Path | None:
+    run = sight.run
+    reported = [Path(run.record)] if run and run.record and run.conversation == sight.conversation else []
+    return next(filter(os.path.isfile, reported or HARNESSES[sight.harness].find(str(sight.conversation))), None)
 
 
 def stale_reasons(sight: Sight, book: Book) -> list[str]:
@@ -5958,6 +6143,11 @@ def last_ending(state: State, run: Run) -> Ending | None:
     return None
 
 
+def has_failed(state: State, run: Run) -> bool:
+    ending = last_ending(state, run)
+    return bool(ending and ending.outcome == FAILED)
+
+
 def end_turn(state: State, run: Run, ending: Ending) -> None:
     """Tell of a turn's end, unless someone else has since `run` was read."""
     with state.transaction():
@@ -5978,7 +6168,7 @@ def note_ending(state: State, run: Run, lag: float = HOOK_LAG_SECONDS) -> None:
 
 
 def note_gone(state: State, run: Run, outcome: str = "died") -> None:
-    if run.pid and not run.gone and not Processes().alive(run.pid, run.born):
+    if run.pid and not run.gone and not run.process():
         with state.transaction():
             if state.update(run, {"gone": None}, gone=time.time()):
                 note_ending(state, run, lag=0)
@@ -6023,7 +6213,6 @@ def catch_up(state: State, sight: Sight) -> None:
 MAX_INLINE_BYTES = 4096
 LETTER_PAGE = 8000  # characters
 MAX_SUBJECT_LENGTH = 200
-SNIPPET_LENGTH = 200
 # How often one session may wake another, in so many seconds. Two that answer each other without end stop there.
 MAX_WAKES = {3600: 30, 86_400: 150}
 WAKES_WORDS = "30 times in an hour or 150 in a day"
@@ -6059,6 +6248,12 @@ def letters(state: State, where: str, *values: object) -> list[Letter]:
 def plain_name(address: str) -> str:
     """Safe in a file name or a prompt: a session from the npm kit can have any name."""
     return re.sub(r"[^\w@/.-]", "_", address, flags=re.ASCII)[: 2 * MAX_NAME_LENGTH + 1]
+
+
+def hush_words(letter: Letter) -> str:
+    if letter.hush == QUIET:
+        return "it was sent quietly; the next check shows it"
+    return f"{letter.sender} had woken it {WAKES_WORDS}; the next check shows it, or a later `obk up` wakes it"
 
 
 class Mailbox:
@@ -6136,8 +6331,8 @@ class Mailbox:
             hush = QUIET if quiet else HELD if self._woken_enough(sender) else None
             number = state.written("letters") + 1
             letter = Letter(number, time.time(), sender, address, address, subject, thread, file, size, hush)
-            state.db.execute(f"INSERT INTO letters VALUES ({', '.join('?' * len(letter))})", letter)
-            state.db.execute("INSERT INTO bodies VALUES (?, ?)", [number, text])
+            state.insert("letters", letter)
+            state.insert("bodies", [number, text])
             self._announce(letter)
             return letter, state.written("news")
 
@@ -6202,6 +6397,16 @@ class Waking(NamedTuple):
     soon: bool = False  # is worth another try
 
 
+def detach(fleet: Fleet, argv: Sequence[str], log_name: str, **variables: str) -> Path:
+    """Run the launcher in a process that outlives the caller's tab. Returns the file that gets its output."""
+    log = fleet.local / "logs" / log_name
+    log.parent.mkdir(exist_ok=True)
+    # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
+    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), *argv]
+    run_program(line, env=tab_environment() | variables)
+    return log
+
+
 def bell_of(fleet: Fleet, run: Run) -> Path:
     bell = fleet.local / "bells" / f"{run.bot}.{os.fsencode(run.session).hex()[:128]}"
     bell.parent.mkdir(exist_ok=True)
@@ -6222,7 +6427,7 @@ def is_notice(text: str | None) -> bool:
 def plan_waking(host: Host, session: Session) -> Waking:
     """Changes nothing, and calls the host only where it comes to typing."""
     run = host.state.run_of(session.label)
-    if not (run and run.pid and Processes().alive(run.pid, run.born)):
+    if not (run and run.pid and run.process()):
         return plan_typing(host, session)
     harness, turning = HARNESSES[run.harness], in_turn(run)
     if was_told(host.state, run):
@@ -6316,8 +6521,37 @@ def chase_mail(state: State, runs: Iterable[Run]) -> None:
         with state.transaction():
             for run in due:
                 state.update(run, chase=time.time() + CHASE_SECONDS)
-        if not courier_is_out(state):
+        if not state.known_process(COURIER):
             detach(state.fleet, [COURIER], "courier.log")
+
+
+def interrupt_turn(host: Host, session: Session) -> str:
+    """Why it was not interrupted. Empty if it was."""
+    if session.label == host.fleet.caller.label:
+        return "it is your own session"
+    try:
+        with Keyboard.taken(host, session, ECHO_SECONDS) as keys:
+            return keys.interrupt()
+    except TROUBLES as error:
+        return str(explain(error))
+
+
+def deliver(host: Host, letter: Letter, session: Session | None, interrupt: bool) -> Data:
+    """Wake a letter's receiver. Returns why the letter waits, and what came of interrupting."""
+    if letter.hush or not session:
+        why = hush_words(letter) if letter.hush else f"nothing wakes {letter.mailbox}"
+        return {"waits": why} | ({"notInterrupted": "this letter wakes nobody"} if interrupt else {})
+    why_not = interrupt_turn(host, session) if interrupt else ""
+    waking = wake(host, session)
+    if waking.soon:
+        chase_mail(host.state, host.state.runs(bot=session.bot, session=session.name))
+    return {"waits": waking.why, "interrupted": interrupt and not why_not} | without_unset({"notInterrupted": why_not})
+
+
+def retry_others(state: State, receiver: str) -> None:
+    """For signals that could not be given. A session whose turns fail is left until it has mail of its own."""
+    waiting = [run for run in state.runs() if run.label != receiver and Mailbox(state, run.label).pending()]
+    chase_mail(state, [run for run in waiting if run.process() and not has_failed(state, run)])
 
 
 def return_mail(state: State, bot: str, session: str | None = None) -> None:
@@ -6333,18 +6567,13 @@ def return_mail(state: State, bot: str, session: str | None = None) -> None:
     chase_mail(state, [run for run in state.runs() if run.label in takers])
 
 
-def courier_is_out(state: State) -> bool:
-    known = json_object(state.setting(COURIER) or "")
-    return known.get("fleet") == str(state.fleet.root) and bool(Processes().alive(known["pid"], known["born"]))
-
-
 def courier(fleet: Fleet) -> None:
     os.chdir(fleet.root)  # out of its starter's work dir, where `retire` would report it
     with State(fleet, write=True) as state:
         with state.transaction():
-            if courier_is_out(state) or not (me := Processes().get(os.getpid())):
+            if state.known_process(COURIER) or not (me := Processes().get(os.getpid())):
                 return
-            state.remember(COURIER, json.dumps({"pid": me.pid, "born": me.born, "fleet": str(fleet.root)}))
+            state.remember_process(COURIER, me)
         began = time.monotonic()
         while runs := chased_runs(state):
             for run in runs:
@@ -6357,7 +6586,7 @@ def courier(fleet: Fleet) -> None:
 
 
 def is_working(run: Run) -> bool:
-    process = Processes().alive(run.pid, run.born)
+    process = run.process()
     return bool(process and HARNESSES[run.harness].activity(process.pid, run) == Activity("working"))
 
 
@@ -6446,7 +6675,7 @@ def new_job(owner: str, words: Sequence[str], folder: str, timeout: float | None
 def add_job(state: State, job: Job) -> Job:
     """Within a transaction. Returns it with its number."""
     job = job._replace(id=state.written("jobs") + 1)
-    state.db.execute(f"INSERT INTO jobs VALUES ({', '.join('?' * len(job))})", job)
+    state.insert("jobs", job)
     return job
 
 
@@ -7124,7 +7353,7 @@ def settled_tabs(host: Host) -> list[Tab]:
 
     def in_flight(run: Run) -> bool:
         if run.pid:
-            return bool(Processes().alive(run.pid, run.born))
+            return bool(run.process())
         return time.time() - run.sent < SETTLE_SECONDS and bool(host.state.runs(token=run.token, pid=None))
 
     wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
@@ -7185,7 +7414,7 @@ class Starter:
         self.kit = kit_units(pack)
 
     def bring_up(self, bots: Sequence[Bot], ops: bool) -> Data:
-        with locked(self.fleet.lock("fleet"), wait=600):
+        with self.fleet.tabs_locked():
             bots = [bot for bot in map(self.prepare, bots) if bot]
             sessions = [session for bot in bots for session in bot.sessions]
             tabs = settled_tabs(self.host)
@@ -7399,18 +7628,15 @@ def clock_wanted(state: State) -> bool:
     return any(timer.terms or timer.temp for timer in state.timers()) or bool(open_missions(state))
 
 
-def clock_process(state: State) -> Process | None:
-    known = json_object(state.setting(CLOCK) or "")
-    return Processes().alive(known["pid"], known["born"]) if known.get("fleet") == str(state.fleet.root) else None
-
-
 def clock_tabs(state: State, tabs: Iterable[Tab]) -> list[Tab]:
     return [tab for tab in tabs if tab.bot == FATHER and tab.id in (CLOCK_TOKEN, state.setting("clock_tab"))]
 
 
 def idle_clock_tabs(host: Host, tabs: Iterable[Tab]) -> list[Tab]:
     """Not one in which someone has stopped the clock and is running something else."""
-    return [tab for tab in clock_tabs(host.state, tabs) if clock_process(host.state) or tab.dead or host.reusable(tab)]
+    return [
+        tab for tab in clock_tabs(host.state, tabs) if host.state.known_process(CLOCK) or tab.dead or host.reusable(tab)
+    ]
 
 
 def open_clock(host: Host) -> None:
@@ -7419,7 +7645,7 @@ def open_clock(host: Host) -> None:
     if not clock_wanted(state):
         return
     with locked(fleet.lock(CLOCK), wait=2 * WATCH_SECONDS):
-        if clock_process(state):
+        if state.known_process(CLOCK):
             return
         launcher = shell_word(fleet.launcher)
         steps = [
@@ -7437,18 +7663,17 @@ def open_clock(host: Host) -> None:
         if isinstance(tab, ObkError):
             raise tab
         state.remember("clock_tab", tab.id)
-        if not wait_until(lambda: clock_process(state) or not clock_wanted(state), WATCH_SECONDS / 2):
+        if not wait_until(lambda: state.known_process(CLOCK) or not clock_wanted(state), WATCH_SECONDS / 2):
             raise ObkError("host", "the clock's tab did not run its script; look at that tab, then run `obk up`")
 
 
 def claim_clock(state: State, pid: int) -> bool:
     """Whether the loop with this pid is the fleet's one clock, and has work. If not, it is signed off."""
     with state.transaction():
-        other, loop = clock_process(state), Processes().get(pid)
+        other, loop = state.known_process(CLOCK), Processes().get(pid)
         if not loop or (other and other.pid != pid):
             return False
-        known = {"pid": pid, "born": loop.born, "fleet": str(state.fleet.root)}
-        state.remember(CLOCK, json.dumps(known) if clock_wanted(state) else None)
+        state.remember_process(CLOCK, loop if clock_wanted(state) else None)
         return clock_wanted(state)
 
 
@@ -7617,6 +7842,13 @@ CLOSE_SECONDS = 15
 TURN_END_SECONDS = 120
 
 
+@contextmanager
+def changing_fleet(fleet: Fleet) -> Iterator[Host]:
+    """The host, under the fleet's lock."""
+    with State(fleet, write=True) as state, fleet.tabs_locked():
+        yield fleet_host(fleet, state)
+
+
 def why_left_open(host: Host, sight: Sight) -> str:
     """Why obk may not close what a session has. Empty if it may."""
     tab = sight.tab
@@ -7710,6 +7942,12 @@ def close_sessions(host: Host, sights: Sequence[Sight], others: Sequence[Tab] = 
     return [*reports.values(), *left]
 
 
+def idle_plain_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
+    """The ops tab that obk opened and the clock, unless someone is running something in them."""
+    ours = [tab for tab in tabs if tab.bot == FATHER and tab.id in (OPS_TOKEN, host.state.setting("ops_tab"))]
+    return [*(tab for tab in ours if tab.dead or host.at_prompt(tab)), *idle_clock_tabs(host, tabs)]
+
+
 def closed_report(state: State, tab: Tab, session: str | None) -> Data:
     report = {"bot": tab.bot, "name": session, "tabId": tab.id, "terminal": tab.pane}
     return report | ({CLOCK: True} if clock_tabs(state, [tab]) else {})
@@ -7773,14 +8011,6 @@ def end_sessions(host: Host, sights: Sequence[Sight]) -> Data:
             fate = {"stopped": False, "why": why_left[each.pid]} if each.pid in why_left else {"stopped": True}
             answer["processes"].append(about | fate)
     return answer
-
-
-def with_temporaries(reach: Reach, name: str) -> list[str]:
-    """A session, after those that it made and theirs."""
-    names = [name]
-    for maker in names:
-        names += [each for each in reach.made_by(maker) if each not in names]
-    return names[::-1]
 
 
 def without_sessions(data: Data, names: Iterable[str]) -> Data:
@@ -7872,15 +8102,19 @@ def retire_bot(host: Host, name: str, argv: Sequence[str]) -> Data:
         place.parent.mkdir(exist_ok=True)
         with locked(fleet.lock(f"{name}.book")), locked(fleet.lock(f"{name}.bot")):
             home.rename(place)
+    forget_bot(state, name, there)
+    moved = place if there else places[-2] if places[1:] else None
+    return answer | {"project": "removed" if project else None, "moved": moved and str(moved)}
+
+
+def forget_bot(state: State, name: str, was_there: bool) -> None:
     for run in state.runs(bot=name):
-        instructions_file(fleet, run.label).unlink(missing_ok=True)
+        instructions_file(state.fleet, run.label).unlink(missing_ok=True)
     with state.transaction():
-        if there or state.grants(name) or state.runs(bot=name):
+        if was_there or state.grants(name) or state.runs(bot=name):
             state.forget(name)
             state.log("retired", name)
     return_mail(state, name)
-    moved = place if there else places[-2] if places[1:] else None
-    return answer | {"project": "removed" if project else None, "moved": moved and str(moved)}
 
 
 def tab_label(tab: Data) -> str:
@@ -8123,9 +8357,16 @@ def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
     if run and (launched := processes.alive(run.pid, run.born)):
         # By group, since a wrapper may stay as the harness's parent. Harnesses give their commands another group.
         return run if launched.group == speaker.group and run.harness == harness.name else None
-    # Nothing on record is running, because the host resumed it or state.db was lost. This harness takes the place only
-    # if it is of the session's kind, in its folder, and in front in its own pane.
-    by_host = "OBK_SESSION" not in os.environ
+    return take_over_run(state, Caller(bot, session), run, harness, speaker)
+
+
+def take_over_run(state: State, caller: Caller, run: Run | None, harness: Harness, speaker: Process) -> Run | None:
+    """Nothing on record is running, because the host resumed the session or state.db was lost.
+
+    A harness takes the place only if it is of the session's kind, in its folder, and in front in its own pane.
+    """
+    fleet, (bot, session), by_host = state.fleet, caller, "OBK_SESSION" not in os.environ
+    tab, leaf = fleet_host(fleet, state).own_tab("")
     if speaker.group != speaker.foreground or Path.cwd() != fleet.home(bot):
         return None
     if run and (not by_host or run.harness != harness.name or (run.tab == tab and run.leaf not in (None, leaf))):
@@ -8188,13 +8429,12 @@ def start_context(state: State, run: Run, due: bool) -> str:
 
 # ==== fleet commands ==================================================================================================
 
-FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "grooming")
 HOST_FLAG = Flag("--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)")
 
 
 def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
-    host, before, processes = fleet_host(fleet, state, kind), state.setting("host"), Processes()
-    if before not in (None, host.kind) and any(processes.alive(run.pid, run.born) for run in state.runs()):
+    host, before = fleet_host(fleet, state, kind), state.setting("host")
+    if before not in (None, host.kind) and state.live_runs():
         raise ObkError("in-use", f"sessions are still running on {before}; run `obk down` before moving to {host.kind}")
     return host
 
@@ -8212,7 +8452,7 @@ def start_notes(tab: Data) -> Iterator[str]:
     if "unclaimed" in tab:
         yield (
             f"found {', '.join(tab['unclaimed'])}, but not whose; to bring one back:"
-            f" obk session adopt --bot {tab['bot']} --session {shell_word(tab['name'])} --conversation ID"
+            f" obk session adopt {session_flags(tab['bot'], tab['name'])} --conversation ID"
         )
     if "resumedByHost" in tab:
         yield "Orca resumed it with its own flags, not those of bot.yaml; `obk restart --stale` puts that right"
@@ -8256,10 +8496,9 @@ def up_headline(answer: Data) -> str:
 def session_warnings(state: State, bot: Bot) -> Iterator[Data]:
     if not bot.sessions:
         yield finding("config", f"{bot.name} has no session to start; see `obk session add`", bot.name)
-    listed, processes = {session.name for session in bot.sessions}, Processes()
     for run in state.runs(bot=bot.name):
-        if run.session not in listed and processes.alive(run.pid, run.born):
-            mend = f"put it back, or close it with `obk down --bot {bot.name} --session {run.session}`"
+        if not bot.has(run.session) and run.process():
+            mend = f"put it back, or close it with `obk down {session_flags(run.bot, run.session)}`"
             yield finding("session", f"{bot.name}/{run.session} runs, but is no longer in bot.yaml; {mend}", bot.name)
 
 
@@ -8306,126 +8545,6 @@ def up(args: Args) -> Data:
         return start_bots(Starter(*ready_host(state, args.host)), bots, found, whole=args.session is None)
 
 
-def seed_bot(fleet: Fleet, pack: Path, written: Data) -> list[str]:
-    """Write a new bot's folder, and grant its harness and its rules. Returns the files made: none if it is there."""
-    home = fleet.home(name := written["name"])
-    if home.is_symlink():
-        return []
-    with editing_bot(fleet, name, template(pack, "bot.yaml", title=display_name(name))) as data:
-        if os.path.lexists(home / "bot.yaml"):
-            return []
-        with State(fleet, write=True) as state:
-            # It inherits nothing from a bot of this name whose folder was deleted.
-            state.regrant(first_grants(written), taken=state.grants(name))
-            state.drop_timers(name)
-        made = seed_files(home, {".gitignore": "work/\n"})
-        data |= written
-    return [*made, str(home / "bot.yaml")]
-
-
-def new_bot(name: str, harness: str, charter: str) -> Data:
-    """Its bot.yaml."""
-    written = without_unset({"name": name, "harness": harness, "charter": charter.strip() and charter.strip() + "\n"})
-    return written | {"rules": [], "skills": [], "sessions": []}
-
-
-def first_grants(written: Data) -> list[Grant]:
-    asked = [(HARNESS, written["harness"]), *((RULE, rule) for rule in written.get("allow", ()))]
-    return [Grant(written["name"], "", *each) for each in asked]
-
-
-def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
-    files = {name: template(pack, name) for name in ("defaults.yaml", "skills.yaml")}
-    files |= {".gitignore": template(pack, "gitignore"), "rules/.gitkeep": "", "skills/.gitkeep": ""}
-    created = seed_files(fleet.root, files)
-    father = new_bot(FATHER, harness, template(pack, "bot-father.md")) | {"sessions": [{"name": FATHER_SESSION}]}
-    created += seed_bot(fleet, pack, father | {"skills": [f"kit:obk-{name}" for name in FATHER_SKILLS]})
-    with editing_bot(fleet, FATHER) as data:
-        wanted: Data = {"harness": harness, "sessions": [{"name": FATHER_SESSION}]}
-        completed = [key for key in wanted if not data.get(key)]
-        data |= {key: wanted[key] for key in completed}
-    return {"created": created, "completed": completed}
-
-
-def make_repository(fleet: Fleet) -> None:
-    if not (git := find_program("git")):
-        raise ObkError("no-git", "git is not installed; install it, then run `obk init` again")
-    # Under a git hook, GIT_DIR would send these calls to another repository.
-    variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-    own = (fleet.root / ".git" / "HEAD").exists() or (fleet.root / ".git").is_file()
-    # A folder that an outer repository tracks stays part of that one.
-    if own or run_program([git, "ls-files", "bots"], cwd=fleet.root, env=variables).out:
-        return
-    if (ran := run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)).status:
-        raise ObkError("no-git", f"`git init` failed in {fleet.root} ({ran.complaint}); mend that, then try again")
-
-
-def check_place(fleet: Fleet, harness: Harness) -> None:
-    """Refuse an `init` that is likely a slip."""
-    if fleet.root == real_path(Path.home()):
-        raise ObkError("refused", "the bots need a folder of their own, not your home; try --bots ~/my-bots")
-    if above := first_fleet(fleet.root.parents):
-        raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
-    present = fleet.bot(FATHER).harness if meant_as_bot(fleet.home(FATHER)) else ""
-    if present not in ("", harness.name):
-        mend = f"give --harness {present}, or move its session with `obk session change`"
-        raise ObkError("refused", f"Bot Father already runs on {present}; {mend}")
-
-
-def missing_parts(host: Host, harness: Harness) -> list[Data]:
-    found: list[Data] = []
-    checks = {"git": lambda: make_repository(host.fleet), host.kind: host.check, "harness": harness.program}
-    for kind, check in checks.items():
-        with finding_troubles(found, kind):
-            check()
-    return found
-
-
-def show_init(answer: Data) -> Iterator[str]:
-    yield f"{'Made' if answer['created'] else 'Checked'} the bots folder {answer['bots']}."
-    yield from show_up(answer)
-    yield answer["next"]
-
-
-@command(
-    "init",
-    Flag("--harness", "NAME", "what Bot Father runs on: claude, codex or pi", required=True),
-    HOST_FLAG,
-    Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered"),
-    example="--bots ~/my-bots --harness claude",
-    callers=ASKED_FATHER,
-    show=show_init,
-)
-def init(args: Args) -> Data:
-    """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
-    fleet, harness = args.fleet, harness_named(args.harness.lower(), "--harness")
-    check_place(fleet, harness)
-    with State(fleet) as state:
-        pack = find_pack(state, args.pack)
-        chosen_host(fleet, state, args.host)
-    fleet.root.mkdir(parents=True, exist_ok=True)
-    answer: Data = {"tabs": [], "paused": [], "projects": []}
-    seeded, father = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER)
-    with State(fleet, write=True) as state:
-        host = fleet_host(fleet, state, args.host)
-        for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
-            state.remember(name, value)
-        # In a clone, this command is the owner's yes to the harness that it names.
-        if not any(grant.kind == HARNESS for grant in state.grants(FATHER)):
-            Reach(state, father).give([Grant(FATHER, "", HARNESS, harness.name)])
-        write_local_files(fleet, pack)
-        if found := missing_parts(host, harness):
-            answer |= build_bots(state, pack, [FATHER])
-        else:
-            answer = start_bots(Starter(host, pack), [father], [], whole=True)
-            found = answer["found"] + [finding(host.kind, warning) for warning in host.warnings()]
-    answer |= {**seeded, "found": found}
-    if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
-        return answer | {"next": f"To talk to Bot Father, {host.way_to(father.sessions[0])}."}
-    mend = "Mend what obk reports" if troubles(answer) else "Run `obk unpause --bot bot-father`"
-    return answer | {"next": f"Bot Father is not running. {mend}, then run this command again."}
-
-
 def show_roster(answer: Data) -> Iterator[str]:
     for bot in answer["roster"]:
         yield f"{bot['bot']} ({', '.join(filter(None, [bot.get('harness'), bot['paused'] and 'paused']))})"
@@ -8470,13 +8589,6 @@ def show_down(answer: Data) -> Iterator[str]:
     yield "`obk up` brings the sessions back with their conversations." if closed else "No tab was closed."
 
 
-@contextmanager
-def changing_fleet(fleet: Fleet) -> Iterator[Host]:
-    """The host, under the fleet's lock."""
-    with State(fleet, write=True) as state, locked(fleet.lock("fleet"), wait=600):
-        yield fleet_host(fleet, state)
-
-
 @command("down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_down))
 def down(args: Args) -> Data:
     """Close sessions' tabs. Their conversations are kept, and nothing is marked paused."""
@@ -8490,12 +8602,6 @@ def down(args: Args) -> Data:
     # A file that cannot be read is no failure here: its sessions were closed all the same.
     warnings = [set_keys(each, {"trouble": None}) for each in found]
     return {"closed": closed, "found": warnings}
-
-
-def idle_plain_tabs(host: Host, tabs: Sequence[Tab]) -> list[Tab]:
-    """The ops tab that obk opened and the clock, unless someone is running something in them."""
-    ours = [tab for tab in tabs if tab.bot == FATHER and tab.id in (OPS_TOKEN, host.state.setting("ops_tab"))]
-    return [*(tab for tab in ours if tab.dead or host.at_prompt(tab)), *idle_clock_tabs(host, tabs)]
 
 
 def show_attach(answer: Data) -> Iterator[str]:
@@ -8529,55 +8635,7 @@ def attach(args: Args) -> Data:
         return about | host.attach(sight.tab, terminal)
 
 
-def broken_link(state: State) -> str:
-    """What shows that the log was changed. Empty if nothing does."""
-    before, granted = Event(0, "", "", "", "", "", ""), set()
-    for event in state.events():
-        if event.id != before.id + 1:
-            return f"event {before.id + 1} is missing"
-        if event != event.chained_to(before.hash):
-            return f"event {event.id} was changed"
-        before, about = event, (event.bot, event.session, event.detail)
-        if event.action == "granted":
-            granted.add(about)
-        elif event.action == "revoked":
-            granted.discard(about)
-    if before.id != state.written("events"):
-        return f"event {before.id + 1} is missing"
-    held = {grant.as_logged() for grant in state.grants()}
-    return next((f"no event grants {label_of(*each[:2])} its {each[2]}" for each in sorted(held - granted)), "")
-
-
-def show_log(answer: Data) -> Iterator[str]:
-    rows = (
-        (each["at"][:19] + "Z", each["who"], each["action"], label_of(each["bot"], each["session"]), each["detail"])
-        for each in answer["events"]
-    )
-    yield from table(list(rows)) or ["No events."]
-    if answer.get("verified"):
-        yield f"All {answer['count']} events are as written. The last one's hash is {answer['head'] or 'empty'}."
-
-
-@command(
-    "log",
-    BOT_FLAG,
-    Flag("--limit", "N", "the last N events; 0 for all (default: 100)"),
-    Flag("--verify", "", "check that no event was changed or taken out, and that each grant has one"),
-    example="--bot api-bot --limit 20",
-    callers=EVERY_BOT,
-    show=show_log,
-)
-def log(args: Args) -> Data:
-    """Show who granted, started, stopped and retired what on this computer."""
-    limit = whole_number(args.limit or "100", "--limit")
-    with State(args.fleet) as state:
-        state.db.execute("BEGIN")  # one moment's view
-        events, fault = list(state.events()), broken_link(state) if args.verify else ""
-    answer: Data = {"events": [each._asdict() for each in events if args.bot in (None, each.bot)][-limit:]}
-    answer |= {"count": len(events), "head": events[-1].hash if events else None}
-    mend = "something besides obk wrote to .obk/state.db; review the grants with `obk permission list`"
-    answer |= {"verified": not fault} if args.verify else {}
-    return answer | without_unset({"trouble": fault and f"{fault}: {mend}"})
+# ==== uninstalling ====================================================================================================
 
 
 def own_files(host: Host) -> tuple[list[Path], list[Path]]:
@@ -8602,18 +8660,6 @@ def what_stays(fleet: Fleet, shared: Iterable[Path]) -> list[Data]:
     places |= dict.fromkeys(shared, "a copy of the kit that another bots folder uses")
     places |= {} if module_path().is_relative_to(kit_copies()) else {module_path(): "obk itself"}
     return [{"path": str(path), "what": what} for path, what in places.items() if os.path.lexists(path)]
-
-
-def remove_path(path: Path) -> None:
-    import shutil
-
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    # The mark that makes a copy of the kit ours goes last.
-    for child in sorted(path.iterdir(), key=lambda child: child.name == "fleets"):
-        (shutil.rmtree if child.is_dir() and not child.is_symlink() else os.unlink)(child)
-    path.rmdir()
 
 
 def show_uninstall(answer: Data) -> Iterator[str]:
@@ -8706,7 +8752,7 @@ def rehearse(host: Host, pack: Path, sights: Sequence[Sight], pausing: bool = Fa
 
 def restart_sessions(host: Host, pack: Path, bot: Bot, argv: Sequence[str], may: Callable[[Sight], bool]) -> Data:
     """Close and start the sessions of `bot` that `may` agrees to."""
-    with locked(host.fleet.lock("fleet"), wait=600):
+    with host.fleet.tabs_locked():
         seen = settled_sights(host, bot.name, None)[0]
         sights = [sight for sight in seen if bot.has(sight.session.name) and not sight.session.paused]
         if sights:
@@ -8846,9 +8892,8 @@ def mark_paused(state: State, name: str, session: str | None, paused: bool) -> b
 
 def show_paused(answer: Data) -> Iterator[str]:
     yield from show_closed(answer)
-    flags = f"--bot {answer['bot']}" + (f" --session {shell_word(answer['session'])}" if answer["session"] else "")
     yield f"{label_of(answer['bot'], answer['session'])} is paused, and `obk up` leaves it closed. To bring it back:"
-    yield f"  obk unpause {flags}"
+    yield f"  obk unpause {session_flags(answer['bot'], answer['session'])}"
 
 
 @command("pause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_paused))
@@ -8905,34 +8950,40 @@ def retire(args: Args) -> Data:
 # ==== bot commands ====================================================================================================
 
 CHARTER_FLAG = Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first")
+MODEL_FLAGS = (
+    Flag("--harness", "NAME", "claude, codex or pi", among=list(HARNESSES)),
+    Flag("--model", "MODEL", "default: the harness's own"),
+    Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
+    Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
+)
+PROMPT_FLAGS = (
+    Flag("--prompt", "TEXT", "the duty, given at a session's start and after each clear"),
+    Flag("--prompt-file", "PATH", "the same, from a file in the bot's folder"),
+)
 LIST_WORDS = {"added": "is now on", "there": "was already on", "removed": "is now off", "absent": "was not on"}
 LATER_NOTE = "A running session takes this up at its next clear or restart."
-
-
-@contextmanager
-def changing_bot(state: State, name: str) -> Iterator[tuple[Data, Reach]]:
-    """bot.yaml's data, to change in place, and the bot as it was. A refused change leaves no grant behind."""
-    home = state.fleet.bot(name).home
-    with editing_bot(state.fleet, name) as data, state.transaction():
-        if not data and not os.path.lexists(home / "bot.yaml"):
-            raise ObkError("not-found", f"{name} was retired just now; see `obk roster`")
-        yield data, Reach(state, parse_bot(home, dict(data)))
-        parse_bot(home, data)
-        check_edit(home / "bot.yaml", data)
-
-
-def reach_after(reach: Reach, data: Data) -> Reach:
-    """The same grants, beside bot.yaml as it is about to be."""
-    reach.bot = parse_bot(reach.bot.home, data)
-    return reach
 
 
 def about_bot(fleet: Fleet, name: str) -> Data:
     return {"bot": name, "home": str(fleet.home(name))}
 
 
-def charter_text(given: str | None) -> str:
-    return (text := unix_text(given or "").strip()) and text + "\n"
+def given_settings(args: Args, home: Path) -> Data:
+    """The setting flags that were given, as bot.yaml holds them. A path in the bots folder is relative, for clones."""
+    flags = {key: vars(args).get(key) for key in SESSION_KEYS if key != "approval"}
+    settings: Data = {key: unix_text(value).strip() for key, value in flags.items() if value is not None}
+    if "harness" in settings:
+        settings["harness"] = settings["harness"] and harness_named(settings["harness"].lower(), "--harness").name
+    if re.fullmatch("[0-9]{1,12}", settings.get("context", "")):
+        settings["context"] = int(settings["context"])
+    for key in (key for key in ("prompt_file", "work_dir") if settings.get(key, " ")[:1] in ("/", "~")):
+        if (path := real_path(os.path.expanduser(settings[key]))).is_relative_to(args.fleet.root):
+            settings[key] = os.path.relpath(path, home)
+    for one, other in (("prompt", "prompt_file"), ("prompt_file", "prompt")):
+        if settings.get(one):
+            settings.setdefault(other, None)
+    extra = vars(args).get("extra_arg")
+    return settings | ({} if extra is None else {"extra_args": [] if extra == [""] else extra})
 
 
 def show_built(answer: Data) -> Iterator[str]:
@@ -9022,10 +9073,7 @@ def change_units(args: Args, adding: bool, kit: dict[str, Unit]) -> str:
         if adding:
             return "there"
         raise ObkError("refused", f"every bot has {args.rule}; to depart from it, say so in the bot's charter")
-    with (
-        locked(fleet.lock(f"{args.bot}.bot" if args.bot else "defaults"), wait=60),
-        editing_yaml(path, path.parent) as data,
-    ):
+    with editing_bot(fleet, args.bot) if args.bot else editing_defaults(fleet) as data:
         listed = list_setting(data, "rules", path)
         if (args.rule in listed) == adding:
             return "there" if adding else "absent"
@@ -9128,6 +9176,12 @@ def rules_list(args: Args) -> Data:
     return {"units": listed, "found": found}
 
 
+# ==== role commands ===================================================================================================
+
+
+ROLE_FLAG = Flag("--name", "ROLE", "lower-case words joined by hyphens", required=True)
+
+
 def role_report(role: Role) -> Data:
     options = [{"name": name, **settings} for name, settings in role.options.items()]
     about = {"name": role.name, "cap": role.cap, "prompt": role.prompt, "prompt_file": role.prompt_file}
@@ -9137,44 +9191,7 @@ def role_report(role: Role) -> Data:
 def with_option(role: Data, name: str, changes: Data | None) -> list[Any]:
     """A role's options with one changed or added, or with no changes taken out."""
     items = as_list(role.get("options"))
-    at = item_index(items, name)
-    at, present = (len(items), {"name": name}) if at is None else (at, named_item(items[at]))
-    return [*items[:at], *([] if changes is None else [set_keys(present, changes)]), *items[at + 1 :]]
-
-
-def written_role(data: Data, name: str) -> Data:
-    return role_keys(next((role for key, role in (data.get("temp_roles") or {}).items() if str(key) == name), None))
-
-
-ROLE_FLAG = Flag("--name", "ROLE", "lower-case words joined by hyphens", required=True)
-MODEL_FLAGS = (
-    Flag("--harness", "NAME", "claude, codex or pi", among=list(HARNESSES)),
-    Flag("--model", "MODEL", "default: the harness's own"),
-    Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
-    Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
-)
-PROMPT_FLAGS = (
-    Flag("--prompt", "TEXT", "the duty, given at a session's start and after each clear"),
-    Flag("--prompt-file", "PATH", "the same, from a file in the bot's folder"),
-)
-
-
-def given_settings(args: Args, home: Path) -> Data:
-    """The setting flags that were given, as bot.yaml holds them. A path in the bots folder is relative, for clones."""
-    flags = {key: vars(args).get(key) for key in SESSION_KEYS if key != "approval"}
-    settings: Data = {key: unix_text(value).strip() for key, value in flags.items() if value is not None}
-    if "harness" in settings:
-        settings["harness"] = settings["harness"] and harness_named(settings["harness"].lower(), "--harness").name
-    if re.fullmatch("[0-9]{1,12}", settings.get("context", "")):
-        settings["context"] = int(settings["context"])
-    for key in (key for key in ("prompt_file", "work_dir") if settings.get(key, " ")[:1] in ("/", "~")):
-        if (path := real_path(os.path.expanduser(settings[key]))).is_relative_to(args.fleet.root):
-            settings[key] = os.path.relpath(path, home)
-    for one, other in (("prompt", "prompt_file"), ("prompt_file", "prompt")):
-        if settings.get(one):
-            settings.setdefault(other, None)
-    extra = vars(args).get("extra_arg")
-    return settings | ({} if extra is None else {"extra_args": [] if extra == [""] else extra})
+    return with_item(items, name, None if changes is None else set_keys(item_named(items, name), changes))
 
 
 def show_role(answer: Data) -> Iterator[str]:
@@ -9254,6 +9271,34 @@ TEAM_FLAGS = (
     Flag("--harness", "NAME", "what its bots run on: claude, codex or pi (default: as Bot Father)"),
     Flag("--prefix", "WORD", "goes before each bot's name, as for a second team of one kind"),
 )
+
+
+def seed_bot(fleet: Fleet, pack: Path, written: Data) -> list[str]:
+    """Write a new bot's folder, and grant its harness and its rules. Returns the files made: none if it is there."""
+    home = fleet.home(name := written["name"])
+    if home.is_symlink():
+        return []
+    with editing_bot(fleet, name, template(pack, "bot.yaml", title=display_name(name))) as data:
+        if os.path.lexists(home / "bot.yaml"):
+            return []
+        with State(fleet, write=True) as state:
+            # It inherits nothing from a bot of this name whose folder was deleted.
+            state.regrant(first_grants(written), taken=state.grants(name))
+            state.drop_timers(name)
+        made = seed_files(home, {".gitignore": "work/\n"})
+        data |= written
+    return [*made, str(home / "bot.yaml")]
+
+
+def new_bot(name: str, harness: str, charter: str) -> Data:
+    """Its bot.yaml."""
+    written = without_unset({"name": name, "harness": harness, "charter": charter_text(charter)})
+    return written | {"rules": [], "skills": [], "sessions": []}
+
+
+def first_grants(written: Data) -> list[Grant]:
+    asked = [(HARNESS, written["harness"]), *((RULE, rule) for rule in written.get("allow", ()))]
+    return [Grant(written["name"], "", *each) for each in asked]
 
 
 def pack_templates(pack: Path, kind: str) -> dict[str, Path]:
@@ -9349,7 +9394,7 @@ def bot_create(args: Args) -> Data:
     check_name(args.name, "a bot")
     with State(fleet) as state:
         pack = find_pack(state)
-    written = new_bot(args.name, harness.name, charter_text(args.charter))
+    written = new_bot(args.name, harness.name, args.charter or "")
     if args.template is not None:
         own = without_unset({"charter": written.get("charter")})
         written = from_template(fleet, pack, args.template, args.name, harness) | own
@@ -9393,6 +9438,104 @@ def team_show(args: Args) -> Data:
     return {"teams": listed("teams"), "templates": listed("bots")}
 
 
+# ==== a new fleet =====================================================================================================
+
+
+FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "grooming")
+
+
+def seed_fleet(fleet: Fleet, pack: Path, harness: str) -> Data:
+    files = {name: template(pack, name) for name in ("defaults.yaml", "skills.yaml")}
+    files |= {".gitignore": template(pack, "gitignore"), "rules/.gitkeep": "", "skills/.gitkeep": ""}
+    created = seed_files(fleet.root, files)
+    father = new_bot(FATHER, harness, template(pack, "bot-father.md")) | {"sessions": [{"name": FATHER_SESSION}]}
+    created += seed_bot(fleet, pack, father | {"skills": [f"kit:obk-{name}" for name in FATHER_SKILLS]})
+    with editing_bot(fleet, FATHER) as data:
+        wanted: Data = {"harness": harness, "sessions": [{"name": FATHER_SESSION}]}
+        completed = [key for key in wanted if not data.get(key)]
+        data |= {key: wanted[key] for key in completed}
+    return {"created": created, "completed": completed}
+
+
+def make_repository(fleet: Fleet) -> None:
+    if not (git := find_program("git")):
+        raise ObkError("no-git", "git is not installed; install it, then run `obk init` again")
+    # Under a git hook, GIT_DIR would send these calls to another repository.
+    variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    own = (fleet.root / ".git" / "HEAD").exists() or (fleet.root / ".git").is_file()
+    # A folder that an outer repository tracks stays part of that one.
+    if own or run_program([git, "ls-files", "bots"], cwd=fleet.root, env=variables).out:
+        return
+    if (ran := run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)).status:
+        raise ObkError("no-git", f"`git init` failed in {fleet.root} ({ran.complaint}); mend that, then try again")
+
+
+def check_place(fleet: Fleet, harness: Harness) -> None:
+    """Refuse an `init` that is likely a slip."""
+    if fleet.root == real_path(Path.home()):
+        raise ObkError("refused", "the bots need a folder of their own, not your home; try --bots ~/my-bots")
+    if above := first_fleet(fleet.root.parents):
+        raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
+    present = fleet.bot(FATHER).harness if meant_as_bot(fleet.home(FATHER)) else ""
+    if present not in ("", harness.name):
+        mend = f"give --harness {present}, or move its session with `obk session change`"
+        raise ObkError("refused", f"Bot Father already runs on {present}; {mend}")
+
+
+def missing_parts(host: Host, harness: Harness) -> list[Data]:
+    found: list[Data] = []
+    checks = {"git": lambda: make_repository(host.fleet), host.kind: host.check, "harness": harness.program}
+    for kind, check in checks.items():
+        with finding_troubles(found, kind):
+            check()
+    return found
+
+
+def show_init(answer: Data) -> Iterator[str]:
+    yield f"{'Made' if answer['created'] else 'Checked'} the bots folder {answer['bots']}."
+    yield from show_up(answer)
+    yield answer["next"]
+
+
+@command(
+    "init",
+    Flag("--harness", "NAME", "what Bot Father runs on: claude, codex or pi", required=True),
+    HOST_FLAG,
+    Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered"),
+    example="--bots ~/my-bots --harness claude",
+    callers=ASKED_FATHER,
+    show=show_init,
+)
+def init(args: Args) -> Data:
+    """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
+    fleet, harness = args.fleet, harness_named(args.harness.lower(), "--harness")
+    check_place(fleet, harness)
+    with State(fleet) as state:
+        pack = find_pack(state, args.pack)
+        chosen_host(fleet, state, args.host)
+    fleet.root.mkdir(parents=True, exist_ok=True)
+    answer: Data = {"tabs": [], "paused": [], "projects": []}
+    seeded, father = seed_fleet(fleet, pack, harness.name), fleet.bot(FATHER)
+    with State(fleet, write=True) as state:
+        host = fleet_host(fleet, state, args.host)
+        for name, value in without_unset({"host": args.host and host.kind, "pack": args.pack and str(pack)}).items():
+            state.remember(name, value)
+        # In a clone, this command is the owner's yes to the harness that it names.
+        if not any(grant.kind == HARNESS for grant in state.grants(FATHER)):
+            Reach(state, father).give([Grant(FATHER, "", HARNESS, harness.name)])
+        write_local_files(fleet, pack)
+        if found := missing_parts(host, harness):
+            answer |= build_bots(state, pack, [FATHER])
+        else:
+            answer = start_bots(Starter(host, pack), [father], [], whole=True)
+            found = answer["found"] + [finding(host.kind, warning) for warning in host.warnings()]
+    answer |= {**seeded, "found": found}
+    if any(tab["name"] and tab["outcome"] != "failed" for tab in answer["tabs"]):
+        return answer | {"next": f"To talk to Bot Father, {host.way_to(father.sessions[0])}."}
+    mend = "Mend what obk reports" if troubles(answer) else "Run `obk unpause --bot bot-father`"
+    return answer | {"next": f"Bot Father is not running. {mend}, then run this command again."}
+
+
 # ==== skill commands ==================================================================================================
 
 SKILL_FLAGS = (
@@ -9401,15 +9544,13 @@ SKILL_FLAGS = (
         "--skill", "ENTRY", "kit:NAME, SOURCE:NAME, NAME for skills/NAME in the bots folder, or a path", required=True
     ),
 )
-SOURCE_FLAG = Flag("--source", "NAME", "only this source")
-SOURCE_NAME = Flag("--name", "NAME", "its skills are then NAME:SKILL", required=True)
 
 
 def relink(state: State, names: Iterable[str]) -> Data:
     """Build bots, and say of each one's running sessions whether they get the change."""
-    answer, processes = build_bots(state, find_pack(state), names, for_skills=True), Processes()
+    answer = build_bots(state, find_pack(state), names, for_skills=True)
     for report in answer["skills"]:
-        running = [run for run in state.runs(bot=report["bot"]) if processes.alive(run.pid, run.born)]
+        running = state.live_runs(bot=report["bot"])
         late = [run for run in running if run.by_host and HARNESSES[run.harness].needs_flags]
         report["sessions"] = [{"session": run.session, "restart": run in late} for run in running]
     return answer
@@ -9446,9 +9587,9 @@ def typed_path(fleet: Fleet, given: str) -> str:
     return relative if "/" in relative else f"./{relative}"
 
 
-def add_skill(state: State, data: Data, entry: str, bot: str | None) -> str:
+def add_skill(state: State, data: Data, entry: str, where: str) -> str:
     fleet = state.fleet
-    listed = [each.strip() for each in list_setting(data, "skills", bot or "defaults.yaml")]
+    listed = [each.strip() for each in list_setting(data, "skills", where)]
     try:
         find_skill(fleet, find_pack(state), entry)
     except ObkError as error:
@@ -9463,9 +9604,9 @@ def add_skill(state: State, data: Data, entry: str, bot: str | None) -> str:
     return "added"
 
 
-def remove_skill(fleet: Fleet, data: Data, entry: str, where: str) -> str:
+def remove_skill(state: State, data: Data, entry: str, where: str) -> str:
     def is_meant(each: str) -> bool:
-        same_folder = is_skill_path(entry) and skill_path(fleet, each) == skill_path(fleet, entry)
+        same_folder = is_skill_path(entry) and skill_path(state.fleet, each) == skill_path(state.fleet, entry)
         return same_folder or entry in (each, skill_name(each))
 
     listed = list_setting(data, "skills", where)
@@ -9484,25 +9625,18 @@ def change_skills(args: Args, adding: bool) -> Data:
     if (args.bot is not None) == args.defaults:
         raise ObkError("usage", "give either --bot NAME or --defaults")
     fleet, entry, names = args.fleet, args.skill.strip(), args.fleet.bot_names(args.bot)
-    entry = typed_path(fleet, entry) if is_skill_path(entry) else entry
+    entry, change = typed_path(fleet, entry) if is_skill_path(entry) else entry, add_skill if adding else remove_skill
     with State(fleet, write=True) as state:
         if args.bot:
             with changing_bot(state, args.bot) as (data, reach):
-                outcome = (
-                    add_skill(state, data, entry, args.bot) if adding else remove_skill(fleet, data, entry, args.bot)
-                )
+                outcome = change(state, data, entry, args.bot)
                 if adding and not fleet.caller.bot:
                     reach.give(reach_after(reach, data).skill_needs([entry]))
         elif adding and fleet.caller.bot and (needs_yes(fleet, entry) or not is_fetched(fleet, entry)):
             raise ObkError("refused", f"{entry} may need the owner's yes; add it bot by bot, with --bot")
         else:
-            with (
-                locked(fleet.lock("defaults"), wait=60),
-                editing_yaml(fleet.root / "defaults.yaml", fleet.root) as data,
-            ):
-                outcome = (
-                    add_skill(state, data, entry, None) if adding else remove_skill(fleet, data, entry, "defaults.yaml")
-                )
+            with editing_defaults(fleet) as data:
+                outcome = change(state, data, entry, "defaults.yaml")
         answer = {"bot": args.bot, "home": args.bot and str(fleet.home(args.bot)), "skill": entry, "state": outcome}
         answer |= relink(state, names)
     if args.bot and not adding and skill_name(entry) in map(skill_name, default_skills(fleet)):
@@ -9582,6 +9716,13 @@ def skills_list(args: Args) -> Data:
     return {"skills": listed, "sources": reports, "found": found}
 
 
+# ==== source commands =================================================================================================
+
+
+SOURCE_FLAG = Flag("--source", "NAME", "only this source")
+SOURCE_NAME = Flag("--name", "NAME", "its skills are then NAME:SKILL", required=True)
+
+
 @contextmanager
 def editing_sources(fleet: Fleet) -> Iterator[list[Any]]:
     with locked(fleet.lock("skills"), wait=60), editing_yaml(fleet.root / "skills.yaml", fleet.root) as data:
@@ -9629,7 +9770,7 @@ def source_remove(args: Args) -> Data:
     """Take a source out of skills.yaml, and delete its clone."""
     fleet = args.fleet
     check_name(args.name, "a source")
-    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=CLONE_SECONDS):
+    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=GIT_SECONDS):
         check_unedited(clone := fleet.sources / args.name)
         with editing_sources(fleet) as items:
             if (at := item_index(items, args.name)) is not None:
@@ -9670,7 +9811,7 @@ def fetch_and_pin(state: State, source: Source, update: bool) -> Data:
 
 def fetch_sources(args: Args, update: bool) -> Data:
     fleet, reports = args.fleet, list[Data]()
-    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=CLONE_SECONDS):
+    with State(fleet, write=True) as state, locked(fleet.lock("sources"), wait=GIT_SECONDS):
         if args.source is not None and args.source not in read_sources(fleet):
             source_shelf(fleet, args.source)
         for source in (each for each in read_sources(fleet).values() if args.source in (None, each.name)):
@@ -9720,9 +9861,6 @@ SETTING_FLAGS = (
     Flag("--approval", "LEVEL", "refused, with the reason", hidden=True),
 )
 ITS_SESSION = Flag("--session", "NAME", "its session; may be left out if it has only one")
-TIMEOUT_FLAG = Flag("--timeout", "SECONDS", "how long to wait for it to be idle (default: 30)")
-CLEAR_SECONDS = 60
-COMPACT_SECONDS = 300
 
 
 def in_key_order(written: Data) -> Data:
@@ -9759,7 +9897,7 @@ def check_no_approval(args: Args) -> None:
 
 def forget_namesake(state: State, book: Book, session: Session) -> None:
     """A session that was deleted by hand must pass neither its conversation nor its grants on to one of its name."""
-    if (run := state.run(bot=session.bot, session=session.name)) and Processes().alive(run.pid, run.born):
+    if (run := state.run(bot=session.bot, session=session.name)) and run.process():
         mend = f"close it first with `obk down {session.flags}`"
         raise ObkError("in-use", f"an earlier {session.label} is still running; {mend}")
     if conversation := book.conversation(session.name):
@@ -9817,7 +9955,7 @@ def moved_settings(before: Session, to: Harness) -> Data:
 
 def restart_needed(state: State, session: Session) -> bool:
     run = state.run(bot=session.bot, session=session.name)
-    if not (run and Processes().alive(run.pid, run.born)):
+    if not (run and run.process()):
         return False
     with suppress(*TROUBLES):
         sight = Sight(session, run, run.harness, run.conversation, pid=run.pid, by_host=bool(run.by_host))
@@ -9890,7 +10028,7 @@ def check_adoptable(host: Host, session: Session, conversation: str) -> None:
         """Not if it is closed, and has been given another conversation."""
         book = Book.read(fleet, run.bot)
         moved_on = book.edited(run.session) and book.conversation(run.session) != conversation
-        return not moved_on or bool(Processes().alive(run.pid, run.born))
+        return not moved_on or bool(run.process())
 
     homes = [*map(fleet.home, fleet.bot_names()), *filter(None, map(last_home, harness.find(conversation)))]
     holders = [(fleet.home(run.bot), run.session) for run in host.state.runs(conversation=conversation) if holds(run)]
@@ -9905,7 +10043,7 @@ def check_adoptable(host: Host, session: Session, conversation: str) -> None:
 
 
 def show_adopted(answer: Data) -> Iterator[str]:
-    flags = f"--bot {answer['bot']} --session {shell_word(answer['session'])}"
+    flags = session_flags(answer["bot"], answer["session"])
     yield f"{answer['bot']}/{answer['session']} has conversation {answer['conversation']} from its next start:"
     yield f"  obk {'restart' if answer['restart'] else 'up'} {flags}"
 
@@ -9937,8 +10075,16 @@ def session_adopt(args: Args) -> Data:
             for name in book.names():
                 book.note_unclaimed(name)
         host.state.log("adopted", session.bot, session.name, conversation)
-        running = bool(run and Processes().alive(run.pid, run.born))
+        running = bool(run and run.process())
     return {"bot": session.bot, "session": session.name, "conversation": conversation, "was": had, "restart": running}
+
+
+# ==== commands at the keyboard ========================================================================================
+
+
+TIMEOUT_FLAG = Flag("--timeout", "SECONDS", "how long to wait for it to be idle (default: 30)")
+CLEAR_SECONDS = 60
+COMPACT_SECONDS = 300
 
 
 @contextmanager
@@ -10029,12 +10175,6 @@ def session_compact(args: Args) -> Data:
     return {"compacted": done, **without_unset({"trouble": why and f"{session.label} is not compacted: {why}"})}
 
 
-def current_record(sight: Sight) -> Path | None:
-    run = sight.run
-    reported = [Path(run.record)] if run and run.record and run.conversation == sight.conversation else []
-    return next(filter(os.path.isfile, reported or HARNESSES[sight.harness].find(str(sight.conversation))), None)
-
-
 def await_compaction(keys: Keyboard, record: Path) -> str:
     """Why there is none. Empty once the record ends in one."""
     deadline, busy = time.monotonic() + COMPACT_SECONDS, time.monotonic()
@@ -10081,12 +10221,6 @@ def session_screen(args: Args) -> Data:
         view = host.view(sight.tab) if sight.pid else None
     draft = view and draft_in(view, host, HARNESSES[sight.harness])
     return {"bot": session.bot, "session": session.name, "state": sight.state, "screen": lines, "draft": draft or None}
-
-
-def check_maker(reach: Reach, caller: Caller, name: str) -> None:
-    if caller.bot != reach.bot.name or not caller.session or reach.maker(name) != caller.session:
-        who = caller.session if caller.session.startswith("@") else caller.label
-        raise ObkError("refused", f"{who} did not make {reach.bot.name}/{name}; ask Bot Father or the owner")
 
 
 def answer_tabs(fleet: Fleet, bot: str | None, name: str | None, kinds: Sequence[str]) -> Data:
@@ -10419,6 +10553,57 @@ def permission_accept(args: Args) -> Data:
     return {"accepted": now["asked"], **built, "found": found}
 
 
+def broken_link(state: State) -> str:
+    """What shows that the log was changed. Empty if nothing does."""
+    before, granted = Event(0, "", "", "", "", "", ""), set()
+    for event in state.events():
+        if event.id != before.id + 1:
+            return f"event {before.id + 1} is missing"
+        if event != event.chained_to(before.hash):
+            return f"event {event.id} was changed"
+        before, about = event, (event.bot, event.session, event.detail)
+        if event.action == "granted":
+            granted.add(about)
+        elif event.action == "revoked":
+            granted.discard(about)
+    if before.id != state.written("events"):
+        return f"event {before.id + 1} is missing"
+    held = {grant.as_logged() for grant in state.grants()}
+    return next((f"no event grants {label_of(*each[:2])} its {each[2]}" for each in sorted(held - granted)), "")
+
+
+def show_log(answer: Data) -> Iterator[str]:
+    rows = (
+        (each["at"][:19] + "Z", each["who"], each["action"], label_of(each["bot"], each["session"]), each["detail"])
+        for each in answer["events"]
+    )
+    yield from table(list(rows)) or ["No events."]
+    if answer.get("verified"):
+        yield f"All {answer['count']} events are as written. The last one's hash is {answer['head'] or 'empty'}."
+
+
+@command(
+    "log",
+    BOT_FLAG,
+    Flag("--limit", "N", "the last N events; 0 for all (default: 100)"),
+    Flag("--verify", "", "check that no event was changed or taken out, and that each grant has one"),
+    example="--bot api-bot --limit 20",
+    callers=EVERY_BOT,
+    show=show_log,
+)
+def log(args: Args) -> Data:
+    """Show who granted, started, stopped and retired what on this computer."""
+    limit = whole_number(args.limit or "100", "--limit")
+    with State(args.fleet) as state:
+        state.db.execute("BEGIN")  # one moment's view
+        events, fault = list(state.events()), broken_link(state) if args.verify else ""
+    answer: Data = {"events": [each._asdict() for each in events if args.bot in (None, each.bot)][-limit:]}
+    answer |= {"count": len(events), "head": events[-1].hash if events else None}
+    mend = "something besides obk wrote to .obk/state.db; review the grants with `obk permission list`"
+    answer |= {"verified": not fault} if args.verify else {}
+    return answer | without_unset({"trouble": fault and f"{fault}: {mend}"})
+
+
 # ==== temporary sessions ==============================================================================================
 #
 # A temporary session is an ordinary one in bot.yaml that another session made. Who made it is a grant, because the
@@ -10557,21 +10742,29 @@ def plan_temp(args: Args, reach: Reach, maker: Session) -> tuple[Session, list[G
     return session, grants, report | {"chosen": sources}
 
 
+def add_temporary(state: State, book: Book, data: Data, session: Session, grants: Iterable[Grant], **made: Any) -> None:
+    """Put it in a book and a bot.yaml that the caller is editing."""
+    forget_namesake(state, book, session)
+    Reach(state, parse_bot(session.home, data)).give(grants)
+    data["sessions"] = [*as_list(data.get("sessions")), session.written]
+    note_temporary(book, session, **made)
+
+
+def note_temporary(book: Book, session: Session, maker: str, **made: Any) -> None:
+    book.note(session.name, temporary=without_unset({"maker": maker, "made": timestamp(), **made}))
+
+
 def write_temp(args: Args, state: State, caller: Caller) -> tuple[Session, Data]:
+    """The same request again finishes one that was interrupted."""
     with Book.editing(state.fleet, caller.bot) as book, changing_bot(state, caller.bot) as (data, reach):
         session, grants, report = plan_temp(args, reach, maker_session(reach.bot, caller.session))
-        # The same request again finishes one that was interrupted.
-        if not reach.bot.has(session.name):
-            forget_namesake(state, book, session)
-            Reach(state, reach.bot).give(grants)
-            data["sessions"] = [*as_list(data.get("sessions")), session.written]
-        elif reach.maker(session.name) != caller.session or not _same_value(
-            reach.bot.session(session.name).written, session.written
-        ):
-            raise ObkError("exists", f"{caller.bot} already has a session {session.name}; choose another name")
-        if "temporary" not in book.entry(session.name):
-            made = {"maker": caller.session, "made": timestamp(), "role": report["role"], "option": report["option"]}
-            book.note(session.name, temporary=without_unset(made))
+        name, made = session.name, {key: report[key] for key in ("maker", "role", "option")}
+        if not reach.bot.has(name):
+            add_temporary(state, book, data, session, grants, **made)
+        elif reach.maker(name) != caller.session or not same_value(reach.bot.session(name).written, session.written):
+            raise ObkError("exists", f"{caller.bot} already has a session {name}; choose another name")
+        elif "temporary" not in book.entry(name):
+            note_temporary(book, session, **made)
     return session, report
 
 
@@ -10584,7 +10777,7 @@ def first_cursor(state: State, session: Session) -> str:
 
 
 def way_to_wait(answer: Data) -> str:
-    return f"obk wait --bot {answer['bot']} --session {shell_word(answer['session'])} --since {answer['cursor']}"
+    return f"obk wait {session_flags(answer['bot'], answer['session'])} --since {answer['cursor']}"
 
 
 def show_made(answer: Data) -> Iterator[str]:
@@ -10765,39 +10958,6 @@ def sender_of(args: Args) -> str:
     return named
 
 
-def callers_file(fleet: Fleet, given: str) -> Path:
-    """From a session, a file flag reads only inside its bot's folder."""
-    path, bot = real_path(os.path.expanduser(given)), fleet.caller.bot
-    if bot and not path.is_relative_to(fleet.home(bot)):
-        raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {fleet.home(bot)}")
-    return path
-
-
-def given_text(args: Args, most: int, for_program: bool = False) -> str:
-    """That of --text or --text-file, less any control codes. A program may be given those, and an empty line."""
-    if (args.text is None) == (args.text_file is None):
-        raise ObkError("usage", "give either --text or --text-file")
-    if args.text_file is None:
-        content = os.fsencode(args.text)
-    elif args.text_file == "-":
-        content = sys.stdin.buffer.read(most + 1)
-    else:
-        with callers_file(args.fleet, args.text_file).open("rb") as file:
-            content = file.read(most + 1)
-    if len(content) > most:
-        limit = f"{most >> 20} MB" if most >> 20 else f"{most // 1000} KB"
-        raise ObkError("too-large", f"the text is over {limit}, so nothing was sent; save it and send its path")
-    try:
-        text = unix_text(content.decode())
-    except UnicodeDecodeError:
-        raise ObkError("file", f"{args.text_file or '--text'} is not UTF-8 text; save it as UTF-8") from None
-    if for_program:
-        return text
-    if not printable(text).strip():
-        raise ObkError("usage", "the text is empty, so nothing was sent; give something to say")
-    return printable(text)
-
-
 def one_line(text: str, flag: str) -> str:
     if len(line := " ".join(log_text(text).split())) > MAX_SUBJECT_LENGTH:
         raise ObkError("usage", f"{flag} is over {MAX_SUBJECT_LENGTH} characters; put the rest in the text")
@@ -10827,47 +10987,6 @@ def message_to(args: Args) -> Data:
     """Check an address, and say what its session is doing."""
     with State(args.fleet) as state:
         return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
-
-
-def hush_words(letter: Letter) -> str:
-    if letter.hush == QUIET:
-        return "it was sent quietly; the next check shows it"
-    return f"{letter.sender} had woken it {WAKES_WORDS}; the next check shows it, or a later `obk up` wakes it"
-
-
-def interrupt_turn(host: Host, session: Session) -> str:
-    """Why it was not interrupted. Empty if it was."""
-    if session.label == host.fleet.caller.label:
-        return "it is your own session"
-    try:
-        with Keyboard.taken(host, session, ECHO_SECONDS) as keys:
-            return keys.interrupt()
-    except TROUBLES as error:
-        return str(explain(error))
-
-
-def deliver(host: Host, letter: Letter, session: Session | None, interrupt: bool) -> Data:
-    """Wake a letter's receiver. Returns why the letter waits, and what came of interrupting."""
-    if letter.hush or not session:
-        why = hush_words(letter) if letter.hush else f"nothing wakes {letter.mailbox}"
-        return {"waits": why} | ({"notInterrupted": "this letter wakes nobody"} if interrupt else {})
-    why_not = interrupt_turn(host, session) if interrupt else ""
-    waking = wake(host, session)
-    if waking.soon:
-        chase_mail(host.state, host.state.runs(bot=session.bot, session=session.name))
-    return {"waits": waking.why, "interrupted": interrupt and not why_not} | without_unset({"notInterrupted": why_not})
-
-
-def retry_others(state: State, receiver: str) -> None:
-    """For signals that could not be given. A session whose turns fail is left until it has mail of its own."""
-    processes = Processes()
-    waiting = [run for run in state.runs() if run.label != receiver and Mailbox(state, run.label).pending()]
-    chase_mail(state, [run for run in waiting if processes.alive(run.pid, run.born) and not has_failed(state, run)])
-
-
-def has_failed(state: State, run: Run) -> bool:
-    ending = last_ending(state, run)
-    return bool(ending and ending.outcome == FAILED)
 
 
 def send_letter(args: Args, sender: str, to: str, subject: str, thread: str | None) -> Data:
@@ -10928,8 +11047,7 @@ def message_send(args: Args) -> Data:
 
 
 def own_letter(state: State, address: str, given: str | None) -> Letter:
-    if not re.fullmatch("[0-9]{1,18}", given or ""):
-        raise ObkError("usage", "give a letter's number, as `obk message list` shows it")
+    given = row_number(given, "letter", "message")
     if not (found := letters(state, "id = ? AND ? IN (sender, mailbox)", given, address)):
         raise ObkError("not-found", f"{address} neither got nor sent a letter {given}; see `obk message list`")
     return found[0]
@@ -10964,8 +11082,7 @@ def show_letter(letter: Data) -> Iterator[str]:
     yield f"Letter {letter['id']} from {letter['from']} at {letter['at'][:19]}Z{thread}: {letter['subject']}".rstrip()
     if letter["returned"]:
         yield f"Returned: {letter['to']} was retired before it read this."
-    # Marked, so that no text can pose as another letter.
-    yield from (f"> {line}".rstrip() for line in letter["body"].rstrip().splitlines())
+    yield from quoted(letter["body"].rstrip())
 
 
 def show_checked(answer: Data) -> Iterator[str]:
@@ -11056,7 +11173,7 @@ def why_unsignalled(host: Host, address: str) -> str:
         run, plan = host.state.run_of(address), plan_waking(host, session)
     except TROUBLES as error:
         return str(explain(error))
-    if not (plan.door and plan.soon) or (run and (run.chase or 0) > time.time() and courier_is_out(host.state)):
+    if not (plan.door and plan.soon) or (run and (run.chase or 0) > time.time() and host.state.known_process(COURIER)):
         return plan.why
     why = "its last turn failed" if run and has_failed(host.state, run) else "it could not be woken"
     return f"{why}; `obk up` or its next letter tries again"
@@ -11068,12 +11185,6 @@ def show_letters(answer: Data) -> list[str]:
         state = ": ".join(filter(None, [each["state"], each["waits"]]))
         rows.append((each["id"], ago(each["at"]), each["from"], each["to"], clipped(each["subject"], 40), state))
     return table(rows) if answer["messages"] else ["No letters."]
-
-
-def ago(stamp: str | None) -> str:
-    age = time.time() - (epoch_seconds(stamp) or 0)
-    size, unit = next((each for each in ((86_400, "d"), (3600, "h"), (60, "m")) if age >= each[0]), (1, "s"))
-    return f"{int(max(age, 0) // size)}{unit} ago" if stamp else ""
 
 
 @command(
@@ -11218,7 +11329,7 @@ def fleet_status(args: Args) -> Data:
         ours = [each for each in open_missions(state) if args.bot in (None, each.bot) and not args.session]
         caller = identify(args.fleet) if ours else Caller()
         ours = [each for each in ours if may_see(caller, each)]
-        stands_still = bool(ours) and not clock_process(state)
+        stands_still = bool(ours) and not state.known_process(CLOCK)
     holds = [hold_report(each) for each in ours if each.hold]
     found += [finding("mission", "missions stand still until `obk up` starts the clock")] * stands_still
     answer = {"host": host.describe(), "sessions": sessions, "holds": holds}
@@ -11393,7 +11504,7 @@ def event_headline(answer: Data) -> str:
 
 def show_event(answer: Data) -> Iterator[str]:
     yield f"{event_words(answer['event'])}."
-    yield from (f"> {line}".rstrip() for line in answer["event"].get("last_message", "").splitlines())
+    yield from quoted(answer["event"].get("last_message", ""))
     yield from show_warnings(answer)
     yield f"To go on from here, add: --since {answer['cursor']}"
 
@@ -11657,8 +11768,7 @@ def job_report(fleet: Fleet, job: Job) -> Data:
 
 
 def own_job(state: State, given: str | None) -> Job:
-    if not re.fullmatch("[0-9]{1,18}", given or ""):
-        raise ObkError("usage", "give a job's number, as `obk job list` shows it")
+    given = row_number(given, "job", "job")
     own = None if identify(state.fleet).oversees else own_address(state.fleet)
     if not (found := jobs(state, "id = ? AND owner = coalesce(?, owner)", given, own)):
         raise ObkError("not-found", f"{own or 'this fleet'} has no job {given}; see `obk job list`")
@@ -11691,8 +11801,7 @@ def unseen_output(fleet: Fleet, job: Job) -> Data:
 
 def show_job(answer: Data) -> Iterator[str]:
     job = answer["job"]
-    # Marked, so that no output can pose as obk's own words.
-    yield from (f"> {line}".rstrip() for line in answer["output"].splitlines())
+    yield from quoted(answer["output"])
     yield from way_to_earlier(job["id"], answer)
     if answer.get("skipped"):
         yield f"The {answer['skipped']:,} bytes before it were not kept."
@@ -11994,7 +12103,7 @@ class Catalog:
         """Ours counts where the harness has lost its own, or the start of that."""
         records = self.records.setdefault(kept.parent.name, [])
         with suppress(OSError, StopIteration):
-            if not any(each.path.name == kept.name and _extends(each.path, kept) for each in records):
+            if not any(each.path.name == kept.name and goes_on_from(each.path, kept) for each in records):
                 harness = next(name for name, each in HARNESSES.items() if each.origin(kept))
                 records.insert(0, Record(kept, harness, kept.parent.name))
 
@@ -12099,7 +12208,7 @@ def _booked_shelves(state: State, home: Path, found: list[Data]) -> Iterator[She
 
 
 def _endings(entry: Data) -> list[tuple[str, float]]:
-    return [(str(past.get("session")), epoch_seconds(past.get("at")) or 0) for past in _history_of(entry)]
+    return [(str(past.get("session")), epoch_seconds(past.get("at")) or 0) for past in history_of(entry)]
 
 
 def moment(text: str | None, flag: str, unset: float) -> float:
@@ -12253,9 +12362,7 @@ def read_prices(fleet: Fleet) -> dict[str, Data]:
         for kind, amount in price.items():
             if kind not in PRICED_KINDS:
                 raise ObkError("config", f"{path}: {model} has a price for {kind!r}; use {one_of(PRICED_KINDS)}")
-            price[kind] = amount = (
-                _plain_value(amount.strip()) if isinstance(amount, str) and amount.strip() else amount
-            )
+            price[kind] = amount = plain_value(amount.strip()) if isinstance(amount, str) and amount.strip() else amount
             if amount is not None and not is_amount(amount):
                 raise ObkError("config", f"{path}: the {kind} of {model} is {amount!r}; write a plain number, like 0.3")
     return {str(model): without_unset(price) for model, price in prices.items()}
@@ -12507,7 +12614,7 @@ def show_hits(answer: Data) -> Iterator[str]:
     for hit in answer["hits"]:
         who = label_of(hit["bot"], hit["session"] or "(unclaimed)")
         yield f"{local_time(hit['at'])}  {who}  {hit['role']}  in {hit['conversation']}"
-        yield f"> {hit['snippet']}"
+        yield from quoted(hit["snippet"])
     if answer["count"] > len(answer["hits"]):
         yield f"These are the latest {len(answer['hits'])} of {answer['count']}; --limit shows more."
     elif not answer["hits"]:
@@ -12811,10 +12918,7 @@ def begin_run(host: Host, duty: Duty, timer: Timer) -> Timer:
         return timer
     with Book.editing(fleet, duty.bot) as book, changing_bot(state, duty.bot) as (data, reach):
         session, grants = plan_run(reach, duty, timer, pack)
-        forget_namesake(state, book, session)
-        Reach(state, reach.bot).give(grants)
-        data["sessions"] = [*as_list(data.get("sessions")), session.written]
-        book.note(session.name, temporary={"maker": duty.session.name, "made": timestamp(), "duty": duty.name})
+        add_temporary(state, book, data, session, grants, maker=duty.session.name, duty=duty.name)
         timer = timer._replace(temp=session.name, reports_to=duty.session.label)
         return note_run(state, timer, RUNNING, f"in {session.label}")
 
@@ -12917,7 +13021,7 @@ def tend_run(host: Host, timer: Timer) -> Timer | None:
 
 def retire_run(host: Host, timer: Timer) -> None:
     fleet, name = host.fleet, str(timer.temp)
-    with locked(fleet.lock("fleet"), wait=600):
+    with fleet.tabs_locked():
         if fleet.bot(timer.bot).has(name) or host.state.run(bot=timer.bot, session=name):
             # A session cannot close its own tab and go on, so that is left to the next caller.
             if is_inside(survey(host, timer.bot, name, None)[0]):
@@ -13052,12 +13156,17 @@ def show_duty_run(answer: Data) -> Iterator[str]:
 
 def duty_answer(host: Host, bot: str, name: str, runs: Iterable[Timer] = (), found: Sequence[Data] = ()) -> Data:
     """Where a command leaves a duty. The clock is opened for a fleet that is up."""
-    state, found, processes = host.state, list(found), Processes()
-    if any(processes.alive(run.pid, run.born) for run in state.runs()):
+    state, found = host.state, list(found)
+    if state.live_runs():
         with finding_troubles(found, "duty"):
             open_clock(host)
     report = duty_report(find_duty(host.fleet.bot(bot), name), state.timer(bot, name))
-    return {"duty": report, "runs": list(map(run_report, runs)), "clock": bool(clock_process(state)), "found": found}
+    return {
+        "duty": report,
+        "runs": list(map(run_report, runs)),
+        "clock": bool(state.known_process(CLOCK)),
+        "found": found,
+    }
 
 
 def switch_on(state: State, duty: Duty) -> None:
@@ -13073,14 +13182,14 @@ def save_duty(state: State, bot: str, name: str, changes: Data, on: bool | None)
     """Add or change a duty. Unless `on` says, it stays on if it was. Returns warnings."""
     with changing_bot(state, bot) as (data, reach):
         timer, items = state.timer(bot, name), as_list(data.get("duties"))
-        at, present = item_index(items, name), written_duties(reach.bot).get(name)
+        present = written_duties(reach.bot).get(name)
         with suppress(ObkError):
             on = True if on is None and present and find_duty(reach.bot, name).terms == timer.terms else on
         if not present:
             state.set_timer(timer := timer._replace(terms=None, harness=None))
         written = set_keys(present or {"name": name}, changes)
         written = written if present else {key: written[key] for key in DUTY_KEYS if key in written}
-        data["duties"] = [*items, written] if at is None else [*items[:at], written, *items[at + 1 :]]
+        data["duties"] = with_item(items, name, written)
         duty = find_duty(reach_after(reach, data).bot, name)
         if "harness" in changes:
             state.set_timer(timer._replace(harness=changes["harness"] or None))
@@ -13152,7 +13261,7 @@ def duty_remove(args: Args) -> Data:
     with minding_duties(args.fleet) as host, changing_bot(host.state, args.bot) as (data, _):
         items = as_list(data.get("duties"))
         if (at := item_index(items, args.name)) is not None:
-            update_keys(data, {"duties": [*items[:at], *items[at + 1 :]]})
+            update_keys(data, {"duties": with_item(items, args.name, None)})
             host.state.log("duty", args.bot, detail=f"{args.name} removed")
         forget_duty(host.state, host.state.timer(args.bot, args.name))
     return {"bot": args.bot, "name": args.name, "changed": at is not None}
@@ -13235,13 +13344,13 @@ def duty_list(args: Args) -> Data:
     duties = [duty for bot in bots for duty in readable_duties(bot, found)]
     with State(args.fleet) as state:
         reports = [duty_report(duty, state.timer(duty.bot, duty.name)) for duty in duties]
-        return {"duties": reports, "clock": bool(clock_process(state)), "found": found}
+        return {"duties": reports, "clock": bool(state.known_process(CLOCK)), "found": found}
 
 
 def groom_report(state: State, duty: Duty | None, asked: str | None) -> Data:
     """In the npm kit's keys, where a job was one of Claude Code's own."""
     timer, run = state.timer(FATHER, GROOMING), duty and state.run_of(duty.session.label)
-    up, jobs = bool(run and Processes().alive(run.pid, run.born)), []
+    up, jobs = bool(run and run.process()), []
     if duty and duty_state(duty, timer) in (ON, RESTING):
         at = str(duty.written.get("at") or "").strip()
         line = "{1} {0} * * *".format(*map(int, at.split(":"))) if at else duty.written.get("cron")
@@ -13294,7 +13403,7 @@ def groom(args: Args) -> Data:
         duty = find_duty(fleet.bot(FATHER), GROOMING) if present or answer["duty"] else None
         answer |= {
             "duty": duty and duty_report(duty, state.timer(FATHER, GROOMING)),
-            "clock": bool(clock_process(state)),
+            "clock": bool(state.known_process(CLOCK)),
         }
         return answer | {"groom": groom_report(state, duty, next(iter(asked), None))}
 
@@ -13463,7 +13572,7 @@ class Worktree:
 
         trash = self.fleet.local / "missions" / "trash"
         # Git 2.39 fails when it meets another worktree that is half made or half removed.
-        with locked(self.fleet.lock("worktrees"), wait=CLONE_SECONDS):
+        with locked(self.fleet.lock("worktrees"), wait=GIT_SECONDS):
             trash.mkdir(parents=True, exist_ok=True)
             for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
                 remove_path(entry)
@@ -13741,7 +13850,7 @@ def repo_add(args: Args) -> Data:
             raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
         repo = repo._replace(verify=verify, autonomy=chosen_mode(args.autonomy or repo.autonomy, "--autonomy"))
         if repo != before:
-            state.db.execute("INSERT OR REPLACE INTO repos VALUES (?, ?, ?, ?, ?)", repo)
+            state.insert("repos", repo, "INSERT OR REPLACE")
             gate = "a verify command" if verify else "no verify command"
             state.log(
                 "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
@@ -13831,7 +13940,7 @@ class Course:
             self.change(**fields)
             mission, words = self.mission, map(log_text, (says, authority, text))
             row = Step(mission.id, time.time(), self.fleet.caller.label, step, mission.head, *words)
-            self.state.db.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self.state.insert("steps", row)
             self.state.log("mission", mission.bot, detail=f"{mission.id}: {says} (authority: {authority})")
 
     @contextmanager
@@ -13893,8 +14002,7 @@ def plan_helper(reach: Reach, name: str, settings: Data, prompt: str, maker: str
     flags = Args(fleet=reach.state.fleet, name=name, approval=None, prompt=prompt, **({"role": None} | settings))
     session, grants, report = plan_temp(flags, reach, model)
     grants = [grant._replace(value=maker) if grant.kind == MAKER else grant for grant in grants]
-    made = {"maker": maker, "made": timestamp(), "role": report["role"], "option": report["option"]}
-    return session, grants, without_unset(made)
+    return session, grants, {"maker": maker, "role": report["role"], "option": report["option"]}
 
 
 def helper_settings(bot: Bot, mission: Mission, part: str) -> Data:
@@ -13961,10 +14069,7 @@ def make_helper(course: Course, name: str, part: str) -> bool:
             return False
         settings, prompt = helper_settings(reach.bot, mission, part), helper_prompt(course, part)
         session, grants, made = plan_helper(reach, name, settings, prompt, mission.sender)
-        forget_namesake(state, book, session)
-        Reach(state, reach.bot).give(grants)
-        data["sessions"] = [*as_list(data.get("sessions")), session.written]
-        book.note(name, temporary=made)
+        add_temporary(state, book, data, session, grants, **made)
     return True
 
 
@@ -13982,8 +14087,7 @@ def give_turn(course: Course) -> None:
     mission, name = course.mission, str(course.mission.session)
     bot = course.fleet.bot(mission.bot)
     if bot.paused or (bot.has(name) and bot.session(name).paused):
-        flags = f"--bot {bot.name}" if bot.paused else bot.session(name).flags
-        return course.change(why=f"it waits for `obk unpause {flags}`")
+        return course.change(why=f"it waits for `obk unpause {session_flags(bot.name, None if bot.paused else name)}`")
     try:
         made = make_helper(course, name, part)
     except ObkError as error:
@@ -13997,14 +14101,11 @@ def give_turn(course: Course) -> None:
         worktree.check_out(course.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
     # A new session has its prompt.
     if mission.errand or not made:
-        words = (
-            f"{mission.errand or f'Go on with mission {mission.id} from where you were.'}\n\n{next_command(mission)}"
-        )
-        with course.telling(session.label, "needs you", words):
+        errand = mission.errand or f"Go on with mission {mission.id} from where you were."
+        with course.telling(session.label, "needs you", f"{errand}\n\n{next_command(mission)}"):
             course.change(errand=None)
-    if not (sight := look(course.host, session)).pid or (
-        sight.state == "waiting" and not (sight.run and sight.run.heard)
-    ):
+    sight = look(course.host, session)
+    if not sight.pid or (sight.state == "waiting" and not (sight.run and sight.run.heard)):
         start_run(course.state, session)
     run = course.state.run_of(session.label)
     fields: Data = {"token": run and run.token, "told": began, "reminded": False, "due": began + mission.timeout}
@@ -14258,10 +14359,8 @@ def find_pull_request(course: Course) -> Data | None:
     listed = run_gh(course, "pr", "list", f"--head={mission.branch}", "--state=all", f"--json={fields}")
     for pull in as_list(json_object(f'{{"all": {listed}}}').get("all")):
         # People can add to it before they merge it.
-        has_commit = dig(pull, "headRefOid") == mission.head or (dig(pull, "url"), mission.pushed) == (
-            mission.url,
-            mission.head,
-        )
+        was_pushed = dig(pull, "url") == mission.url and mission.pushed == mission.head
+        has_commit = was_pushed or dig(pull, "headRefOid") == mission.head
         is_live = dig(pull, "state") == "OPEN" or (dig(pull, "state") == "MERGED" and has_commit)
         if is_live and not pull.get("isCrossRepository"):  # anyone's fork can have a branch of this name
             return dict(pull)
@@ -14341,7 +14440,7 @@ def retire_helpers(course: Course) -> None:
     mission, state, fleet = course.mission, course.state, course.fleet
     for label in mission.labels:  # or they would go on to the owner
         Mailbox(state, label).mark_read(letters(state, "mailbox = ? AND sender = ?", label, mission.sender))
-    with locked(fleet.lock("fleet"), wait=600):
+    with fleet.tabs_locked():
         made = [
             each.session for each in state.grants(mission.bot) if (each.kind, each.value) == (MAKER, mission.sender)
         ]
@@ -14429,12 +14528,7 @@ def mission_pulse(state: State) -> list[object]:
         pulse += [mission, time.time() > mission.due, [job.state for job in jobs(state, "id = ?", mission.job)]]
         if run := state.run_of(label_of(mission.bot, mission.session)):
             alive = processes.alive(run.pid, run.born)
-            pulse += [
-                run,
-                alive and HARNESSES[run.harness].activity(alive.pid, run),
-                bool(alive and untold_ending(run)),
-            ]
-            pulse += [bool(alive)]
+            pulse += [run, alive and (HARNESSES[run.harness].activity(alive.pid, run), bool(untold_ending(run)))]
     return pulse
 
 
@@ -14460,26 +14554,25 @@ class Task(NamedTuple):
     keys: dict[str, str]
 
 
+def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> dict[str, str]:
+    if odd := [key for key in written if key not in (*TASK_KEYS, *more)]:
+        raise ObkError("config", f"{where}: nothing reads `{odd[0]}`; use {one_of([*more, *TASK_KEYS])}")
+    return without_unset({key: text_setting(written, key, where) for key in TASK_KEYS})
+
+
 def read_plan(fleet: Fleet, given: str, flags: dict[str, str], after: list[str]) -> list[Task]:
     """Its tasks, each after those that it waits for. A task's keys go before the flags, and those before the file's."""
-    import graphlib
-
-    def keys_of(written: Data, where: str | Path, more: Sequence[str]) -> dict[str, str]:
-        if odd := [key for key in written if key not in (*TASK_KEYS, *more)]:
-            raise ObkError("config", f"{where}: nothing reads `{odd[0]}`; use {one_of([*more, *TASK_KEYS])}")
-        return without_unset({key: text_setting(written, key, where) for key in TASK_KEYS})
-
     path, tasks = callers_file(fleet, given), dict[str, Task]()
     plan = YamlReader(source := read_text(path), str(path)).document().value()
     plan = plan if isinstance(plan, dict) else {"tasks": plan}
-    shared, items = keys_of(plan, path, ["tasks"]) | flags, list(filter(None, as_list(plan.get("tasks"))))
+    shared, items = _task_keys(plan, path, ["tasks"]) | flags, list(filter(None, as_list(plan.get("tasks"))))
     if not 0 < len(items) <= MAX_TASKS or not all(dig(item, "name") for item in items):
         raise ObkError("config", f"{path}: `tasks` must list 1 to {MAX_TASKS} tasks, each with a `name` and a `text`")
     for item in items:
         name = clipped(log_text(text_setting(item, "name", path)), MAX_NAME_LENGTH)
         if not name or name.isdecimal() or name in tasks:
             raise ObkError("config", f"{path}: a task is named {name!r}; give each a `name` of its own, and no number")
-        keys = shared | keys_of(item, where := f"{path}, task {name}", ["name", "text", "after"])
+        keys = shared | _task_keys(item, where := f"{path}, task {name}", ["name", "text", "after"])
         if not 0 < len((text := log_text(text_setting(item, "text", where))).encode()) <= MAX_INSTRUCTION_BYTES:
             raise ObkError("config", f"{where}: give it a `text`, of at most {MAX_INSTRUCTION_BYTES // 1000} KB")
         if re.search(f"{re.escape(text.split()[-1])}[ \t]+#", source) and not any(
@@ -14489,6 +14582,12 @@ def read_plan(fleet: Fleet, given: str, flags: dict[str, str], after: list[str])
                 "config", f"{where}: YAML would drop all of its text from the # on; write `text: |`, and the text below"
             )
         tasks[name] = Task(name, text, split_list(list_setting(item, "after", where)) or after, keys)
+    return _in_order(tasks, path)
+
+
+def _in_order(tasks: dict[str, Task], path: Path) -> list[Task]:
+    import graphlib
+
     for task in tasks.values():
         if odd := [each for each in task.after if each not in tasks and not each.isdecimal()]:
             raise ObkError("config", f"{path}, task {task.name}: it comes after {odd[0]!r}, which is no task here")
@@ -14511,8 +14610,7 @@ def split_list(given: Iterable[str]) -> list[str]:
 
 
 def numbered_mission(state: State, given: str) -> Mission:
-    if not re.fullmatch("[0-9]{1,18}", given := given.strip().removeprefix(MISSION_SENDER)):
-        raise ObkError("usage", "give a mission's number, as `obk mission list` shows it")
+    given = row_number(given.strip().removeprefix(MISSION_SENDER), "mission", "mission")
     if not (found := missions(state, "id = ?", given)):
         raise ObkError("not-found", f"there is no mission {given}; see `obk mission list`")
     return found[0]
@@ -14582,7 +14680,7 @@ def add_missions(host: Host, tasks: Sequence[Task]) -> list[Mission]:
             new += [(mission, reason)] * (planned[task.name] is mission)
         with state.transaction():
             for mission, reason in new:
-                state.db.execute(f"INSERT INTO missions VALUES ({', '.join('?' * len(mission))})", mission)
+                state.insert("missions", mission)
                 says = f"started in {mission.repo} with the mode {mission.mode}; {reason}"
                 Course(host, mission).note("started", says, f"{mission.starter}, who oversees the fleet")
     return list(planned.values())
@@ -14980,11 +15078,6 @@ def mission_cancel(args: Args) -> Data:
     return mission_answer(args, course)
 
 
-def quoted(text: str, indent: str = "") -> Iterator[str]:
-    """Marked, so that no text can pose as obk's own words."""
-    return (f"{indent}> {line}".rstrip() for line in text.splitlines())
-
-
 def show_mission(answer: Data) -> Iterator[str]:
     report = answer["mission"]
     yield mission_line(report)
@@ -15066,10 +15159,8 @@ def show_missions(answer: Data) -> Iterator[str]:
 )
 def mission_list(args: Args) -> Data:
     """List the missions, with a count of their states for each objective."""
-    limit, where = (
-        whole_number(args.limit or "20", "--limit"),
-        "bot = coalesce(?, bot) AND (?2 IS NULL OR objective = ?2)",
-    )
+    limit = whole_number(args.limit or "20", "--limit")
+    where = "bot = coalesce(?1, bot) AND (?2 IS NULL OR objective = ?2)"
     with State(args.fleet) as state:
         every = missions(state, where, args.bot and log_text(args.bot), args.objective and log_text(args.objective))
         if not every:
@@ -15080,7 +15171,7 @@ def mission_list(args: Args) -> Data:
             states = [each.state for each in every if each.objective == name]
             objectives.append({"name": name, "states": {word: states.count(word) for word in dict.fromkeys(states)}})
         reports = [mission_report(each) for each in shown]
-        return {"objectives": objectives, "missions": reports, "clock": bool(clock_process(state))}
+        return {"objectives": objectives, "missions": reports, "clock": bool(state.known_process(CLOCK))}
 
 
 # ==== ticking =========================================================================================================
@@ -15439,7 +15530,7 @@ def check_host(checkup: Checkup, sights: Sequence[Sight], tabs: Sequence[Tab], b
     for tab in (tab for tab in tabs if tab.id not in ids):
         says = f"{tab.bot} has the tab {host.target(tab)}, which is no session's; close it if nobody needs it"
         checkup.add("stray-tab", tab.bot, says)
-    if clock_wanted(state) and not clock_process(state):
+    if clock_wanted(state) and not state.known_process(CLOCK):
         checkup.add(
             "clock-stopped", None, "a duty is on or a mission open, but the clock's tab is not running", "obk up"
         )
