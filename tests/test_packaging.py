@@ -7,20 +7,8 @@ import sys
 
 import pytest
 
-from rigs.world import FATHER, KIT
-
-
-def copy_kit(folder, pack=True):
-    folder.mkdir(parents=True)
-    for name in ("obk.py", "pyproject.toml", "README.md"):
-        shutil.copy(KIT / name, folder)
-    for name in ("rules", "skills", "templates") if pack else ():
-        shutil.copytree(KIT / name, folder / name)
-    return folder
-
-
-def launch(world, *args, **env):
-    return subprocess.run([world.bots / ".obk/bin/obk", *args], env=world.env | env, capture_output=True, text=True)
+from rigs.kits import build_wheel, copy_kit, launch, offline_pipx
+from rigs.world import FATHER
 
 
 def assert_outlives(world, *gone):
@@ -107,10 +95,7 @@ def test_a_launcher_that_lost_its_python_or_its_kit_says_so_and_up_mends_it(flee
 @pytest.mark.thorough("git", "install")
 def test_a_fleet_made_through_pipx_outlives_its_cache(make_world, way):
     world = make_world()
-    kit, pipx = copy_kit(world.folder / "kit"), [sys.executable, "-m", "pipx"]
-    # tests/run fetched the build backend beforehand, since these tests have no network.
-    world.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": os.path.join(sys.prefix, "wheels")}
-    world.env |= {"PIPX_DEFAULT_BACKEND": "pip"}
+    kit, pipx = copy_kit(world.folder / "kit"), offline_pipx(world)
     if way == "script":
         world.program = [*pipx, "run", kit / "obk.py"]
     elif way == "git":
@@ -118,8 +103,7 @@ def test_a_fleet_made_through_pipx_outlives_its_cache(make_world, way):
             world.git(*step, cwd=kit)
         world.program = [*pipx, "run", "--spec", f"git+file://{kit}", "obk"]
     else:
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "."], cwd=kit, env=world.env, check=True)
-        [wheel] = kit.glob("*.whl")
+        wheel = build_wheel(world, kit)
         world.program = [*pipx, "run", "--spec", wheel, "obk"]
         if way == "install":
             subprocess.run([*pipx, "install", wheel], env=world.env, check=True)
