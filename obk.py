@@ -14,12 +14,12 @@ Invariants:
 
 Sections, each using only those above it:
   Plumbing:      errors, text and time, loose data, printing, files, processes, locks, YAML reading, YAML writing
-  Data:          command registry, configuration, the book, state, kit
+  Data:          command registry, configuration, the book, state, kit, what the npm kit wrote
   Harnesses:     allow rules, harness interface, Claude Code, Codex, Pi, choosing a harness, conversations, records
   Hosts:         host interface, tmux, Orca, choosing a host
   A bot's files: rules, skill sources, skills, permissions
   Running:       callers, observing, typing, news, mail, waking, jobs, mission records, starting, clock, autostart,
-                 closing, hooks
+                 closing, hooks, dry runs
   Commands:      fleet commands, uninstalling, lifecycle commands, bot commands, role commands, new bots, a new fleet,
                  skill commands, source commands, session commands, commands at the keyboard, permission commands,
                  temporary sessions, mail commands, status and waiting, prompting, job commands
@@ -28,7 +28,7 @@ Sections, each using only those above it:
   Missions:      worktrees, repositories, missions, delivering and closing missions, starting missions,
                  mission commands, ticking
   Health:        health, health of sessions, profiles and reports
-  Entry:         command line, MCP tools, MCP server, main
+  Entry:         command line, completion, MCP tools, MCP server, main
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
 
 if TYPE_CHECKING:
     import argparse
@@ -74,6 +74,7 @@ __version__ = "0.1.0"
 __all__ = ["ObkError", "__version__", "main", "yaml_dump", "yaml_load"]
 
 Data = dict[str, Any]
+Item = TypeVar("Item")
 
 
 # ==== errors ==========================================================================================================
@@ -91,18 +92,27 @@ class ObkError(Exception):
 TROUBLES = (ObkError, OSError)
 
 
+def is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def damaged_state(sign: str) -> ObkError:
+    mend = "run `obk up`, which sets it aside, saves what it can of it, and brings the conversations back"
+    return ObkError("state-damaged", f".obk/state.db is damaged ({sign}); {mend}")
+
+
 def explain(error: Exception) -> ObkError:
     """Word an error of the system's for the user."""
     import errno
 
     if isinstance(error, ObkError):
         return error
+    if is_damage(error):
+        return damaged_state(str(error))
     if isinstance(error, sqlite3.Error):
-        return ObkError(
-            "state",
-            f"cannot use .obk/state.db ({error}); check the disk and the folder's permissions. If the file is damaged,"
-            " move it away and run `obk up`: the books name the conversations, but the mail and the grants go with it",
-        )
+        busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+        mend = "another program holds it" if busy else "see that the disk has room, and that the folder can be written"
+        return ObkError("state", f"cannot use .obk/state.db ({error}); {mend}, then try again")
     if not isinstance(error, OSError):
         return ObkError("internal", f"unexpected {error!r}; this is a fault in obk {__version__}, please report it")
     mends = {
@@ -119,6 +129,7 @@ def explain(error: Exception) -> ObkError:
 # ==== text and time ===================================================================================================
 
 SNIPPET_LENGTH = 200
+MAX_LISTED_NAMES = 20
 
 
 def printable(text: str) -> str:
@@ -160,6 +171,24 @@ def tally(words: Iterable[str]) -> str:
 def one_of(names: Iterable[str]) -> str:
     *others, last = names
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def close_names(name: str, known: Iterable[str]) -> list[str]:
+    """What a mistyped name may stand for, likeliest first."""
+    import difflib
+
+    name, known = name.lower()[:200], list(known)
+    longer = [each for each in known if len(name) > 2 and name in each]
+    return difflib.get_close_matches(name, known, 1, 0.7) or longer[:3]
+
+
+def known_names(name: str, known: Iterable[str], lead: str = "there are") -> str:
+    """For the refusal of a name that is not among these."""
+    names = list(known)
+    if like := close_names(name, names):
+        return f"did you mean {one_of(like)}?"
+    more = f" and {len(names) - MAX_LISTED_NAMES} more" * (len(names) > MAX_LISTED_NAMES)
+    return f"{lead}: {', '.join(names[:MAX_LISTED_NAMES]) or 'none'}{more}"
 
 
 def numbered(stem: str) -> Iterator[str]:
@@ -265,9 +294,37 @@ def update_keys(data: Data, changes: Data) -> None:
 # ==== printing ========================================================================================================
 
 
+# On a terminal, the first group of a pattern that matches from a line's start is drawn in its style.
+RED, YELLOW, GREEN, BOLD = 31, 33, 32, 1
+STYLES = {
+    r"(obk:) ": RED,
+    r"(Warning:) ": YELLOW,
+    r"([A-Z]+  [A-Z ]+)$": BOLD,  # a table's head
+    r"([A-Z][^.`]*:)$": BOLD,  # a list's
+    r"\S+  +(failed|stopped|down)\b": RED,
+    r"\S+  +(waiting|unknown|starting)\b": YELLOW,
+    r"\S+  +(working|started)\b": GREEN,
+}
+
+
+Progress = Callable[[str], None]
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def styled(line: str) -> str:
+    for pattern, style in STYLES.items():
+        if found := re.match(pattern, line):
+            return f"{line[: found.start(1)]}\x1b[{style}m{found[1]}\x1b[0m{line[found.end(1) :]}"
+    return line
+
+
 def say(lines: Iterable[str], stream: TextIO) -> bool:
     """False if nobody was left to read it all."""
-    text, encoding = "".join(f"{printable(line)}\n" for line in lines), stream.encoding or "utf-8"
+    style = styled if is_terminal(stream) and not os.environ.get("NO_COLOR") else str
+    text, encoding = "".join(f"{style(printable(line))}\n" for line in lines), stream.encoding or "utf-8"
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
@@ -279,22 +336,46 @@ def say(lines: Iterable[str], stream: TextIO) -> bool:
 
 
 @contextmanager
-def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
-    """On a terminal, a line that says how far long work has got. Gives the function that counts what is done."""
-    done, drawn, terminal = 0, 0, sys.stderr.isatty()
+def progress_line(every: float = float("inf")) -> Iterator[Progress]:
+    """Gives the function that says how far long work has got.
 
-    def advance(amount: int) -> None:
-        nonlocal done, drawn
-        done += amount
-        if terminal and (percent := min(100 * done // max(total, 1), 100)) > drawn:
-            drawn = percent
-            print(f"\r{doing}: {percent}%", end="", file=sys.stderr, flush=True)
+    A terminal gets one line, redrawn and in the end erased. Anything else gets a line `every` so many seconds.
+    """
+    terminal, drawn, shown = is_terminal(sys.stderr), "", time.monotonic()
+
+    def show(text: str) -> None:
+        nonlocal drawn, shown
+        if terminal and text != drawn:
+            print(f"\r{clipped(drawn := text, 78)}\x1b[K", end="", file=sys.stderr, flush=True)
+        elif not terminal and time.monotonic() - shown > every:
+            shown = time.monotonic()
+            say([clipped(text, 78)], sys.stderr)
 
     try:
-        yield advance
+        yield show
     finally:
-        if drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        print("\r\x1b[K" * bool(drawn), end="", file=sys.stderr, flush=True)
+
+
+def counting(items: Iterable[Item], doing: str, show: Progress, total: int) -> Iterator[Item]:
+    show(f"{doing}: 0 of {total}")
+    for done, item in enumerate(items, 1):
+        yield item
+        show(f"{doing}: {done} of {total}")
+
+
+@contextmanager
+def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A progress line in percent. Gives the function that counts what is done."""
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        show(f"{doing}: {min(100 * done // max(total, 1), 100)}%")
+
+    with progress_line() as show:
+        yield advance
 
 
 # ==== files ===========================================================================================================
@@ -349,6 +430,11 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             part.unlink()
+
+
+def aside_name(path: Path) -> Path:
+    """For what is about to be replaced, and must not be lost."""
+    return path.with_name(f"{path.name}.before-{time.time_ns()}")
 
 
 def write_file(path: Path, content: bytes, mode: int | None = None) -> bool:
@@ -1331,6 +1417,8 @@ ASKED_BOT = "Bot Father, or another bot about itself, after a yes"
 ASKED_ANY = "every bot, after a yes"
 ASKED_FATHER = "Bot Father, after a yes"
 
+EXISTING, NEW_OR_EXISTING, NO_FOLDER = "existing", "new or existing", "none"
+
 
 class Flag:
     """An option. With no value it is a switch, and with no leading dashes an optional positional argument."""
@@ -1372,6 +1460,7 @@ class Command(NamedTuple):
     handler: Handler
     show: Callable[[Data], Iterable[str]]
     tool: Tool | None
+    folder: str  # the bots folder that it needs
 
 
 COMMANDS: dict[str, Command] = {}
@@ -1379,6 +1468,7 @@ COMMANDS: dict[str, Command] = {}
 BOT_FLAG = Flag("--bot", "NAME", "only this bot")
 SESSION_FLAG = Flag("--session", "NAME", "only this session of that bot")
 THE_BOT = Flag("--bot", "NAME", "the bot", required=True)
+DRY_RUN_FLAG = Flag("--dry-run", "", "only say what would happen")
 COMMAND_WORDS = Flag("command", "-- COMMAND", "a program and its arguments; no shell reads them", many=True)
 
 EXIT_STATUS = {"usage": 2, "timeout": 124}
@@ -1392,12 +1482,13 @@ def command(
     callers: str,
     show: Callable[[Data], Iterable[str]],
     tool: Tool | None = None,
+    folder: str = EXISTING,
 ) -> Callable[[Handler], Handler]:
     """Declare a command. The handler's docstring is its help."""
 
     def declare(handler: Handler) -> Handler:
         summary = " ".join((handler.__doc__ or "").split())
-        COMMANDS[words] = Command(words, summary, example, flags, callers, handler, show, tool)
+        COMMANDS[words] = Command(words, summary, example, flags, callers, handler, show, tool, folder)
         return handler
 
     return declare
@@ -1544,8 +1635,8 @@ class Bot(NamedTuple):
     def chosen_sessions(self, name: str | None) -> list[Session]:
         chosen = [session for session in self.sessions if name in (None, session.name)]
         if name is not None and not chosen:
-            known = ", ".join(session.name for session in self.sessions) or "none"
-            raise ObkError("not-found", f"{self.name} has no session {name!r} (it has: {known}); see `obk session add`")
+            known = known_names(name, (session.name for session in self.sessions), "it has")
+            raise ObkError("not-found", f"{self.name} has no session {name!r} ({known}); see `obk session add`")
         return chosen
 
 
@@ -1599,6 +1690,7 @@ class Fleet:
         self.as_tool = False  # the caller is an MCP client
         self.local = root / ".obk"
         self.launcher = self.local / "bin" / "obk"
+        self.extension = self.local / "bin" / "pi-extension.js"
         self.messages, self.sources = Path(f"{root}.messages"), Path(f"{root}.skill-sources")
 
     @staticmethod
@@ -1638,8 +1730,7 @@ class Fleet:
         homes = sorted((self.root / "bots").iterdir())
         names = [home.name for home in homes if meant_as_bot(home)]
         if only is not None and only not in names:
-            known = ", ".join(names) or "none"
-            raise ObkError("not-found", f"there is no bot {only!r} (there are: {known}); see `obk bot create`")
+            raise ObkError("not-found", f"there is no bot {only!r} ({known_names(only, names)}); see `obk bot create`")
         return names if only is None else [only]
 
     def bot(self, name: str) -> Bot:
@@ -1988,6 +2079,7 @@ def conversations_in(entry: Data) -> list[str]:
 
 
 STATE_VERSION = 1
+LOST_TEXT = "The text of this letter was lost when state.db was damaged. Ask its sender for it again."
 STATE_SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -2146,17 +2238,29 @@ def restart_mark(bot: str, session: str) -> str:
     return f"restarting {bot}/{session}"
 
 
+@contextmanager
+def new_state(path: Path, aside: Path) -> Iterator[sqlite3.Connection]:
+    """Under the lock `state`. It is made elsewhere, because switching to WAL does not wait for other connections."""
+    with replacing(path) as part:
+        with closing(sqlite3.connect(part)) as fresh, fresh:
+            fresh.executescript(STATE_SCHEMA)
+            yield fresh
+        # SQLite would play an earlier file's log into this one.
+        for side in ("-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                os.rename(f"{path}{side}", f"{aside}{side}")
+
+
 class State:
     """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
 
     def __init__(self, fleet: Fleet, write: bool = False) -> None:
         self.fleet, path = fleet, fleet.local / "state.db"
         if write and not path.exists():
-            # Made aside, because switching to WAL does not wait for other connections.
             with locked(fleet.lock("state")):
                 if not path.exists():
-                    with replacing(path) as part, closing(sqlite3.connect(part)) as fresh:
-                        fresh.executescript(STATE_SCHEMA)
+                    with new_state(path, aside_name(path)):
+                        pass
         if not path.exists():
             self.db = sqlite3.connect(":memory:")
             self.db.executescript(STATE_SCHEMA)
@@ -2167,7 +2271,11 @@ class State:
         self.db = sqlite3.connect(uri, timeout=10, isolation_level=None, uri=True)
         self.db.execute(f"PRAGMA query_only = {int(not write)}")
         if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > STATE_VERSION:
-            raise ObkError("state", f"{path} has format {version}, from a newer obk than {__version__}; use that obk")
+            mend = "use that obk. Or move the file away and run `obk up`: the conversations come back without it"
+            why = f"{path} has format {version}, from a newer obk than {__version__}"
+            raise ObkError("state", f"{why}; {mend}, but the mail and the grants are in it")
+        if version < 1:
+            raise damaged_state("it has no format")
 
     def __enter__(self) -> State:
         return self
@@ -2293,6 +2401,52 @@ class State:
         return int(row[0]) if row else 0
 
 
+def state_damage(fleet: Fleet) -> ObkError | None:
+    """Reads all of state.db."""
+    try:
+        with State(fleet) as state:
+            [verdict] = state.db.execute("PRAGMA quick_check(1)").fetchone()
+    except (ObkError, sqlite3.Error) as raised:
+        if (error := explain(raised)).code != "state-damaged":
+            raise
+        return error
+    return None if verdict == "ok" else damaged_state(clipped(verdict.splitlines()[-1], 80))
+
+
+def repair_state(fleet: Fleet) -> list[Data]:
+    """Put a new state.db in a damaged one's place, with the rows that can still be read. Returns the warning."""
+    import shutil
+
+    if not state_damage(fleet):
+        return []
+    aside = aside_name(path := fleet.local / "state.db")
+    with locked(fleet.lock("state"), wait=60):
+        if not state_damage(fleet):
+            return []
+        shutil.copy(path, aside)
+        with new_state(path, aside) as fresh, closing(sqlite3.connect(path)) as damaged:
+            tables = [name for [name] in fresh.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            lost = [table for table in tables if table != "sqlite_sequence" and not _copy_rows(damaged, fresh, table)]
+            fresh.execute("INSERT OR IGNORE INTO bodies SELECT id, ? FROM letters", [LOST_TEXT])
+            fresh.execute("DELETE FROM bodies WHERE id > (SELECT coalesce(max(id), 0) FROM letters)")
+    gaps = f"some or all of its {', '.join(lost)} could not be read" if lost else "all its rows were saved"
+    mend = "; `obk health` shows what needs granting again" * ("grants" in lost)
+    return [finding("state", f"state.db was damaged, and is kept as {aside}: {gaps}{mend}")]
+
+
+def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: str) -> bool:
+    """From both ends, up to any damage. False if there was some."""
+    for beyond, order, at in ((">", "ASC", 0), ("<", "DESC", sys.maxsize)):
+        # A query for each row, since a cursor reads one ahead, and would lose the last good one.
+        query = f"SELECT rowid, * FROM {table} WHERE rowid {beyond} ? ORDER BY rowid {order} LIMIT 1"
+        with suppress(sqlite3.DatabaseError):
+            while found := source.execute(query, [at]).fetchone():
+                at, *row = found
+                target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+            return order == "ASC"
+    return False
+
+
 # ==== kit =============================================================================================================
 #
 # The kit is this module and its pack. The launcher, `.obk/bin/obk`, ties one fleet to one kit.
@@ -2403,15 +2557,60 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
         write_file(copy_mark(copy, fleet), bytes(fleet.root))
     launcher = template(pack, "launcher.sh", python=shell_word(python or sys.executable), kit=shell_word(kit))
     write_file(fleet.launcher, launcher.encode(), 0o700)
+    # Pi loads it again at each /new, by the path it started with, and by then that kit may be gone.
+    write_file(fleet.extension, template(pack, fleet.extension.name).encode())
     # Conversations are kept in here, so it does not rely on a file that the user edits.
     write_file(fleet.local / ".gitignore", b"*\n")
-    path, wanted = fleet.root / ".gitignore", template(pack, "gitignore")
-    present = read_optional(path)
-    missing = [
-        line for line in wanted.splitlines() if line[:1] not in "#" and line not in map(str.rstrip, present.split("\n"))
-    ]
-    if missing:
-        save_text(path, "\n".join([present.rstrip("\n"), *missing, ""]) if present.strip() else wanted, fleet.root)
+    if ignoring := planned_gitignore(fleet, pack):
+        save_text(fleet.root / ".gitignore", ignoring, fleet.root)
+
+
+def planned_gitignore(fleet: Fleet, pack: Path) -> str:
+    """The fleet's, with obk's lines added. Empty if it has them all."""
+    present, wanted = read_optional(fleet.root / ".gitignore"), template(pack, "gitignore")
+    lines = set(map(str.rstrip, present.split("\n")))
+    if not (missing := [line for line in wanted.splitlines() if line[:1] not in "#" and line not in lines]):
+        return ""
+    return "\n".join([present.rstrip("\n"), *missing, ""]) if present.strip() else wanted
+
+
+# ==== what the npm kit wrote ==========================================================================================
+#
+# obk takes over the folders of @assuredloop/orca-bot-kit. That kit's hooks and default rules name its program and the
+# bots folder by their paths, so they are known by their shape.
+
+
+_WORD = r"(?:[\w,.+:@%/=-]+|'[^']*'(?:\\''[^']*')*)"  # as it quotes one for a shell
+_PROGRAM = rf"(?P<program>{_WORD})"
+NPM_KIT_HOOK = rf"{_PROGRAM} session (record|sent|name|mail|nudge) --bots {_WORD} --bot {_WORD} 2>/dev/null \|\| true"
+# It never gave the commands that are left out here by default, so a rule for one is the owner's.
+NPM_KIT_RULE = rf"Bash\({_PROGRAM} (?!init|retire|pause|permission)[a-z-]+( [a-z-]+)? --bots {_WORD}:\*\)"
+NPM_KIT_MAIL_RULE = r"Read\(//.*\.messages/\*\*\)|Bash\(orca orchestration check --run:\*\)"
+
+
+def _calls_npm_kit(shape: str, text: str) -> bool:
+    found = re.fullmatch(shape, text) if " --bots " in text else None
+    program = found["program"].strip("'") if found else ""
+    return f"/{program}".endswith(("/obk", "/src/cli.js")) and not program.endswith("/.obk/bin/obk")
+
+
+def is_npm_kit_hook(handler: Any) -> bool:
+    return _calls_npm_kit(NPM_KIT_HOOK, str(dig(handler, "command")))
+
+
+def is_npm_kit_rule(rule: object) -> bool:
+    """One of its defaults, which it stored in bot.yaml too. obk's own take their place."""
+    is_bound = "/" in str(rule).partition(" --bots ")[0] and _calls_npm_kit(NPM_KIT_RULE, str(rule))
+    return is_bound or bool(re.fullmatch(NPM_KIT_MAIL_RULE, str(rule)))
+
+
+def is_npm_kit_instructions(path: Path) -> bool:
+    """Its later releases build CLAUDE.md as a file, with a checksum of the whole. True while that still holds."""
+    with suppress(*TROUBLES):
+        text = "" if path.is_symlink() else read_optional(path)
+        if marker := re.search(r"(?m)^<!-- obk:rules [0-9a-f]{16} file ([0-9a-f]{16}) ", text):
+            return marker[1] == checksum(f"{text[: marker.start(1)]}{'0' * 16}{text[marker.end(1) :]}".encode())
+    return False
 
 
 # ==== allow rules =====================================================================================================
@@ -2428,11 +2627,6 @@ PACKAGE_RUNNERS = {"npx", "pnpx", "bunx", "uvx"}
 WRAPPERS = {"env", "xargs", "sudo", "eval", "exec", "nohup", "timeout", "nice", "command", "time", "watch"}
 RUNNERS = INTERPRETERS | PACKAGE_RUNNERS | WRAPPERS
 GIT_RULES = ("Bash(git add:*)", "Bash(git commit:*)")
-# The npm kit stored its default rules in bot.yaml. obk's own take their place.
-NPM_KIT_RULE = (
-    r"Bash\(.*/(obk|cli\.js)'? [a-z -]+ --bots .+:\*\)|Read\(//.*\.messages/\*\*\)"
-    r"|Bash\(orca orchestration check --run:\*\)"
-)
 
 
 class Rule(NamedTuple):
@@ -2546,7 +2740,7 @@ class Launch(NamedTuple):
     """What a harness's command line is made from."""
 
     session: Session
-    pack: Path
+    extension: Path
     conversation: str | None
     resumes: Path | None  # the record to go on with
     address: str | None
@@ -2820,7 +3014,7 @@ def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
 
 
 def _is_our_hook(handler: Any) -> bool:
-    return bool(re.search(r'\.\./\.\./\.obk/bin/obk"? hook ', str(dig(handler, "command"))))
+    return is_npm_kit_hook(handler) or bool(re.search(r'\.\./\.\./\.obk/bin/obk"? hook ', str(dig(handler, "command"))))
 
 
 def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
@@ -2978,7 +3172,7 @@ class Claude(Harness):
         def outdated(rule: str) -> bool:
             moved = "/.obk/bin/obk" in rule and Rule.parse(rule).words[:1] != [str(allowed.launcher)]
             moved |= bool(re.fullmatch(r"Read\(//.*(\.messages/[a-z0-9-]+|/bots/[^/]+/\.claude/skills)/\*\*\)", rule))
-            return rule not in self._rules(allowed) and (moved or rule in allowed.withdrawn)
+            return rule not in self._rules(allowed) and (moved or rule in allowed.withdrawn or is_npm_kit_rule(rule))
 
         rules = [rule for rule in present if rule in wanted or not outdated(str(rule))]
         rules += [rule for rule in dict.fromkeys(wanted) if rule not in rules]
@@ -3000,10 +3194,12 @@ class Claude(Harness):
         ours = [*self._rules(allowed), *allowed.withdrawn]
         for name in (self.SHARED_FILE, self.rules_file):
             settings = read_json(home / name)
-            hooks = [(event, handler) for event, _, _, handler in hooks_in(settings)]
+            # The npm kit's are taken out before any start.
+            hooks = [(event, handler) for event, _, _, handler in hooks_in(settings) if not is_npm_kit_hook(handler)]
             entries = [(f"hooks.{event}", each) for event, each in hooks if each != self._hooks().get(event)]
             permissions = settings["permissions"] if isinstance(settings.get("permissions"), dict) else {}
-            entries += [("permissions.allow", rule) for rule in as_list(permissions.get("allow")) if rule not in ours]
+            rules = (rule for rule in as_list(permissions.get("allow")) if not is_npm_kit_rule(rule))
+            entries += [("permissions.allow", rule) for rule in rules if rule not in ours]
             widening = permissions.keys() - {"allow", "ask", "deny"}
             entries += [(f"permissions.{key}", permissions[key]) for key in sorted(widening)]
             entries += [each for each in settings.items() if each[0] not in ("$schema", "hooks", "permissions")]
@@ -3468,7 +3664,7 @@ class Pi(Harness):
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
         return [
-            *("--no-approve", "--extension", str(launch.pack / "templates/pi-extension.js")),
+            *("--no-approve", "--extension", str(launch.extension)),
             *option_words("--skill", str(skills) if (skills := session.home / ".agents/skills").is_dir() else None),
             # By path: given an id that it cannot find, it starts empty and says nothing.
             *(
@@ -3647,7 +3843,7 @@ def keep_record(fleet: Fleet, bot: str, harness: Harness, conversation: str, rec
         # Deleted while its harness runs, a record comes back holding only the later rows.
         if not harness.origin(record) or goes_on_from(kept, record):
             return
-        kept.rename(kept.with_name(f"{kept.name}.before-{time.time_ns()}"))
+        kept.rename(aside_name(kept))
     with replacing(kept) as part:
         try:
             os.link(record, part)
@@ -3735,7 +3931,7 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
     import shutil
 
     if place.is_file() and harness.origin(place) and not goes_on_from(start, place):
-        shutil.copy(place, place.with_name(f"{place.name}.before-{time.time_ns()}"))
+        shutil.copy(place, aside_name(place))
     with replacing(place) as part, part.open("xb") as target, start.open("rb") as source:
         part.chmod(0o600)
         target.write(harness.rehome(source.readline(), home))
@@ -4857,6 +5053,10 @@ def with_block(text: str, block: str, path: Path) -> str:
     return "\n".join([*lines[:begin], block, *lines[end + 1 :]])
 
 
+def needs_link(claude_md: Path) -> bool:
+    return not os.path.lexists(claude_md) or is_npm_kit_instructions(claude_md)
+
+
 def build_rules(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> Data:
     """Write a bot's AGENTS.md and link CLAUDE.md to it. What goes wrong is in the report."""
     path, link = bot.home / "AGENTS.md", bot.home / "CLAUDE.md"
@@ -4865,8 +5065,9 @@ def build_rules(fleet: Fleet, bot: Bot, kit: dict[str, Unit]) -> Data:
         units = bot_units(fleet, bot, kit)
         text = with_block(read_optional(path), rules_block(bot, units), path)
         report["state"] = "built" if save_text(path, text, bot.home) else "unchanged"
-        with suppress(FileExistsError):
-            link.symlink_to(path.name)
+        if needs_link(link):
+            with replacing(link) as part:
+                part.symlink_to(path.name)
     except TROUBLES as error:
         why = explain(error)
         return report | {"state": "conflict" if why.code == "conflict" else "failed", "trouble": str(why)}
@@ -4955,31 +5156,20 @@ def commit_of(clone: Path, *names: str) -> str:
     return next(filter(None, asked), "")
 
 
-@contextmanager
-def clone_progress(name: str) -> Iterator[Callable[[bytes], None]]:
-    """git's latest line, once a clone proves slow: redrawn on a terminal, and elsewhere now and then."""
-    terminal, shown = sys.stderr.isatty(), time.monotonic()
-
-    def watch(said: bytes) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > (0.5 if terminal else 3):
-            shown, latest = time.monotonic(), b"".join(said.strip().splitlines()[-1:]).decode(errors="replace")
-            line = clipped(f"Cloning {name}: {'connecting' if latest.startswith('Cloning') else latest}", 78)
-            print(f"\r\x1b[K{line}" if terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield watch
-    finally:
-        print("\r\x1b[K" * terminal, end="", file=sys.stderr, flush=True)
+def clone_words(name: str, said: bytes) -> str:
+    """git's latest line."""
+    latest = b"".join(said.strip().splitlines()[-1:]).decode(errors="replace")
+    return f"Cloning {name}: {'connecting' if latest.startswith('Cloning') else latest}"
 
 
 def clone_aside(fleet: Fleet, source: Source, pinned: bool) -> Path:
     """A new clone at the source's `sha`, or else at its `ref`."""
     new = fleet.sources / f".{source.name}" / os.urandom(4).hex()
     new.parent.mkdir(parents=True, exist_ok=True)
-    with clone_progress(source.name) as watch:
+    with progress_line(every=3) as show:
         flags = ("--progress", "--no-checkout", "--no-local", "--template=", "--origin=origin")
-        ran = git_in(new.parent, "clone", *flags, "--", source.address(fleet), new, watch=watch)
+        words = ("clone", *flags, "--", source.address(fleet), new)
+        ran = git_in(new.parent, *words, watch=lambda said: show(clone_words(source.name, said)))
     if ran.status:
         why = clipped(" ".join(re.findall(r"(?m)^(?:fatal|error|ssh): .*", ran.err)) or ran.complaint, 300)
         raise ObkError("source", f"cannot clone {source.repo} ({why}); check the address and your access to it")
@@ -5040,7 +5230,7 @@ def is_on_pin(fleet: Fleet, source: Source) -> bool:
 
 def put_in_place(clone: Path, new: Path) -> None:
     if clone.is_dir() and not clone.is_symlink():  # the npm kit's, which may hold someone's work
-        clone.rename(clone.with_name(f"{clone.name}.before-{time.time_ns()}"))
+        clone.rename(aside_name(clone))
     with replacing(clone) as part:
         part.symlink_to(new.relative_to(clone.parent))
 
@@ -5131,8 +5321,8 @@ def skill_path(fleet: Fleet, entry: str) -> Path:
 
 def source_shelf(fleet: Fleet, name: str) -> Path:
     if name not in (sources := read_sources(fleet)):
-        known = ", ".join([KIT_SHELF, *sources])
-        raise ObkError("not-found", f"there is no source {name!r} (there are: {known}); see `obk source add`")
+        known = known_names(name, [KIT_SHELF, *sources])
+        raise ObkError("not-found", f"there is no source {name!r} ({known}); see `obk source add`")
     if not (clone := sources[name].clone(fleet)).is_dir():
         raise ObkError("not-fetched", f"the source {name} is not on this computer; run `obk skills fetch`")
     return clone / sources[name].path
@@ -5199,10 +5389,19 @@ class Links(NamedTuple):
     record: Data
 
 
+def link_targets(skills: Iterable[Skill]) -> dict[str, str]:
+    """Where each link leads, and the real folder behind that."""
+    return {str(each.folder): str(real_path(each.folder)) for each in skills}
+
+
+def recorded_links(home: Path) -> Data:
+    with suppress(*TROUBLES):  # then nothing is provably ours
+        return read_yaml(home / SKILL_RECORD)
+    return {}
+
+
 def plan_links(home: Path, skills: Sequence[Skill]) -> Links:
-    plan, recorded = Links([], {}, [], {}), Data()
-    with suppress(ObkError):  # then nothing is provably ours
-        recorded = read_yaml(home / SKILL_RECORD)
+    plan, recorded = Links([], {}, [], {}), recorded_links(home)
     for key, name in SKILL_FOLDERS.items() if skills or recorded else ():
         folder, wanted = inside(home / name, home), {skill.name: skill.folder for skill in skills}
         links = {path.name: os.readlink(path) for path in folder.glob("*") if path.is_symlink()}
@@ -5324,6 +5523,11 @@ class Reach:
     def harnesses(self) -> list[Harness]:
         return [HARNESSES[name] for name in self.values(HARNESS) if name in HARNESSES]
 
+    def wanted_harnesses(self) -> list[Harness]:
+        """With those that are only asked for. They bring further needs, and one yes should cover those too."""
+        asked = (HARNESSES.get(session.harness) for session in self.bot.sessions if not session.unreadable)
+        return list(dict.fromkeys([*self.harnesses(), *filter(None, asked)]))
+
     def maker(self, session: str) -> str:
         return next(iter(self.values(MAKER, session)), "")
 
@@ -5333,10 +5537,9 @@ class Reach:
 
     def rules(self) -> list[str]:
         """Those in bot.yaml that go beyond the defaults."""
-        default = [
-            rule for rule in GIT_RULES if all(rule in each.default_rules for each in self.harnesses() if each.asks)
-        ]
-        rules = (rule for rule in self.bot.allow if not re.fullmatch(NPM_KIT_RULE, rule))
+        asking = [harness for harness in self.wanted_harnesses() if harness.asks]
+        default = [rule for rule in GIT_RULES if all(rule in each.default_rules for each in asking)]
+        rules = (rule for rule in self.bot.allow if not is_npm_kit_rule(rule))
         return [rule for rule in dict.fromkeys(rules) if rule not in default]
 
     def _lost_rules(self) -> list[str]:
@@ -5391,24 +5594,33 @@ class Reach:
         return needs
 
     def settings(self, harness: Harness) -> list[Grant]:
+        return self._foreign(harness, self.harnesses(), self.allowed())
+
+    def _foreign(self, harness: Harness, beside: Iterable[Harness], allowed: Allowed) -> list[Grant]:
         """A harness guards its settings from its own sessions, but not from another harness's in the same folder."""
-        if not any(other.asks and other is not harness for other in self.harnesses()):
+        if not any(other.asks and other is not harness for other in beside):
             return []
-        return [self.grant(SETTING, entry) for entry in harness.foreign_settings(self.bot.home, self.allowed())]
+        return [self.grant(SETTING, entry) for entry in harness.foreign_settings(self.bot.home, allowed)]
+
+    def _asked_settings(self, rules: Sequence[str]) -> Iterator[Grant]:
+        """Those that will need a grant once these rules have one, and a build has replaced the recorded skill links."""
+        if len(wanted := self.wanted_harnesses()) > 1:
+            allowed, linked = self.allowed(), recorded_links(self.bot.home).values()
+            skills = {str(each): str(each) for links in linked if isinstance(links, dict) for each in links.values()}
+            allowed = allowed._replace(granted=rules, skills={**skills, **allowed.skills})
+            for harness in wanted:
+                with suppress(*TROUBLES):
+                    yield from self._foreign(harness, wanted, allowed)
 
     def asked(self) -> list[Grant]:
         """All that the files ask for. What cannot be read or could never be granted is left out."""
-        asked = [self.grant(RULE, rule) for rule in self.rules() if not rule_fault(rule)]
-        asked += self.skill_needs(self.bot.skills)
+        rules = [rule for rule in self.rules() if not rule_fault(rule)]
+        asked = [*(self.grant(RULE, rule) for rule in rules), *self.skill_needs(self.bot.skills)]
         if (level := self.bot.written.get("temp_approval")) in (AUTO, SKIP):
             asked.append(self.grant(TEMP_APPROVAL, level))
-        sessions = [each for each in self.bot.sessions if not each.unreadable and each.harness in HARNESSES]
-        for session in sessions:
+        for session in (each for each in self.bot.sessions if not each.unreadable and each.harness in HARNESSES):
             asked += self.needs(session)
-        for harness in dict.fromkeys([*self.harnesses(), *map(harness_of, sessions)]):
-            with suppress(*TROUBLES):
-                asked += self.settings(harness)
-        return list(dict.fromkeys(asked))
+        return list(dict.fromkeys([*asked, *self._asked_settings(rules)]))
 
     def missing(self, grants: Iterable[Grant]) -> list[Grant]:
         return [grant for grant in grants if grant not in self.held]
@@ -5459,20 +5671,28 @@ def with_temporaries(reach: Reach, name: str) -> list[str]:
     return names[::-1]
 
 
+def planned_settings(harness: Harness, allowed: Allowed) -> dict[Path, str]:
+    """The new text of each of a harness's files that lacks obk's hooks and rules. One that has them stays untouched."""
+    planned = {}
+    for path, wanted in harness.settings_files(allowed.home, allowed).items():
+        inside(path, allowed.home)  # through a link, it would run on another bot's settings
+        if not isinstance(wanted, str) and wanted != read_json(path):
+            text = json.dumps(wanted, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
+            planned[path] = text + "\n"
+        elif isinstance(wanted, str) and wanted != read_optional(path):
+            planned[path] = wanted
+    return planned
+
+
 def write_settings(reach: Reach, harness: Harness, pack: Path) -> bool:
-    """Put obk's hooks and rules in a harness's files, and tell if any changed. One that has them stays untouched."""
+    """Returns whether any file changed."""
     home = reach.bot.home
-    changed = bool(seed_files(home, {name: template(pack, source) for name, source in harness.seeds.items()}))
+    seeded = seed_files(home, {name: template(pack, source) for name, source in harness.seeds.items()})
     for folder in harness.watched:
         inside(home / folder, home).mkdir(parents=True, exist_ok=True)
-    for path, wanted in harness.settings_files(home, reach.allowed()).items():
-        inside(path, home)  # through a link, it would run on another bot's settings
-        if isinstance(wanted, str):
-            changed |= save_text(path, wanted, home)
-        elif wanted != read_json(path):
-            text = json.dumps(wanted, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode()
-            changed |= save_text(path, text + "\n", home)
-    return changed
+    for path, text in (planned := planned_settings(harness, reach.allowed())).items():
+        save_text(path, text, home)
+    return bool(seeded or planned)
 
 
 def build_permissions(reach: Reach, pack: Path) -> list[Data]:
@@ -5510,7 +5730,7 @@ def build_skills(reach: Reach, pack: Path) -> Data:
     bot = reach.bot
     try:
         skills, errors = reach.skills(pack)
-        before, now = reach.allowed().skills, {str(each.folder): str(real_path(each.folder)) for each in skills}
+        before, now = reach.allowed().skills, link_targets(skills)
         reach.withdraw(set(map(read_rule, {*before, *before.values()} - {*now, *now.values()})))
         reach.state.remember(skills_mark(bot.name), json.dumps(now) if now else None)
         apply_links(bot.home, plan := plan_links(bot.home, skills))
@@ -5520,6 +5740,56 @@ def build_skills(reach: Reach, pack: Path) -> Data:
         report, errors = {"bot": bot.name, "skills": [], "linked": [], "removed": []}, [explain(error)]
     why = "; ".join(dict.fromkeys(map(str, errors)))
     return report | without_unset({"trouble": why and f"{bot.name} lacks a skill: {why}"})
+
+
+def standing(reach: Reach) -> Data:
+    def listed(grants: Iterable[Grant]) -> list[Data]:
+        return [grant._asdict() | {"session": grant.session or None} for grant in grants if grant.kind in GRANT_WORDS]
+
+    return {"granted": listed(sorted(reach.held - reach.lapsed())), "asked": listed(reach.missing(reach.asked()))}
+
+
+def grant_lines(heading: str, grants: Sequence[Data]) -> Iterator[str]:
+    yield from [heading] if grants else ()
+    rows = ((f"  {label_of(each['bot'], each['session'])}", grant_words(Grant(**each))) for each in grants)
+    yield from table(list(rows))
+
+
+def fleet_standing(state: State, only: str | None) -> Data:
+    bots, found = state.fleet.select(only)
+    answer: Data = {"granted": [], "asked": [], "obsolete": [], "found": found}
+    for reach in (Reach(state, bot) for bot in bots):
+        answer["obsolete"] += [
+            {"bot": reach.bot.name, "rule": rule} for rule in filter(is_npm_kit_rule, reach.bot.allow)
+        ]
+        for key, grants in standing(reach).items():
+            answer[key] += grants
+        answer["found"] += [
+            finding("permission", f"{reach.bot.where}: {fault}", reach.bot.name)
+            for fault in map(rule_fault, reach.rules())
+            if fault
+        ]
+    if any(each["kind"] == NETWORK for each in answer["asked"]):
+        answer["found"].append(finding("permission", NETWORK_WARNING))
+    return answer | {"seen": checksum(json.dumps(answer["asked"]).encode())[:8]}
+
+
+def obsolete_lines(heading: str, rules: Sequence[Data]) -> Iterator[str]:
+    bots = [each["bot"] for each in rules]
+    yield from [heading] if rules else ()
+    yield from table([(f"  {bot}", counted(bots.count(bot), "rule")) for bot in dict.fromkeys(bots)])
+
+
+def show_asked(answer: Data) -> Iterator[str]:
+    yield from grant_lines("Asked for, and not granted:", answer["asked"])
+    heading = "The npm kit's default rules, which are never granted, and leave each bot's file on acceptance:"
+    yield from obsolete_lines(heading, answer.get("obsolete", ()))
+
+
+def way_to_accept(answer: Data) -> Iterator[str]:
+    if answer["asked"] or answer["obsolete"]:
+        only = f" --bot {answer['bot']}" if answer["bot"] else ""
+        yield f"With the owner's yes to all that is asked for: obk permission accept{only} --seen {answer['seen']}"
 
 
 @contextmanager
@@ -5546,6 +5816,15 @@ class Built(NamedTuple):
     skills: Data
     permissions: list[Data]
 
+    def add_to(self, answer: Data, for_skills: bool = False) -> None:
+        """A missing skill fails only a command that is about skills."""
+        if "trouble" in self.skills and not for_skills:
+            answer["found"].append(finding("skill", self.skills.pop("trouble"), self.reach.bot.name))
+        answer["rules"].append(self.rules)
+        answer["skills"].append(self.skills)
+        answer["permissions"] += self.permissions
+        answer["found"] += rule_warnings(self.reach)
+
 
 def build_bot(state: State, pack: Path, kit: dict[str, Unit], name: str) -> Built:
     """Write all that is derived from a bot's bot.yaml, as that is now."""
@@ -5558,18 +5837,12 @@ def build_bot(state: State, pack: Path, kit: dict[str, Unit], name: str) -> Buil
 
 
 def build_bots(state: State, pack: Path, names: Iterable[str], for_skills: bool = False) -> Data:
-    """The part of an answer that tells of a build. A missing skill fails only a command that is about skills."""
+    """The part of an answer that tells of a build."""
     kit = kit_units(pack)
     answer: Data = {"rules": [], "skills": [], "permissions": [], "found": []}
     for name in names:
         with finding_troubles(answer["found"], "config", name):
-            built = build_bot(state, pack, kit, name)
-            if "trouble" in built.skills and not for_skills:
-                answer["found"].append(finding("skill", built.skills.pop("trouble"), name))
-            answer["rules"].append(built.rules)
-            answer["skills"].append(built.skills)
-            answer["permissions"] += built.permissions
-            answer["found"] += rule_warnings(built.reach)
+            build_bot(state, pack, kit, name).add_to(answer, for_skills)
     return answer
 
 
@@ -7204,10 +7477,11 @@ def candidates(fleet: Fleet, session: Session, book: Book, last: Run | None) -> 
     return list(dict.fromkeys(filter(None, order)))
 
 
-def choose_conversation(host: Host, session: Session, book: Book, last: Run | None, processes: Processes) -> Choice:
+def choose_conversation(host: Host, sight: Sight, book: Book, processes: Processes, restore: bool = True) -> Choice:
     """Take the first candidate that has a record here, or else a new conversation, and settle that in the book."""
     import uuid
 
+    session, last = sight.session, sight.run
     harness, name, notes = harness_of(session), session.name, {}
     if last and last.harness != harness.name:
         if last.conversation:
@@ -7220,7 +7494,8 @@ def choose_conversation(host: Host, session: Session, book: Book, last: Run | No
     found = {each: own_records(host.fleet, session, each, last) for each in dict.fromkeys([*named, *order])}
     if chosen := next((each for each in order if found[each]), None):
         check_not_open(host, session, chosen, processes)
-        choice = Choice(chosen, restore_record(host.fleet, session, chosen, found[chosen]), notes)
+        record = restore_record(host.fleet, session, chosen, found[chosen]) if restore else found[chosen][0]
+        choice = Choice(chosen, record, notes)
     else:
         choice = Choice(str(uuid.uuid4()) if harness.takes_id else None, None, notes)
     for passed in (each for each in named if each != chosen):
@@ -7298,7 +7573,7 @@ def instructions_file(fleet: Fleet, label: str) -> Path:
     return fleet.local / "prompts" / f"{checksum(label.encode())}.md"
 
 
-def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Processes) -> tuple[Run, Data]:
+def plan_start(host: Host, sight: Sight, book: Book, processes: Processes) -> tuple[Run, Data]:
     """Record a new run and write its script, under the book's lock. Returns the run and what to report."""
     import shlex
 
@@ -7307,14 +7582,14 @@ def plan_start(host: Host, pack: Path, sight: Sight, book: Book, processes: Proc
     if session.work_dir:
         session.work_path.mkdir(parents=True, exist_ok=True)
     unclaimed = note_unclaimed(host, session, book, last)
-    choice = choose_conversation(host, session, book, last, processes)
+    choice = choose_conversation(host, sight, book, processes)
     way, instructions = harness.prompt_way(prompt), None
     if way == AS_INSTRUCTIONS:
         instructions = instructions_file(fleet, session.label)
         write_file(instructions, prompt.encode())
     first_words = "" if choice.resumes else prompt if way == AS_ARGUMENT else OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
-    launch = Launch(session, pack, choice.conversation, choice.resumes, address, first_words, instructions)
+    launch = Launch(session, fleet.extension, choice.conversation, choice.resumes, address, first_words, instructions)
     token, record = new_token(session.bot), str(choice.resumes) if choice.resumes else None
     run = Run(session.bot, session.name, harness.name, token, time.time(), record=record, prompt_way=way)
     run = run._replace(conversation=choice.conversation, booked=choice.conversation, who=fleet.caller.label)
@@ -7359,6 +7634,11 @@ def settled_tabs(host: Host) -> list[Tab]:
     wait_until(lambda: not any(map(in_flight, loose)), SETTLE_SECONDS)
     claimed = [run for run in loose if not run.pid and run.sent and not host.state.give_up(run)]
     return host.tabs() if claimed else tabs
+
+
+def paused_in(bot: Bot) -> list[Data]:
+    names = [None] if bot.paused else [session.name for session in bot.sessions if session.paused]
+    return [{"bot": bot.name, "session": name} for name in names]
 
 
 class Start:
@@ -7414,17 +7694,19 @@ class Starter:
         self.kit = kit_units(pack)
 
     def bring_up(self, bots: Sequence[Bot], ops: bool) -> Data:
-        with self.fleet.tabs_locked():
-            bots = [bot for bot in map(self.prepare, bots) if bot]
-            sessions = [session for bot in bots for session in bot.sessions]
-            tabs = settled_tabs(self.host)
-            sights, processes = observe(self.host, sessions, self.books, tabs), Processes()
-            for bot in bots:
-                self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
-                if ops and bot.name == FATHER:
-                    self.plan_ops(tabs)
-            self.open()
-        self.watch(sessions)
+        with progress_line() as show:
+            show("Waiting for another obk")
+            with self.fleet.tabs_locked():
+                bots = [bot for bot in map(self.prepare, counting(bots, "Building bots", show, len(bots))) if bot]
+                sessions = [session for bot in bots for session in bot.sessions]
+                tabs = settled_tabs(self.host)
+                sights, processes = observe(self.host, sessions, self.books, tabs), Processes()
+                for bot in counting(bots, "Preparing bots", show, len(bots)):
+                    self.plan_bot(bot, [sight for sight in sights if sight.session.bot == bot.name], processes)
+                    if ops and bot.name == FATHER:
+                        self.plan_ops(tabs)
+                self.open(show)
+            self.watch(sessions, show)
         for bot in bots:
             with finding_troubles(self.answer["found"], "config", bot.name):
                 self.book_tabs(bot)
@@ -7438,8 +7720,7 @@ class Starter:
         with finding_troubles(self.answer["found"], "config", chosen.name):
             bot = chosen if chosen.paused else self.build(chosen.name)
             sessions = [session for session in bot.sessions if chosen.has(session.name)]
-            paused = [None] if bot.paused else [session.name for session in sessions if session.paused]
-            self.answer["paused"] += [{"bot": bot.name, "session": name} for name in paused]
+            self.answer["paused"] += paused_in(bot._replace(sessions=sessions))
             if bot.paused:
                 return None
             self.books[bot.name] = Book.read(self.fleet, bot.name)
@@ -7454,11 +7735,9 @@ class Starter:
 
     def build(self, name: str) -> Bot:
         built = self.built[name] = build_bot(self.state, self.pack, self.kit, name)
-        self.answer["rules"].append(built.rules)
-        self.answer["skills"].append(built.skills)
         # A harness's trouble is told by the sessions that it stops.
-        self.answer["permissions"] += [set_keys(report, {"trouble": None}) for report in built.permissions]
-        self.answer["found"] += rule_warnings(built.reach)
+        reports = [set_keys(report, {"trouble": None}) for report in built.permissions]
+        built._replace(permissions=reports).add_to(self.answer)
         return built.reach.bot
 
     def check_files(self, session: Session) -> None:
@@ -7489,7 +7768,7 @@ class Starter:
             with Book.editing(self.fleet, bot.name) as book:
                 for start, sight, reuse in missing:
                     with start.attempt():
-                        run, notes = plan_start(self.host, self.pack, sight, book, processes)
+                        run, notes = plan_start(self.host, sight, book, processes)
                         start.report |= notes
                         start.opening = Opening(bot.name, run.session, run.token, reuse, self.beside)
                         planned.append(run)
@@ -7528,11 +7807,11 @@ class Starter:
                 write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), ['exec "${SHELL:-/bin/sh}"'])
                 start.opening = Opening(FATHER, OPS, OPS_TOKEN, found if found and self.host.reusable(found) else None)
 
-    def open(self) -> None:
+    def open(self, show: Progress) -> None:
         starts = {start.opening: start for start in self.starts.values() if start.opening}
         if not starts:
             return
-        for opening, tab in self.host.open(list(starts)):
+        for opening, tab in counting(self.host.open(list(starts)), "Opening tabs", show, len(starts)):
             start, run = starts[opening], self.state.run(token=opening.token)
             fields: Data = {"sent": time.time()}
             if isinstance(tab, Tab):
@@ -7548,9 +7827,10 @@ class Starter:
             if run:
                 self.state.update(run, **fields)
 
-    def watch(self, sessions: Sequence[Session]) -> None:
-        began, tabs = time.monotonic(), None
+    def watch(self, sessions: Sequence[Session], show: Progress) -> None:
+        began, tabs, total = time.monotonic(), None, len(sessions)
         while sessions := [each for each in sessions if "outcome" not in self.starts[each.bot, each.name].report]:
+            show(f"Starting sessions: {total - len(sessions)} of {total}")
             waited = time.monotonic() - began
             with suppress(ObkError):
                 tabs = self.host.tabs()
@@ -8427,9 +8707,103 @@ def start_context(state: State, run: Run, due: bool) -> str:
     return f"{identity}\n\nYour start prompt, from your owner{advice}:\n\n{prompt}" if prompt else identity
 
 
+# ==== dry runs ========================================================================================================
+#
+# What `up` would do: the plan of each writer, not applied. A change that is `later` waits for `permission accept`,
+# which also builds the bots that are paused.
+
+
+def settings_words(path: Path, text: str) -> str:
+    """What is to happen to one of a harness's files."""
+    if not os.path.lexists(path):
+        return "is made"
+    if not (new := json_object(text)):
+        return "is written anew"
+    old = read_json(path)
+    had, has = (as_list(dig(each, "permissions", "allow")) for each in (old, new))
+    hooks, rules = sum(is_npm_kit_hook(each[-1]) for each in hooks_in(old)), sum(map(is_npm_kit_rule, had))
+    gained, lost = sum(rule not in had for rule in has), sum(rule not in has for rule in had) - rules
+    changes = {
+        "gets obk's hooks": old.get("hooks") != new.get("hooks"),
+        f"loses {counted(hooks, 'hook')} of the npm kit": hooks,
+        f"loses {counted(rules, 'default rule')} of the npm kit": rules,
+        f"gains {counted(gained, 'allow rule')}": gained,
+        f"loses {counted(lost, 'allow rule')}": lost,
+    }
+    return ", ".join(words for words, holds in changes.items() if holds) or "is brought up to date"
+
+
+def planned_changes(reach: Reach, pack: Path, found: list[Data]) -> Iterator[tuple[Path, str, bool]]:
+    """Each of a bot's files that would change, how, and whether that takes a grant first."""
+    bot, allowed = reach.bot, reach.allowed()
+    with finding_troubles(found, "config", bot.name):
+        present = read_optional(path := bot.home / "AGENTS.md")
+        if with_block(present, rules_block(bot, bot_units(reach.state.fleet, bot, kit_units(pack))), path) != present:
+            yield path, "gets obk's block; any text outside that stays", False
+        if needs_link(link := bot.home / "CLAUDE.md"):
+            yield link, "becomes a link to AGENTS.md", False
+    with finding_troubles(found, "skill", bot.name):
+        skills, errors = reach.skills(pack)
+        found += [finding("skill", f"{bot.name} lacks a skill: {error}", bot.name) for error in errors]
+        plan, allowed = plan_links(bot.home, skills), allowed._replace(skills=link_targets(skills))
+        for folder in dict.fromkeys(link.parent for link in [*plan.missing, *plan.stale]):
+            links = {"links": plan.missing, "unlinks": [link for link in plan.stale if link not in plan.missing]}
+            names = {verb: [link.name for link in links[verb] if link.parent == folder] for verb in links}
+            yield folder, "; ".join(f"{verb} {', '.join(names[verb])}" for verb in names if names[verb]), False
+    for harness in reach.wanted_harnesses():
+        with finding_troubles(found, "config", bot.name):
+            seeds = {bot.home / name: "" for name in harness.seeds if not os.path.lexists(bot.home / name)}
+            for path, text in (seeds | planned_settings(harness, allowed)).items():
+                yield path, settings_words(path, text), harness not in reach.harnesses()
+
+
+def planned_start(host: Host, reach: Reach, sight: Sight, book: Book, processes: Processes) -> Data:
+    session, start = sight.session, Start(sight.session.bot, sight.session.name)
+    with start.attempt():
+        if sight.pid or sight.state == "starting":
+            start.settle(sight)
+            return start.report
+        check_session(session).program()
+        session.start_prompt()
+        choice = choose_conversation(host, sight, book, processes, restore=False)
+        outcome = "needs-grant" if reach.refusal(session) else "would-start"
+        start.report |= {"outcome": outcome, "resumed": bool(choice.resumes), **choice.notes}
+    return start.report
+
+
+def plan_up(host: Host, pack: Path, bots: Sequence[Bot], found: list[Data]) -> Data:
+    fleet, reaches = host.fleet, {bot.name: Reach(host.state, host.fleet.bot(bot.name)) for bot in bots}
+    changes = [{"bot": None, "file": str(fleet.root / ".gitignore"), "says": "gets obk's lines", "later": False}]
+    changes = changes if planned_gitignore(fleet, pack) else []
+    for bot in bots:
+        for path, says, later in planned_changes(reaches[bot.name], pack, found):
+            changes.append({"bot": bot.name, "file": str(path), "says": says, "later": later or bot.paused})
+    books, unread = read_books(fleet, reaches)
+    sessions = [session for bot in bots for session in bot.sessions if not session.paused]
+    sights, processes = observe(host, sessions, books, tabs_if_known(host, found)), Processes()
+    tabs = [planned_start(host, reaches[each.session.bot], each, books[each.session.bot], processes) for each in sights]
+    if any("npm kit" in str(change["says"]) for change in changes):
+        found.append(finding("mail", "obk does not read Orca's mailboxes; first read them with the npm kit"))
+    paused = [each for bot in bots for each in paused_in(bot)]
+    return {"dry_run": True, "changes": changes, "tabs": tabs, "paused": paused, "found": found + unread}
+
+
+def show_changes(answer: Data) -> Iterator[str]:
+    for later, heading in ((False, "This would change:"), (True, "Accepting or unpausing would also change:")):
+        changes = [each for each in answer["changes"] if each["later"] == later]
+        yield from [heading] if changes else ()
+        yield from table([(f"  {os.path.relpath(each['file'], answer['bots'])}", each["says"]) for each in changes])
+
+
 # ==== fleet commands ==================================================================================================
 
 HOST_FLAG = Flag("--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)")
+OUTCOMES = {
+    "running": "already running",
+    "starting": "started, but shows no prompt yet",
+    "would-start": "would start",
+    "needs-grant": "needs a grant, and would then start",
+}
 
 
 def chosen_host(fleet: Fleet, state: State, kind: str | None) -> Host:
@@ -8444,9 +8818,9 @@ def start_notes(tab: Data) -> Iterator[str]:
         yield f"it ran on {tab['harnessChanged']} before, and that conversation is in its history"
     if "noConversation" in tab:
         instead = "its last one here" if tab.get("resumed") else "a new one"
-        yield f"this folder has no record of conversation {tab['noConversation']} on this computer, so it has {instead}"
+        yield f"this folder has no record of conversation {tab['noConversation']} on this computer; it gets {instead}"
     if "replaced" in tab:
-        yield f"the book and this computer named different conversations; {tab['replaced']} is now in its history"
+        yield f"the book and this computer named different conversations; {tab['replaced']} goes to its history"
     for pid in tab.get("alsoOpenIn", ()):
         yield f"its conversation is also open in process {pid}, likely an old tab that Orca resumed; close that one"
     if "unclaimed" in tab:
@@ -8461,19 +8835,31 @@ def start_notes(tab: Data) -> Iterator[str]:
     yield from (f"| {line}" for line in tab.get("screen", ()))
 
 
-def show_up(answer: Data) -> Iterator[str]:
-    words = {"running": "already running", "starting": "started, but shows no prompt yet"}
+def outcome_words(tab: Data) -> str:
+    if "blockedReason" in tab:
+        return f"waiting in its tab: {tab['blockedReason']}"
+    words = OUTCOMES.get(tab["outcome"], str(tab["outcome"]))
+    if tab["outcome"] in ("started", "would-start", "needs-grant") and "resumed" in tab:
+        return f"{words} with {'its' if tab['resumed'] else 'a new'} conversation"
+    return words
+
+
+def show_tabs(answer: Data) -> list[str]:
     rows = []
     for tab in answer["tabs"]:
-        outcome = words.get(tab["outcome"], tab["outcome"])
-        if "blockedReason" in tab:
-            outcome = f"waiting in its tab: {tab['blockedReason']}"
-        elif tab["outcome"] == "started" and "resumed" in tab:
-            outcome += " with its conversation" if tab["resumed"] else " with a new conversation"
-        rows.append((tab_label(tab), outcome))
-        rows += [("", note) for note in start_notes(tab)]
-    rows += [(label_of(each["bot"], each["session"]), "paused") for each in answer["paused"]]
-    yield from table(rows)
+        rows += [(tab_label(tab), outcome_words(tab)), *(("", note) for note in start_notes(tab))]
+    return table(rows + [(label_of(each["bot"], each["session"]), "paused") for each in answer["paused"]])
+
+
+def show_dry_run(answer: Data) -> Iterator[str]:
+    for part in (show_changes(answer), show_tabs(answer), show_asked(answer), show_warnings(answer)):
+        yield from [*lines, ""] if (lines := list(part)) else ()
+    yield "Nothing has been changed."
+    yield from way_to_accept(answer)
+
+
+def show_up(answer: Data) -> Iterator[str]:
+    yield from show_tabs(answer)
     yield from show_build_warnings(answer)
     yield from show_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == "waiting"), None)
@@ -8532,17 +8918,23 @@ def start_bots(starter: Starter, bots: Sequence[Bot], found: list[Data], whole: 
     BOT_FLAG,
     SESSION_FLAG,
     HOST_FLAG,
+    DRY_RUN_FLAG,
     example="--bot api-bot",
     callers=BOT_FATHER,
-    show=show_up,
+    show=lambda answer: (show_dry_run if "dry_run" in answer else show_up)(answer),
     tool=Tool(DIRECTS, up_headline),
 )
 def up(args: Args) -> Data:
     """Start every session that is not running, each with its own conversation. Closes nothing."""
     fleet = args.fleet
     bots, found = fleet.select(args.bot, args.session)
-    with State(fleet, write=True) as state:
-        return start_bots(Starter(*ready_host(state, args.host)), bots, found, whole=args.session is None)
+    with State(fleet, write=not args.dry_run) as state:
+        if not args.dry_run:
+            return start_bots(Starter(*ready_host(state, args.host)), bots, found, whole=args.session is None)
+        grants = fleet_standing(state, args.bot)
+        found += [each for each in grants["found"] if each not in found]
+        plan = plan_up(chosen_host(fleet, state, args.host), find_pack(state), bots, found)
+        return {"bot": args.bot, **plan, **{key: grants[key] for key in ("asked", "obsolete", "seen")}}
 
 
 def show_roster(answer: Data) -> Iterator[str]:
@@ -8675,7 +9067,7 @@ def show_uninstall(answer: Data) -> Iterator[str]:
 
 @command(
     "uninstall",
-    Flag("--dry-run", "", "only say what would happen"),
+    DRY_RUN_FLAG,
     example="--dry-run",
     callers=ASKED_FATHER,
     show=show_deferred(show_uninstall),
@@ -9002,9 +9394,8 @@ def change_role(data: Data, name: str, changes: Data) -> None:
 
 def named_role(bot: Bot, name: str) -> Role:
     if name not in (roles := parse_roles(bot)):
-        raise ObkError(
-            "not-found", f"{bot.name} has no role {name!r} (it has: {', '.join(roles) or 'none'}); see `obk role add`"
-        )
+        known = known_names(name, roles, "it has")
+        raise ObkError("not-found", f"{bot.name} has no role {name!r} ({known}); see `obk role add`")
     return roles[name]
 
 
@@ -9265,7 +9656,6 @@ def role_remove(args: Args) -> Data:
 # A template in the pack's `templates/bots` is a bot.yaml with no name or harness, and a line-up in `templates/teams`
 # names several. Running the command that makes them is the owner's yes to their allow rules.
 
-DRY_RUN_FLAG = Flag("--dry-run", "", "only show what would be made")
 TEAM_FLAGS = (
     Flag("team", "NAME", "a line-up, as `obk team show` lists them"),
     Flag("--harness", "NAME", "what its bots run on: claude, codex or pi (default: as Bot Father)"),
@@ -9308,7 +9698,7 @@ def pack_templates(pack: Path, kind: str) -> dict[str, Path]:
 def read_template(pack: Path, kind: str, name: str) -> Data:
     if name not in (paths := pack_templates(pack, kind)):
         noun = "line-up" if kind == "teams" else "template"
-        raise ObkError("not-found", f"there is no {noun} {name!r} (there are: {', '.join(paths)}); see `obk team show`")
+        raise ObkError("not-found", f"there is no {noun} {name!r} ({known_names(name, paths)}); see `obk team show`")
     return read_yaml(paths[name])
 
 
@@ -9505,6 +9895,7 @@ def show_init(answer: Data) -> Iterator[str]:
     example="--bots ~/my-bots --harness claude",
     callers=ASKED_FATHER,
     show=show_init,
+    folder=NEW_OR_EXISTING,
 )
 def init(args: Args) -> Data:
     """Make a bots folder and start Bot Father. Run again, it adds what is missing and changes nothing else."""
@@ -10325,6 +10716,8 @@ def change_session_grants(args: Args, data: Data, reach: Reach, allow: bool) -> 
 def check_new_rule(reach: Reach, rule: str) -> None:
     if fault := rule_fault(rule):
         raise ObkError("refused", fault)
+    if is_npm_kit_rule(rule):
+        raise ObkError("refused", f"{rule} is a default of the npm kit, and never granted; obk writes its own defaults")
     harnesses = [harness for harness in reach.harnesses() if harness.asks]
     if not harnesses:
         raise ObkError("refused", f"{reach.bot.name} has no harness that asks before it acts, so it needs no rule")
@@ -10402,22 +10795,9 @@ def after_grants(state: State, pack: Path, name: str) -> Data:
     return about_bot(state.fleet, name) | built | now
 
 
-def standing(reach: Reach) -> Data:
-    def listed(grants: Iterable[Grant]) -> list[Data]:
-        return [grant._asdict() | {"session": grant.session or None} for grant in grants if grant.kind in GRANT_WORDS]
-
-    return {"granted": listed(sorted(reach.held - reach.lapsed())), "asked": listed(reach.missing(reach.asked()))}
-
-
-def grant_lines(heading: str, grants: Sequence[Data]) -> Iterator[str]:
-    yield from [heading] if grants else ()
-    rows = ((f"  {label_of(each['bot'], each['session'])}", grant_words(Grant(**each))) for each in grants)
-    yield from table(list(rows))
-
-
 def show_grants(answer: Data) -> Iterator[str]:
     yield from grant_lines("Granted:", answer["granted"])
-    yield from grant_lines("Asked for, and not granted:", answer["asked"])
+    yield from show_asked(answer)
     for report in answer.get("permissions", ()):
         for rule in (each["value"] for each in answer["granted"] if each["kind"] == RULE):
             if rule in report["unwritten"]:
@@ -10487,29 +10867,11 @@ def permission_approval(args: Args) -> Data:
         return about_bot(args.fleet, args.bot) | {"session": session.written, "restart": restart_needed(state, session)}
 
 
-def fleet_standing(state: State, only: str | None) -> Data:
-    bots, found = state.fleet.select(only)
-    answer: Data = {"granted": [], "asked": [], "found": found}
-    for reach in (Reach(state, bot) for bot in bots):
-        for key, grants in standing(reach).items():
-            answer[key] += grants
-        answer["found"] += [
-            finding("permission", f"{reach.bot.where}: {fault}", reach.bot.name)
-            for fault in map(rule_fault, reach.rules())
-            if fault
-        ]
-    if any(each["kind"] == NETWORK for each in answer["asked"]):
-        answer["found"].append(finding("permission", NETWORK_WARNING))
-    return answer | {"seen": checksum(json.dumps(answer["asked"]).encode())[:8]}
-
-
 def show_permissions(answer: Data) -> Iterator[str]:
     yield from show_grants(answer)
     for who, commands in answer["defaults"].items():
         yield f"Unasked, {who} may run obk's {', '.join(commands)}."
-    if answer["asked"]:
-        only = f" --bot {answer['bot']}" if answer["bot"] else ""
-        yield f"With the owner's yes to all that is asked for: obk permission accept{only} --seen {answer['seen']}"
+    yield from way_to_accept(answer)
 
 
 @command("permission list", BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_permissions)
@@ -10526,6 +10888,7 @@ def permission_list(args: Args) -> Data:
 
 def show_accepted(answer: Data) -> Iterator[str]:
     yield from grant_lines("Now granted:", answer["accepted"])
+    yield from obsolete_lines("The npm kit's default rules, now dropped:", answer["dropped"])
     yield from show_warnings(answer)
     yield "`obk up` starts what was waiting for this." if answer["accepted"] else "The files ask for nothing new."
 
@@ -10545,12 +10908,14 @@ def permission_accept(args: Args) -> Data:
         if args.seen is not None and args.seen != now["seen"] and now["asked"]:
             raise ObkError("refused", "the files ask for something else by now; look again with `obk permission list`")
         asked = [Grant(**each | {"session": each["session"] or ""}) for each in now["asked"]]
-        for name in dict.fromkeys(grant.bot for grant in asked):
-            with changing_bot(state, name) as (_, reach):
+        for name in dict.fromkeys(each["bot"] for each in [*now["asked"], *now["obsolete"]]):
+            with changing_bot(state, name) as (data, reach):
                 reach.give(grant for grant in asked if grant.bot == name)
+                if (kept := [rule for rule in reach.bot.allow if not is_npm_kit_rule(rule)]) != reach.bot.allow:
+                    data["allow"] = kept
         built = build_bots(state, pack, args.fleet.bot_names(args.bot))
     found = now["found"] + [each for each in built["found"] if each not in now["found"]]
-    return {"accepted": now["asked"], **built, "found": found}
+    return {"accepted": now["asked"], "dropped": now["obsolete"], **built, "found": found}
 
 
 def broken_link(state: State) -> str:
@@ -10862,8 +11227,8 @@ def own_temp(args: Args) -> Caller:
     if there:
         check_maker(reach, caller, args.name)
     elif not Book.read(fleet, caller.bot).was_retired(args.name):
-        yours = ", ".join(reach.made_by(caller.session)) or "none"
-        raise ObkError("not-found", f"there is no temporary session {args.name!r}; yours are: {yours}")
+        yours = known_names(args.name, reach.made_by(caller.session), "yours are")
+        raise ObkError("not-found", f"there is no temporary session {args.name!r}; {yours}")
     return caller
 
 
@@ -10976,19 +11341,6 @@ def about_receiver(host: Host, sender: str, address: str, session: Session | Non
     return {"from": sender, "to": address, "transport": "obk", "address": address, "state": state, "found": found}
 
 
-def show_road(answer: Data) -> Iterator[str]:
-    yield f"{answer['address']} is {answer['state']}. To write to it:"
-    yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
-    yield from show_warnings(answer)
-
-
-@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
-def message_to(args: Args) -> Data:
-    """Check an address, and say what its session is doing."""
-    with State(args.fleet) as state:
-        return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
-
-
 def send_letter(args: Args, sender: str, to: str, subject: str, thread: str | None) -> Data:
     fleet = args.fleet
     if args.quiet and args.interrupt:
@@ -11051,25 +11403,6 @@ def own_letter(state: State, address: str, given: str | None) -> Letter:
     if not (found := letters(state, "id = ? AND ? IN (sender, mailbox)", given, address)):
         raise ObkError("not-found", f"{address} neither got nor sent a letter {given}; see `obk message list`")
     return found[0]
-
-
-@command(
-    "message reply",
-    LETTER_ID,
-    *LETTER_FLAGS,
-    example="17 --text 'Fixed.'",
-    callers=EVERY_BOT,
-    show=show_sent,
-    tool=Tool(DIRECTS, sent_headline),
-)
-def message_reply(args: Args) -> Data:
-    """Answer a letter, in its thread."""
-    own = own_address(args.fleet)
-    with State(args.fleet) as state:
-        letter = own_letter(state, own, args.id)
-    subject = letter.subject and clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
-    to = letter.receiver if letter.sender == own else letter.sender
-    return send_letter(args, own, to, subject, letter.thread or str(letter.id))
 
 
 def opened(state: State, letter: Letter) -> Data:
@@ -11177,6 +11510,38 @@ def why_unsignalled(host: Host, address: str) -> str:
         return plan.why
     why = "its last turn failed" if run and has_failed(host.state, run) else "it could not be woken"
     return f"{why}; `obk up` or its next letter tries again"
+
+
+def show_road(answer: Data) -> Iterator[str]:
+    yield f"{answer['address']} is {answer['state']}. To write to it:"
+    yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
+    yield from show_warnings(answer)
+
+
+@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
+def message_to(args: Args) -> Data:
+    """Check an address, and say what its session is doing."""
+    with State(args.fleet) as state:
+        return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
+
+
+@command(
+    "message reply",
+    LETTER_ID,
+    *LETTER_FLAGS,
+    example="17 --text 'Fixed.'",
+    callers=EVERY_BOT,
+    show=show_sent,
+    tool=Tool(DIRECTS, sent_headline),
+)
+def message_reply(args: Args) -> Data:
+    """Answer a letter, in its thread."""
+    own = own_address(args.fleet)
+    with State(args.fleet) as state:
+        letter = own_letter(state, own, args.id)
+    subject = letter.subject and clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
+    to = letter.receiver if letter.sender == own else letter.sender
+    return send_letter(args, own, to, subject, letter.thread or str(letter.id))
 
 
 def show_letters(answer: Data) -> list[str]:
@@ -12844,8 +13209,8 @@ def written_duties(bot: Bot) -> dict[str, Data]:
 
 def find_duty(bot: Bot, name: str) -> Duty:
     if name not in (duties := written_duties(bot)):
-        known = ", ".join(duties) or "none"
-        raise ObkError("not-found", f"{bot.name} has no duty {name!r} (it has: {known}); see `obk duty add`")
+        known = known_names(name, duties, "it has")
+        raise ObkError("not-found", f"{bot.name} has no duty {name!r} ({known}); see `obk duty add`")
     written, where = duties[name], f"{bot.where}, duty {name}"
     check_name(name, f"{bot.where}: a duty", MAX_DUTY_NAME_LENGTH)
     texts = without_unset({key: text_setting(written, key, where) for key in (*SCHEDULE_KEYS, "prompt", "prompt_file")})
@@ -13717,8 +14082,7 @@ def repos(state: State) -> dict[str, Repo]:
 
 def named_repo(state: State, name: str) -> Repo:
     if name not in (known := repos(state)):
-        names = ", ".join(known) or "none"
-        raise ObkError("not-found", f"there is no repository {name!r} (there are: {names}); see `obk repo add`")
+        raise ObkError("not-found", f"there is no repository {name!r} ({known_names(name, known)}); see `obk repo add`")
     return known[name]
 
 
@@ -15213,7 +15577,7 @@ FINDING_KINDS = {
     "config": (
         "bad-config", "unknown-key", "cannot-start", "no-harness", "no-model", "no-pack", "launcher-dead",
         "rules-missing", "rules-outdated", "rules-edited", "rules-too-large", "claude-md", "hooks-missing",
-        "settings-outdated",
+        "settings-outdated", "local-file-tracked",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
     "skill": ("source-off-pin", "skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
@@ -15265,10 +15629,8 @@ class Checkup:
 
 
 def check_keys(checkup: Checkup, bot: str | None, path: Path, part: str, written: Data, known: Sequence[str]) -> None:
-    import difflib
-
     for key in (str(key) for key in written if key not in known):
-        like = difflib.get_close_matches(key.lower(), known, 1)
+        like = close_names(key, known)
         mend = f"it should likely be `{like[0]}`" if like else f"remove it, or use {one_of(known)}"
         checkup.add("unknown-key", bot, f"{path}{part}: nothing reads `{key}`; {mend}", where=path)
 
@@ -15289,6 +15651,15 @@ def check_fleet_files(checkup: Checkup) -> None:
         fix = f"{shell_word(sys.executable)} {shell_word(module_path())} up --bots {shell_word(fleet.root)}"
         says = f"{fleet.launcher} does not run ({why}), so no hook or session can reach obk"
         checkup.add("launcher-dead", None, says, fix, fleet.launcher)
+
+
+def check_tracked_files(checkup: Checkup, pack: Path) -> None:
+    """The npm kit had its users commit files that obk fills with this computer's paths."""
+    root, patterns = checkup.fleet.root, f"--exclude-from={pack / 'templates/gitignore'}"
+    if names := git_in(root, "ls-files", "-z", "--cached", "--ignored", patterns).out.split("\0")[:-1]:
+        says = f"git tracks what is true on this computer only: {clipped(', '.join(names), 200)}"
+        fix = f"git -C {shell_word(root)} rm --quiet --cached -- {' '.join(map(shell_word, names))}"
+        checkup.add("local-file-tracked", None, says, fix)
 
 
 def check_bot_file(checkup: Checkup, bot: Bot) -> None:
@@ -15321,10 +15692,10 @@ def check_rules(checkup: Checkup, bot: Bot, kit: dict[str, Unit]) -> None:
     with checkup.trying(bot.name, path, "rules-edited"):
         if with_block(present, block, path) != present:
             checkup.add("rules-outdated", bot.name, f"{path} is older than the charter or a rule unit", fix, path)
-    if not link.exists():
+    if unlinked := needs_link(link) or not link.exists():
         remove = f"rm {shell_word(link)} && " * link.is_symlink()
         checkup.add("claude-md", bot.name, f"{link} does not lead to AGENTS.md", remove + fix, link)
-    for code, says in instruction_warnings(bot).items() if link.exists() else ():
+    for code, says in () if unlinked else instruction_warnings(bot).items():
         checkup.add(code, bot.name, says, where=link if code == "claude-md" else path)
 
 
@@ -15352,13 +15723,11 @@ def check_reach(checkup: Checkup, reach: Reach) -> None:
         checkup.add("not-granted", bot.name, says, f"obk permission accept --bot {bot.name} --seen {seen}", bot.where)
     for harness in reach.harnesses():
         with checkup.trying(bot.name):
-            for path, wanted in harness.settings_files(bot.home, reach.allowed()).items():
-                inside(path, bot.home)
-                present = read_optional(path) if isinstance(wanted, str) else read_json(path)
-                if dig(present, "hooks") != dig(wanted, "hooks"):
+            for path, text in planned_settings(harness, reach.allowed()).items():
+                if json_object(read_optional(path)).get("hooks") != json_object(text).get("hooks"):
                     says = f"{path} lacks obk's hooks, so obk cannot follow the conversations"
                     checkup.add("hooks-missing", bot.name, says, fix, path)
-                elif present != wanted:
+                else:
                     checkup.add("settings-outdated", bot.name, f"{path} is not as obk would write it now", fix, path)
             check_saved_rules(checkup, reach, harness)
         with checkup.trying(None):
@@ -15714,8 +16083,10 @@ def health(args: Args) -> Data:
     fleet, bots, pack, names = args.fleet, [], None, args.fleet.bot_names(args.bot)
     with State(fleet) as state:
         checkup = Checkup(host := fleet_host(fleet, state))
+        if damage := state_damage(fleet):
+            raise damage
         with checkup.trying(None):
-            pack = find_pack(state)
+            check_tracked_files(checkup, pack := find_pack(state))
         check_fleet_files(checkup)
         for name in names:
             with checkup.trying(name, fleet.home(name) / "bot.yaml"):
@@ -15861,38 +16232,95 @@ def report_problem(args: Args) -> Data:
 # ==== command line ====================================================================================================
 
 
-def overview() -> str:
-    rows = [(f"  {each.words}", each.summary.partition(". ")[0].rstrip(".")) for each in COMMANDS.values()]
-    return "\n".join(
-        [
-            "obk runs a small fleet of long-lived role bots on this computer.\n",
-            "usage: obk COMMAND [--bots PATH] [--json] [options]\n",
-            *table(sorted(rows)),
-            "\nStart with:  obk init --bots ~/my-bots --harness claude",
-            "For a command's options:  obk COMMAND --help",
-        ]
-    )
+# The first words of the commands, by task.
+TASKS = {
+    "Start and stop": ("init", "up", "attach", "down", "restart", "pause", "unpause", "retire"),
+    "See what is going on": ("status", "health", "wait", "roster", "usage", "search", "log"),
+    "Set up bots": ("bot", "team", "session", "rules", "skills", "source", "role", "profile", "permission"),
+    "Give them work": ("message", "temp", "job", "duty", "groom", "mission", "repo"),
+    "This computer": ("autostart", "mcp", "completion", "report", "uninstall"),
+}
+HELP_FLAGS = ("--help", "-h")
+BOTS_FLAG = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
+JSON_FLAG = Flag("--json", "", "answer in JSON")
+
+
+def family(word: str) -> dict[str, Command]:
+    """The commands of two words that begin with this one, by their second."""
+    return {words.split()[1]: each for words, each in COMMANDS.items() if words.startswith(f"{word} ")}
+
+
+def gist(chosen: Command) -> str:
+    return chosen.summary.partition(". ")[0].rstrip(".")
+
+
+def overview() -> Iterator[str]:
+    yield "obk runs a small fleet of long-lived role bots on this computer."
+    yield from ["", "usage: obk COMMAND [--bots PATH] [--json] [options]"]
+    for task, words in TASKS.items():
+        yield from ["", f"{task}:"]
+        yield from (f"  {word:12}{' | '.join(family(word)) or gist(COMMANDS[word])}" for word in words)
+    yield from ["", "To begin:   obk init --bots ~/my-bots --harness claude"]
+    yield "For more:   obk message --help, obk message send --help"
+
+
+def family_help(word: str) -> list[str]:
+    rows = [(f"  obk {each.words}", gist(each)) for each in family(word).values()]
+    return [*table(rows), "", f"For the options of one: obk {word} COMMAND --help"]
+
+
+def no_such_command(words: Sequence[str]) -> ObkError:
+    first, *second = words
+    if members := family(first):
+        like = close_names(second[0], members) if second else []
+        names = one_of(f"`obk {first} {name}`" for name in like or members)
+        mend = f"did you mean {names}?" if like else f"use {names}"
+        return ObkError("usage", f"there is no command {' '.join(words)!r}; {mend}")
+    like = [name for name in COMMANDS if name.endswith(f" {first}")]
+    like = like or close_names(first, dict.fromkeys(name.split()[0] for name in COMMANDS))
+    like = [whole if (whole := " ".join([each, *second])) in COMMANDS else each for each in like]
+    mend = f"did you mean {one_of(f'`obk {name}`' for name in like)}?" if like else "`obk --help` lists them"
+    return ObkError("usage", f"there is no command {first!r}; {mend}")
 
 
 def is_switch(word: str) -> bool:
     own = (flag.name for each in COMMANDS.values() for flag in each.flags if not flag.value)
-    return word in ("--json", "--help", "-h", "--version", *own)
+    return word in (JSON_FLAG.name, *HELP_FLAGS, "--version", *own)
 
 
-def split_command(argv: Sequence[str]) -> tuple[Command | None, list[str]]:
-    """The command and its arguments. Flags may stand before its words."""
+def split_words(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words that name a command, and its arguments. Flags may stand before those words."""
     rest, words, at = list(argv), list[str](), 0
     while at < len(rest) and " ".join(words) not in COMMANDS and len(words) < 2:
         if rest[at].startswith("-"):
             at += 1 if is_switch(rest[at]) or "=" in rest[at] else 2
         else:
             words.append(rest.pop(at))
-    near = [name for name in COMMANDS if words and name.startswith(f"{words[0]} ")]
-    asks_help = near and len(words) == 1 and ("--help" in rest or "-h" in rest)
+    return words, rest
+
+
+def split_command(argv: Sequence[str]) -> tuple[Command | None, list[str]]:
+    """With no command, the line asks for an overview or for a family's help."""
+    words, rest = split_words(argv)
+    asks_help = len(words) == 1 and family(words[0]) and any(flag in rest for flag in HELP_FLAGS)
     if words and " ".join(words) not in COMMANDS and not asks_help:
-        mend = f"use {one_of(f'`obk {name}`' for name in near)}" if near else "`obk --help` lists them"
-        raise ObkError("usage", f"there is no command {' '.join(words if near else words[:1])!r}; {mend}")
+        raise no_such_command(words)
     return COMMANDS.get(" ".join(words)), rest
+
+
+def all_flags(chosen: Command) -> list[Flag]:
+    return [*chosen.flags, BOTS_FLAG, JSON_FLAG]
+
+
+def usage_hint(chosen: Command, message: str) -> str:
+    """What argparse's complaint leaves the user to guess."""
+    if "expected one" in message:
+        return " (join a value that starts with - to its flag with =)"
+    if not (odd := re.match("unrecognized arguments: ([^ =]*)", message)):
+        return ""
+    if like := close_names(odd[1].lstrip("-"), (flag.name[2:] for flag in all_flags(chosen) if flag.name[0] == "-")):
+        return f" (did you mean --{like[0]}?)"
+    return " (the command goes after --)" * (COMMAND_WORDS in chosen.flags)
 
 
 def command_parser(chosen: Command) -> argparse.ArgumentParser:
@@ -15900,9 +16328,7 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
 
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
-            glue = " (join a value that starts with - to its flag with =)" if "expected one" in message else ""
-            glue += " (the command goes after --)" * (COMMAND_WORDS in chosen.flags and "unrecognized" in message)
-            raise ObkError("usage", f"{message}{glue}; see `obk {chosen.words} --help`")
+            raise ObkError("usage", f"{message}{usage_hint(chosen, message)}; see `obk {chosen.words} --help`")
 
     parser = Parser(
         prog=f"obk {chosen.words}",
@@ -15912,8 +16338,7 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=100),
         allow_abbrev=False,
     )
-    bots = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
-    for flag in (*chosen.flags, bots):
+    for flag in all_flags(chosen):
         how: Data = {"metavar": flag.value} if flag.value else {"action": "store_true"}
         if flag.name.startswith("-"):
             how |= {"required": flag.required} | ({"action": "append"} if flag.many else {})
@@ -15923,7 +16348,6 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
         parser.add_argument(
             flag.name, help=argparse.SUPPRESS if flag.hidden else "; ".join(filter(None, [flag.says, flag.tip])), **how
         )
-    parser.add_argument("--json", action="store_true", help="answer in JSON")
     return parser
 
 
@@ -15954,14 +16378,93 @@ def parse_arguments(chosen: Command, argv: Sequence[str], bound: Fleet | None) -
 
 
 def run_handler(chosen: Command, args: Args, argv: Sequence[str], as_tool: bool = False) -> Data:
+    args.argv, args.once_shown, args.failure = list(argv), [], ""
+    if chosen.folder == NO_FOLDER:
+        return chosen.handler(args)
     for harness in calling_harnesses():
         harness.check_caller(Fleet.named(args.bots))
-    args.fleet, args.argv = (Fleet.named if chosen.handler is init else Fleet.find)(args.bots), list(argv)
-    args.once_shown, args.failure, args.fleet.as_tool = [], "", as_tool
+    args.fleet = (Fleet.find if chosen.folder == EXISTING else Fleet.named)(args.bots)
+    args.fleet.as_tool = as_tool
+    # Before the caller is told, since that takes state.db.
+    repairs = repair_state(args.fleet) if chosen.handler is up and not args.dry_run else []
     # Telling who calls takes time, so a command that is open to every bot does it only where it matters.
     if chosen.callers not in (EVERY_BOT, ASKED_ANY):
         check_may_run(chosen, args)
-    return {"bots": str(args.fleet.root), **chosen.handler(args)}
+    answer = {"bots": str(args.fleet.root), **chosen.handler(args)}
+    return answer | {"found": [*repairs, *answer["found"]]} if repairs else answer
+
+
+# ==== completion ======================================================================================================
+#
+# A shell's script only calls `obk complete` with the words so far, so it never goes out of date.
+
+
+COMPLETION_SCRIPTS = {
+    "bash": """\
+_obk() { local IFS=$'\\n'; COMPREPLY=($(obk complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)); }
+complete -o default -F _obk obk""",
+    "zsh": """\
+_obk() { local -a found=(${(f)"$(obk complete "${(@)words[2,CURRENT]}" 2>/dev/null)"}); compadd -a found || _files; }
+compdef _obk obk""",
+    "fish": """\
+function __obk; set -l word (commandline -ct); obk complete (commandline -opc)[2..] "$word" 2>/dev/null; end
+complete -c obk -f -n 'count (__obk) >/dev/null' -a '(__obk)'""",
+}
+
+
+def value_choices(flag: Flag, given: Mapping[str, str], bound: Fleet | None) -> Sequence[str]:
+    fixed: Data = {"--harness": HARNESSES, "--run-on": HARNESSES, "--host": HOSTS, "--approval": APPROVALS}
+    if flag.among or flag.name not in ("--bot", "--session", "--to", "--from", "target"):
+        return flag.among or list(fixed.get(flag.name, ()))
+    fleet = bound or Fleet.find(given.get(BOTS_FLAG.name))
+    if flag.name == "--bot":
+        return fleet.bot_names()
+    sessions = (session for bot in fleet.select(given.get("--bot"))[0] for session in bot.sessions)
+    return [session.name if flag.name == "--session" else session.label for session in sessions]
+
+
+def next_words(before: Sequence[str], begun: str, bound: Fleet | None) -> Iterable[str]:
+    words, rest = split_words(before)
+    last = rest[-1] if rest and before[-1] == rest[-1] else ""
+    if not (chosen := COMMANDS.get(" ".join(words))):
+        firsts = (word for task in TASKS.values() for word in task)
+        return () if last == BOTS_FLAG.name else family(" ".join(words)) if words else firsts
+    flags = {flag.name: flag for flag in all_flags(chosen) if not flag.hidden}
+    given = dict(zip(rest, rest[1:], strict=False))
+    if "--" in rest:
+        return ()
+    if last.startswith("-") and last in flags and flags[last].value:
+        return value_choices(flags[last], given, bound)
+    operands = (flag for name, flag in flags.items() if not name.startswith("-") and not begun.startswith("-"))
+    values = [value for flag in operands for value in value_choices(flag, given, bound)]
+    return values or [name for name, flag in flags.items() if name[0] == "-" and (flag.many or name not in rest)]
+
+
+def complete(argv: Sequence[str], bound: Fleet | None) -> None:
+    """Print what the last word could be. A name that a shell would not take as it is, is left out."""
+    # bash makes a word of each `=`.
+    *before, begun = [word for word in argv[:-1] if word != "="] + ["".join(argv[-1:]).removeprefix("=")]
+    with suppress(*TROUBLES):
+        words = dict.fromkeys(next_words(before, begun, bound))
+        say((word for word in words if word.startswith(begun) and re.fullmatch(r"[\w./-]+", word)), sys.stdout)
+
+
+@command(
+    "completion",
+    Flag("shell", "SHELL", "bash, zsh or fish", among=list(COMPLETION_SCRIPTS)),
+    example="bash",
+    callers=ASKED_ANY,
+    show=lambda answer: answer["script"].splitlines(),
+    folder=NO_FOLDER,
+)
+def completion(args: Args) -> Data:
+    """Print a script that has your shell complete commands, flags, bots and sessions.
+
+    In .bashrc or .zshrc: eval "$(obk completion bash)", or zsh. In config.fish: obk completion fish | source
+    """
+    if args.shell not in COMPLETION_SCRIPTS:
+        raise ObkError("usage", f"for which shell? Give {one_of(COMPLETION_SCRIPTS)}, as in: obk completion bash")
+    return {"shell": args.shell, "script": COMPLETION_SCRIPTS[args.shell]}
 
 
 # ==== MCP tools =======================================================================================================
@@ -16360,13 +16863,14 @@ def mcp(args: Args) -> Data:
 
 
 def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
+    argv = [*argv[1:], "--help"] if argv[:1] == ["help"] else argv
     chosen, rest = split_command(argv)
     if "--version" in own_words(rest):
         print(__version__)
         return 0
     if not chosen:
-        asked = "--help" in rest or "-h" in rest
-        print(overview(), file=sys.stdout if asked else sys.stderr)
+        words, asked = split_words(argv)[0], any(flag in rest for flag in HELP_FLAGS)
+        say(family_help(words[0]) if words else overview(), sys.stdout if asked else sys.stderr)
         return 0 if asked else EXIT_STATUS["usage"]
     args = parse_arguments(chosen, rest, bound)
     answer = run_handler(chosen, args, argv)
@@ -16377,25 +16881,34 @@ def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
     return EXIT_STATUS.get(args.failure, 1) if troubles(answer) else 0
 
 
+def run_own_step(step: str, words: Sequence[str], fleet: Fleet) -> int | None:
+    """What hooks and obk's own scripts ask of the launcher. None if this is no such step."""
+    if step == "hook":
+        hook(fleet, " ".join(words[:1]))
+    elif step == "launch" and len(words) == 2:
+        claim_run(fleet, words[0], int(words[1]))
+    elif step == COURIER and not words:
+        courier(fleet)
+    elif step == KEEPER and len(words) == 2:
+        keep_job(fleet, words[0], bool(words[1]))
+    elif step == CLOCK and len(words) == 1:
+        return tick(fleet, int(words[0]))
+    elif step == "later":
+        await_turn_end(fleet)
+        print(timestamp(), fleet.caller.label, "ran", json.dumps(words), flush=True)
+        return run_command(words, fleet)
+    else:
+        return None
+    return 0
+
+
 def dispatch(argv: Sequence[str], bound: Fleet | None) -> int:
     try:
-        if bound and argv[:1] == ["hook"]:
-            hook(bound, " ".join(argv[1:2]))
-        elif bound and argv[:1] == ["launch"] and len(argv) == 3:
-            claim_run(bound, argv[1], int(argv[2]))
-        elif bound and argv == ["courier"]:
-            courier(bound)
-        elif bound and argv[:1] == [KEEPER] and len(argv) == 3:
-            keep_job(bound, argv[1], bool(argv[2]))
-        elif bound and argv[:1] == [CLOCK] and len(argv) == 2:
-            return tick(bound, int(argv[1]))
-        elif bound and argv[:1] == ["later"]:
-            await_turn_end(bound)
-            print(timestamp(), bound.caller.label, "ran", json.dumps(argv[1:]), flush=True)
-            return run_command(argv[1:], bound)
-        else:
-            return run_command(argv, bound)
-        return 0
+        if argv[:1] == ["complete"]:
+            complete(argv[1:], bound)
+            return 0
+        status = run_own_step(argv[0], argv[1:], bound) if bound and argv else None
+        return run_command(argv, bound) if status is None else status
     except SystemExit as leaving:  # argparse's --help
         return int(leaving.code or 0)
     except KeyboardInterrupt:

@@ -4,16 +4,11 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-import obk
 from obk import yaml_load
 from rigs.world import FATHER
-
-NPM_FLEET = Path(__file__).parents[2] / "shared/samples/npm-kit-fleet"
 
 
 def test_init_seeds_a_repository_and_a_second_init_keeps_every_edit(make_world):
@@ -163,20 +158,6 @@ def test_a_usage_error_exits_2_and_is_json_too(fleet, line):
     assert (error["code"], ran.stderr) == ("usage", f"obk: {error['message']}\n")
 
 
-@pytest.mark.parametrize("words", obk.COMMANDS)
-def test_each_command_has_help_with_an_example_that_parses(words, capsys):
-    assert obk.main([*words.split(), "--help"]) == 0
-    example = shlex.split(capsys.readouterr().out.splitlines()[-1])
-    chosen, rest = obk.split_command(example[1:])
-    assert (chosen.words, obk.parse_arguments(chosen, rest, None).json) == (words, "--json" in rest)
-
-
-def test_version_and_overview(capsys):
-    assert (obk.main(["--version"]), capsys.readouterr().out) == (0, f"{obk.__version__}\n")
-    assert (obk.main([]), "session add" in capsys.readouterr().err) == (2, True)
-    assert (obk.main(["--help"]), "session add" in capsys.readouterr().out) == (0, True)
-
-
 def test_the_folder_comes_from_the_flag_then_the_variable_then_where_you_are(fleet):
     found = {"bots": str(fleet.bots)}.items()
     assert found <= fleet.obk("--bots", "../my bots", "roster", cwd=fleet.home, env={"OBK_BOTS": "/x"}).items()
@@ -203,16 +184,3 @@ def test_output_to_a_reader_that_has_gone_is_quiet(fleet):
     with fleet.start("roster") as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 0)
-
-
-@pytest.mark.skipif(not NPM_FLEET.exists(), reason="the npm kit's sample is not beside the repository")
-def test_the_npm_kits_files_are_read(make_world):
-    world = make_world()
-    shutil.copytree(NPM_FLEET, world.bots)
-    subprocess.run(["chmod", "-R", "u+w", world.bots], check=True)
-    bots = {bot["bot"]: bot for bot in world.obk("roster")["roster"]}
-    assert [session["name"] for session in bots["notes-bot"]["sessions"]] == ["daily", "weekly", "inbox"]
-    daily = bots["api-bot"]["sessions"][0]
-    assert daily["book"]["launched_with"] == daily["extra_args"]
-    assert [report["state"] for report in world.obk("rules", "build")["rules"]] == ["built"] * 3
-    assert world.read("bots/notes-bot/AGENTS.md").startswith("Owner: Sam.")

@@ -131,6 +131,12 @@ def test_a_misspelt_key(world, name, old, new, says):
     cure(world, "unknown-key", says, edited(world, name, old, new))
 
 
+def test_a_local_file_that_git_tracks(world):
+    world.git("add", "--force", "bots/dev/.claude/settings.local.json")
+    cure(world, "local-file-tracked", "bots/dev/.claude/settings.local.json")
+    assert (world.bots / "bots/dev/.claude/settings.local.json").exists()
+
+
 def test_a_session_or_a_duty_that_could_not_start(world):
     cure(world, "cannot-start", "has no effort 'most'", edited(world, BOT_YAML, "approval: auto", "effort: most"))
     cure(

@@ -91,7 +91,7 @@ def quoted_commands():
 
 
 def test_every_command_that_the_pack_and_the_docs_quote_parses():
-    quoted = {each for each in quoted_commands() if each[0] not in ("hook", "hook HARNESS")}
+    quoted = {each for each in quoted_commands() if each[0] not in ("hook", "hook HARNESS", "complete")}
     assert sum(whole for _, whole in quoted) > 30
     for line, whole in quoted:
         chosen, rest = obk.split_command(shlex.split(line, comments=True))

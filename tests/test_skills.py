@@ -113,8 +113,8 @@ def test_an_entry_that_cannot_work_is_refused(world, entry, why):
 
 def test_one_bad_entry_stops_neither_the_other_skills_nor_the_session(world):
     world.replace(BOT_YAML, "skills: []", "skills: [gone, heron]")
-    answer = world.obk("up", status=1)
-    assert "no skill 'gone'" in answer["skills"][0]["trouble"]
+    answer = world.obk("up")
+    assert "no skill 'gone'" in answer["found"][0]["says"]
     assert (list(links(world)), answer["tabs"][0]["outcome"]) == (["heron"], "started")
 
 

@@ -51,7 +51,7 @@ def test_another_computer_gets_the_pinned_commit_and_up_never_fetches(world):
     use(world)
     make_source(world, otter="Second.")
     shutil.rmtree(sources := world.folder / "my bots.skill-sources")
-    assert "obk skills fetch" in world.refusal("up") and "obk skills fetch" in world.refusal("skills", "build")
+    assert "obk skills fetch" in world.run("up").stdout and "obk skills fetch" in world.refusal("skills", "build")
     assert "Warning: dev lacks a skill" in world.run("rules", "build").stdout
     assert not sources.exists()
     assert "obk skills fetch" in [each["fix"] for each in world.obk("health", status=1)["found"]]

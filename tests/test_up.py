@@ -3,8 +3,6 @@
 import itertools
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -443,16 +441,3 @@ def test_the_book_keeps_comments_and_keys_that_obk_does_not_know(fleet):
     fleet.wait(DEV)
     assert fleet.read(BOOK).startswith("\n".join(lines[:5]))
     assert fleet.entry(DEV)["history"][0] == {"session": "abc"}
-
-
-@pytest.mark.parametrize(("damage", "says"), [("garbage", "move it away"), ("newer", "from a newer obk")])
-def test_an_unusable_state_is_named_and_left_as_it_is(fleet, damage, says):
-    path = fleet.bots / ".obk/state.db"
-    if damage == "garbage":
-        path.write_text("not a database " * 100)
-    else:
-        with closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 99")
-    before = path.read_bytes()
-    assert says in fleet.refusal("up")
-    assert path.read_bytes() == before

@@ -1,0 +1,137 @@
+"""Help, suggestions, completion, colour and progress."""
+
+import os
+import pty
+import re
+import shlex
+import shutil
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+import obk
+from rigs.scenes import DEV
+from rigs.world import KIT, PROGRAM
+
+
+def on_terminal(world, *args, **env):
+    ours, theirs = pty.openpty()
+    argv, shown = [*PROGRAM, *args, "--bots", world.bots], b""
+    with subprocess.Popen(argv, env=world.env | env, stdout=theirs, stderr=theirs), open(ours, "rb", 0) as terminal:
+        os.close(theirs)
+        with suppress(OSError):  # Linux ends a terminal's output with an error
+            while chunk := terminal.read(4096):
+                shown += chunk
+    return shown.decode().replace("\r\n", "\n")
+
+
+def test_the_overview_has_every_command_once_under_a_task(capsys):
+    assert obk.main([]) == 2
+    overview = capsys.readouterr().err
+    for asking in (["--help"], ["-h"], ["help"]):
+        assert (obk.main(asking), capsys.readouterr().out) == (0, overview)
+    listed = []
+    for word, rest in re.findall(r"(?m)^  (\S+) +(.*)", overview):
+        listed += [word] if word in obk.COMMANDS else [f"{word} {second}" for second in rest.split(" | ")]
+    assert sorted(listed) == sorted(obk.COMMANDS) and "\nStart and stop:\n  init " in overview
+
+
+def test_a_family_has_help_and_obk_a_version(capsys):
+    assert obk.main(["message", "--help"]) == 0
+    assert re.findall(r"(?m)^  obk (\w+ \w+)  ", capsys.readouterr().out)[:2] == ["message send", "message check"]
+    assert (obk.main(["--version"]), capsys.readouterr().out) == (0, f"{obk.__version__}\n")
+
+
+@pytest.mark.parametrize("words", obk.COMMANDS)
+def test_each_command_has_help_with_an_example_that_parses(words, capsys):
+    assert obk.main([*words.split(), "--help"]) == 0
+    example = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    chosen, rest = obk.split_command(example[1:])
+    assert (chosen.words, obk.parse_arguments(chosen, rest, None).json) == (words, "--json" in rest)
+
+
+def test_the_commands_page_has_a_row_for_every_command_and_no_other():
+    cells = re.findall(r"(?m)^\| (`obk .*?) \|", (KIT / "docs/commands.md").read_text())
+    lines = [line for cell in cells for line in re.findall("`obk (.*?)`", cell)]
+    assert {obk.split_command(line.split())[0].words for line in lines} == set(obk.COMMANDS)
+
+
+def test_a_slip_gets_a_suggestion(fleet):
+    fleet.add("api-bot/daily")
+    slips = {
+        "statsu": "`obk status`",
+        "sesion add": "`obk session add`",
+        "session chnage": "`obk session change`",
+        "check": "`obk message check`",
+        "status --sesion x": "--session",
+        "up --bot apibot": "api-bot",
+        "up --bot API": "api-bot",
+        "status --bot api-bot --session dialy": "daily",
+        "message send --to api-bto/daily --text Hi": "api-bot",
+        "attach api-bot/dayly": "daily",
+    }
+    for line, meant in slips.items():
+        error = fleet.obk(*line.split(), status=2 if meant[0] in "`-" else 1)["error"]
+        assert f"did you mean {meant}?" in error["message"], line
+    assert "`obk --help` lists them" in fleet.refusal("xyzzy", status=2)
+    assert obk.known_names("x", map(str, range(200))).endswith("18, 19 and 180 more")
+
+
+def test_colour_is_for_a_terminal_only_and_changes_no_word(fleet):
+    fleet.add(DEV)
+    plain, coloured = fleet.run("status").stdout, on_terminal(fleet, "status")
+    assert "\x1b[31mdown\x1b[0m" in coloured and obk.printable(coloured) == plain
+    assert on_terminal(fleet, "status", NO_COLOR="1") == on_terminal(fleet, "status", TERM="dumb") == plain
+    assert on_terminal(fleet, "status", NO_COLOR="") == coloured
+    assert on_terminal(fleet, "statsu").startswith("\x1b[31mobk:\x1b[0m ")
+    assert "\x1b" not in plain + on_terminal(fleet, "status", "--json")
+
+
+def test_up_shows_its_progress_on_a_terminal_and_erases_it(fleet):
+    fleet.add(DEV)
+    fleet.add("dev/other")
+    progress, _, answer = on_terminal(fleet, "up", NO_COLOR="1").rpartition("\r\x1b[K")
+    assert "Opening tabs: 1 of 2" in progress and "Starting sessions: 0 of 2" in progress and "\n" not in progress
+    assert answer.startswith("dev/daily") and fleet.run("up").stderr == ""
+
+
+COMPLETIONS = {
+    "sta": ["status"],
+    "message c": ["check"],
+    "up --d": ["--dry-run"],
+    "up --bot ": ["bot-father", "dev"],
+    "up --bot dev --session ": ["daily", "night"],
+    "message send --to d": ["dev/daily", "dev/night"],
+    "attach dev/n": ["dev/night"],
+    "session add --harness c": ["claude", "codex"],
+}
+# Each prints what its shell's completion system is given for the line in $LINE.
+ASKING = {
+    "bash": """eval "$(obk completion bash)"; read -ra COMP_WORDS <<<"$LINE"; [[ $LINE != *" " ]] || COMP_WORDS+=("")
+        COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); $(complete -p obk | cut -d' ' -f5); printf '%s\\n' "${COMPREPLY[@]}" """,
+    "zsh": """autoload -U compinit; compinit -u -D; eval "$(obk completion zsh)"; compadd() { print -l -- ${(P)2} }
+        words=("${(@s: :)LINE}"); CURRENT=$#words; $_comps[obk]""",
+    "fish": """obk completion fish | source; complete --do-complete "$LINE" """,
+}
+
+
+@pytest.mark.parametrize("shell", ["bash", *(pytest.param(name, marks=pytest.mark.real) for name in ("zsh", "fish"))])
+def test_each_shell_completes_commands_flags_bots_and_sessions(fleet, shell):
+    fleet.add(DEV)
+    fleet.add("dev/night")
+    fleet.append("bots/dev/bot.yaml", "  - name: $(touch odd)\n")
+    env = fleet.env | {"PATH": f"{fleet.bots}/.obk/bin:{fleet.env['PATH']}"}
+    for line, words in COMPLETIONS.items():
+        argv = [shutil.which(shell), "-c", ASKING[shell]]
+        ran = subprocess.run(argv, env=env | {"LINE": f"obk {line}"}, cwd=fleet.home, capture_output=True, text=True)
+        assert (ran.stdout.split("\n")[:-1], ran.stderr) == (words, ""), line
+
+
+def test_completion_needs_no_bots_folder_and_is_quiet_without_one(make_world):
+    world = make_world()
+    assert "complete " in world.run("completion", "bash", cwd=world.home).stdout
+    assert "bash, zsh or fish" in world.refusal("completion", "csh", cwd=world.home, status=2)
+    ran = world.run("complete", "up", "--bot", "", cwd=world.home)
+    assert (ran.stdout, ran.stderr) == ("", "")
+    assert world.run("complete", "up", "--host", "=", "t", cwd=world.home).stdout == "tmux\n"
