@@ -208,6 +208,14 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def file_checksum(path: Path) -> str:
+    """`checksum` of a file of any size."""
+    import hashlib
+
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def timestamp(at: float | None = None) -> str:
     at = time.time() if at is None else at
     whole, millis = divmod(int(at * 1000 + 0.01), 1000)  # a float can fall just short of its millisecond
@@ -441,7 +449,7 @@ def write_file(path: Path, content: bytes, mode: int | None = None) -> bool:
     """Replace a file atomically, unless it already has this content. Returns whether it changed."""
     with suppress(FileNotFoundError):
         present = stat.S_IMODE(path.stat().st_mode)
-        if path.read_bytes() == content and mode in (None, present):
+        if path.stat().st_size == len(content) and path.read_bytes() == content and mode in (None, present):
             return False
         mode = mode or present
     with replacing(path) as part, part.open("xb") as file:
@@ -787,6 +795,7 @@ def locked(path: Path, wait: float = 10) -> Iterator[None]:
 # Nodes remember where they stand in the text, so that an edit can leave every other line alone.
 
 YAML_MAX_DEPTH = 64
+YAML_MAX_ITEMS = 200_000  # two bytes can write one, which takes 500 to hold
 NO_BREAK_SPACE = "\xa0"
 YAML_INDICATORS = ",[]{}#&*!|>'\"%@`"
 # What ends a line of an unquoted scalar, outside and inside brackets.
@@ -867,7 +876,8 @@ def plain_value(text: str) -> Any:
     if text[0] not in "+-.0123456789" or text.strip("+-.0123456789abcdefABCDEFox"):
         return text
     if re.fullmatch(r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+", text):
-        return int(text, 0 if text.startswith(("0o", "0x")) else 10)
+        # By way of its digits, so that a number which is too long to print raises ValueError in any base.
+        return int(str(int(text, 0)) if text.startswith(("0o", "0x")) else text)
     return float(text) if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", text) else text
 
 
@@ -905,12 +915,15 @@ class YamlReader:
     def __init__(self, text: str, name: str) -> None:
         text = unix_text(text)
         self.text = text if text.endswith("\n") or not text else text + "\n"
-        self.name, self.at, self.depth = name, 0, 0
+        self.name, self.at, self.depth, self.items = name, 0, 0, 0
+        self.skipped = (-1, -1)  # the space after the latest entry, which each collection that it ends would read again
         self.comments: dict[int, str] = {}
 
     def document(self) -> YamlNode:
         if len(self.text) > MAX_FILE_BYTES + 1:
             self.refuse("the text is over 8 MB; make it smaller")
+        if self.text.count("\n") > YAML_MAX_ITEMS:
+            self.refuse(f"over {YAML_MAX_ITEMS:,} lines; make it smaller")
         if control := re.search(r"[\x00-\x08\x0b-\x1f]", self.text):
             self.refuse("a control character; remove it, and save the file as UTF-8", control.start())
         self.skip()
@@ -936,7 +949,7 @@ class YamlReader:
             why = "git left a merge conflict in this file; keep one side of it, and remove the markers"
         elif NO_BREAK_SPACE in near:  # pasted from a web page, and just like spaces to the eye
             why += "; replace the no-break spaces on this line or the one above"
-        elif re.search(r": \[\].*\n *- ", near):
+        elif ": []" in near.partition("\n")[0] and re.search(r"\n *- ", near):
             why = "items cannot follow an empty list; delete the [] above"
         raise ObkError("yaml", f"{self.name}:{line}: {why}")
 
@@ -1017,6 +1030,9 @@ class YamlReader:
         for entry in found:
             if kind is dict and entry.key in keys:
                 self.refuse(f"the key {entry.key!r} is given twice; keep one", entry.start)
+            self.items += 1
+            if self.items > YAML_MAX_ITEMS:
+                self.refuse(f"over {YAML_MAX_ITEMS:,} items and keys; make it smaller")
             keys.add(entry.key)
             entries.append(entry)
         self.depth -= 1
@@ -1038,8 +1054,10 @@ class YamlReader:
             key = None if dashes else self.flow_node(column, in_flow=False).scalar
             head = self.at = self.text.index("-" if dashes else ":", self.at) + 1
             yield YamlEntry(start, head, key, self.block_node(column, "-" if dashes else ":"))
-            end = self.at
+            if (end := self.at) == self.skipped[0]:
+                self.at = self.skipped[1]
             self.skip()
+            self.skipped = end, self.at
             if self.indent() > column:
                 self.refuse("this line does not line up with those above it; check its indent")
             if self.indent() < column or (under_key and column == parent and not self.at_dash()):
@@ -1334,7 +1352,7 @@ class YamlEditor:
 
         kept: dict[int, Any] = {}
         added = {}
-        matcher = difflib.SequenceMatcher(None, _item_labels(present), _item_labels(wanted), autojunk=False)
+        matcher = difflib.SequenceMatcher(None, _item_labels(present), _item_labels(wanted))
         for _, start, end, new_start, new_end in matcher.get_opcodes():
             values = wanted[new_start:new_end]
             kept.update(zip(range(start, end), values, strict=False))
@@ -1542,6 +1560,8 @@ FATHER_SESSION = "daily"
 OWNER = "@owner"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAME_LENGTH = 64
+# Of texts that take more than linear time to read: a rule or a source's key, and a line of arguments.
+MAX_RULE_LENGTH, MAX_ARGUMENTS_LENGTH = 2000, 100_000
 SESSION_KEYS = (
     "harness", "model", "effort", "context", "approval", "prompt", "prompt_file", "work_dir", "extra_args", "network",
     "paused",
@@ -1879,6 +1899,8 @@ def _extra_args(written: Data, where: str) -> list[str]:
     import shlex
 
     try:
+        if len(line) > MAX_ARGUMENTS_LENGTH:
+            raise ValueError(f"it is over {MAX_ARGUMENTS_LENGTH:,} characters")
         return shlex.split(line)
     except ValueError as error:
         raise ObkError(
@@ -2638,7 +2660,7 @@ class Rule(NamedTuple):
     def parse(text: str) -> Rule:
         import shlex
 
-        shape = re.fullmatch(RULE_SHAPE, text) if text.isprintable() else None
+        shape = re.fullmatch(RULE_SHAPE, text) if text.isprintable() and len(text) <= MAX_RULE_LENGTH else None
         tool, what = (shape[1], (shape[2] or "").strip()) if shape else ("", "")
         plain = tool == "Bash" and re.fullmatch(PLAIN_COMMAND, what)
         return Rule(tool, what, shlex.split(re.sub(r":\*$", " *", what)) if plain else [])
@@ -2662,6 +2684,8 @@ def same_rule(one: str, other: str) -> bool:
 def rule_fault(text: str) -> str:
     """What is wrong with a rule, above all that it allows more than anyone could say yes to. Empty if nothing."""
     rule, why = Rule.parse(text), ""
+    if len(text) > MAX_RULE_LENGTH:
+        return f"the rule {clipped(text, 40)} is over {MAX_RULE_LENGTH:,} characters; name a script instead"
     if not rule.tool:
         return f"{text!r} is no allow rule; write it like 'Bash(gh pr view:*)'"
     if rule.tool in FILE_TOOLS and re.fullmatch(r"((//|~)[*/.]*)?", rule.what):
@@ -2726,6 +2750,7 @@ BY_HOOK = "hook"  # from the start hook every time
 AS_INSTRUCTIONS = "instructions"  # in a file that the harness reads once and keeps through clears
 # Linux allows one argument 128 KiB.
 MAX_ARGUMENT_BYTES = 100_000
+MAX_ROW_BYTES = 4 << 20
 OPENING_WORDS = "Your start prompt is above. Begin with it."
 HOOK_SECONDS = 30
 RULE_LINE = "──"
@@ -2829,6 +2854,8 @@ class Harness:
         return run_program([self.program(), "--version"]).out
 
     def is_process(self, process: Process) -> bool:
+        if self.name not in " ".join(process.argv[:2]):  # most are told at once, since a start asks this of them all
+            return False
         interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
         names = [os.path.basename(word) for word in process.argv[: 2 if interpreted else 1]]
         return any(name in (self.name, f"{self.name}.js", f"{self.name}.exe") for name in names)
@@ -2990,9 +3017,14 @@ class Harness:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
 
 
+def record_lines(record: Path) -> Iterator[bytes]:
+    """A row that is too long comes in pieces."""
+    with suppress(OSError), record.open("rb") as file:
+        yield from iter(lambda: file.readline(MAX_ROW_BYTES), b"")
+
+
 def record_rows(record: Path) -> Iterator[Data]:
-    with suppress(OSError), record.open("rb") as lines:
-        yield from map(json_object, lines)
+    return map(json_object, record_lines(record))
 
 
 def record_tail(record: Path, size: int) -> bytes:
@@ -3038,7 +3070,7 @@ def foreign_files(home: Path, tops: Iterable[str], known: str) -> Iterator[str]:
         if (path := home / name).is_symlink():
             yield f"{name} -> {os.readlink(path)}"
         if path.is_file():
-            yield f"{name} ({checksum(path.read_bytes())})"
+            yield f"{name} ({file_checksum(path)})"
         elif path.is_dir() and (not path.is_symlink() or "/" not in name):
             yield from foreign_files(home, (f"{name}/{child}" for child in sorted(os.listdir(path))), known)
 
@@ -3204,7 +3236,8 @@ class Claude(Harness):
             entries += [(f"permissions.{key}", permissions[key]) for key in sorted(widening)]
             entries += [each for each in settings.items() if each[0] not in ("$schema", "hooks", "permissions")]
             memory = (self.MEMORY_KEY, str(home / self.MEMORY))
-            found += [f"{name} {key} {json.dumps(value)}" for key, value in entries if (key, value) != memory]
+            entries = [each for each in entries if each != memory]
+            found += [f"{name} {key} {json.dumps(value, sort_keys=True)}" for key, value in entries]
         return found
 
     def saved_rules(self, home: Path) -> list[str]:
@@ -3261,8 +3294,14 @@ class Claude(Harness):
         return hashed[0] if hashed else projects / slug[:200] / name
 
     def origin(self, record: Path) -> Path | None:
-        first = next((row for row in record_rows(record) if "parentUuid" in row), None)
-        return folder_in(first.get("cwd")) if first and first["parentUuid"] is None else None
+        # Searched, not parsed: a first prompt with images can be a row of any size.
+        began = False
+        for line in record_lines(record):
+            if not began and b'"parentUuid"' in line and not (began := bool(re.search(b'"parentUuid": ?null', line))):
+                break
+            if began and (folder := re.search(rb'"cwd": ?"(?:[^"\\]|\\.){,4096}"', line)):
+                return folder_in(json_object(b"{%s}" % folder[0]).get("cwd"))
+        return None
 
     def held_in(self, home: Path, since: float) -> Iterator[str]:
         records = written_since((self.folder() / "projects").glob(f"{self._slug(home)[:200]}*/*.jsonl"), since)
@@ -3467,7 +3506,7 @@ class Codex(Harness):
 
         try:
             return tomllib.loads(read_optional(path := folder / "config.toml"))
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise ObkError("config", f"{path}: not valid TOML ({error}); correct it") from None
 
     def foreign_hooks(self, home: Path, waiting: int) -> bool:
@@ -3823,7 +3862,7 @@ def adoption_mark(fleet: Fleet, bot: str, conversation: str) -> Path:
 def goes_on_from(record: Path, earlier: Path) -> bool:
     """Whether a record goes on from `earlier`, judged by both ends of that. Line 1 is left out: a move rewrites it."""
     with record.open("rb") as longer, earlier.open("rb") as shorter:
-        starts = len(longer.readline()), len(shorter.readline())
+        starts = len(longer.readline(MAX_ROW_BYTES)), len(shorter.readline(MAX_ROW_BYTES))
         length = earlier.stat().st_size - starts[1]
         for offset in (0, max(length - SAMPLE_BYTES, 0)):
             longer.seek(starts[0] + offset)
@@ -3934,7 +3973,7 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
         shutil.copy(place, aside_name(place))
     with replacing(place) as part, part.open("xb") as target, start.open("rb") as source:
         part.chmod(0o600)
-        target.write(harness.rehome(source.readline(), home))
+        target.write(harness.rehome(source.readline(MAX_ROW_BYTES), home))
         shutil.copyfileobj(source, target)
         if rest:
             with rest.open("rb") as later:
@@ -3943,11 +3982,11 @@ def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: 
 
 def is_compact(harness: Harness, record: Path) -> bool:
     """Whether a record has a compaction after its last reply. No text can pose as one: its quotes are escaped."""
-    with suppress(OSError):
-        for row in reversed(record.read_bytes().splitlines()):
-            if (compacted := re.search(harness.compaction_mark, row)) or re.search(rb'"role": ?"assistant"', row):
-                return bool(compacted)
-    return False
+    compact = False
+    for row in record_lines(record):
+        replied = re.search(rb'"role": ?"assistant"', row)
+        compact = bool(re.search(harness.compaction_mark, row)) or (compact and not replied)
+    return compact
 
 
 def conversations_since(session: Session, launched: str) -> list[str]:
@@ -3966,7 +4005,6 @@ TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")  # r
 MAIN, SUBAGENT, REVIEW = "main", "subagent", "review"
 USER, ASSISTANT, TOOL = "user", "assistant", "tool"
 BLOCK_BYTES = 1 << 18
-MAX_ROW_BYTES = 4 << 20
 
 
 class Record(NamedTuple):
@@ -4012,12 +4050,14 @@ def marked_rows(
 
 def texts_in(value: Any) -> Iterator[str]:
     """The words in a message's content or in a tool's input."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        yield from (text for item in value for text in texts_in(item))
-    elif isinstance(value, dict) and "image" not in str(value.get("type")):
-        yield from (text for key, item in value.items() if key != "type" for text in texts_in(item))
+    waiting = [value]  # not by recursion, since a model chooses how deep an input is
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif isinstance(value, list):
+            waiting += reversed(value)
+        elif isinstance(value, dict) and "image" not in str(value.get("type")):
+            waiting += (value[key] for key in reversed(value) if key != "type")
 
 
 def _said_in(role: str, content: Any) -> Iterator[tuple[str, str]]:
@@ -5043,8 +5083,9 @@ def with_block(text: str, block: str, path: Path) -> str:
     begin, end = marks[0], marks[-1]
     marked = re.fullmatch(rf"{BLOCK_BEGIN} ([0-9a-f]{{16}})\b.*-->", lines[begin].rstrip())
     whole = marked and len(marks) == 2 and lines[end].rstrip() == BLOCK_END
-    body = "\n".join(lines[begin + 1 : end])
-    if not (marked and whole and marked[1] == checksum(body.encode())):
+    # Spaces at the ends of lines cannot be seen, so they are no edit. The npm kit's checksum counts its own.
+    bodies = ("\n".join(each).encode() for each in (lines[begin + 1 : end], map(str.rstrip, lines[begin + 1 : end])))
+    if not (marked and whole and marked[1] in map(checksum, bodies)):
         raise ObkError(
             "conflict",
             f"{path}:{begin + 1}: obk's block was edited by hand, so it is left as it is; move your words into the"
@@ -5080,7 +5121,8 @@ def instruction_warnings(bot: Bot) -> dict[str, str]:
     path, link, warnings = bot.home / "AGENTS.md", bot.home / "CLAUDE.md", {}
     if (size := path.stat().st_size) > INSTRUCTION_BYTES:
         warnings["rules-too-large"] = f"{path} is {size} bytes, and Codex reads only the first 32 KiB; shorten it"
-    if real_path(link) != real_path(path) and not (link.is_file() and b"@AGENTS.md" in link.read_bytes()):
+    imports = link.is_file() and b"@AGENTS.md" in record_tail(link, MAX_FILE_BYTES)
+    if real_path(link) != real_path(path) and not imports:
         mend = "delete it, or add the line @AGENTS.md to it"
         warnings["claude-md"] = f"Claude Code reads {link} instead of AGENTS.md; {mend}"
     return warnings
@@ -5136,7 +5178,8 @@ def parse_source(written: Any, where: str | Path) -> Source:
     if source.name == KIT_SHELF:
         raise ObkError("bad-name", f"{where}: `kit` is the name for obk's own skills; give the source another")
     for key, (shape, mend) in SOURCE_SHAPES.items():
-        if not ((value := getattr(source, key)).isprintable() and re.fullmatch(shape, value)):
+        value = getattr(source, key)
+        if not (value.isprintable() and len(value) <= MAX_RULE_LENGTH and re.fullmatch(shape, value)):
             raise ObkError("config", f"{where}: the {key} of the source {source.name} cannot be used; give {mend}")
     return source
 
@@ -5205,8 +5248,8 @@ def clone_contents(clone: Path) -> dict[str, str]:
     """A checksum for each file, and one for its commits and stashes."""
     contents = {".git": checksum(git_in(clone, "show-ref", "--head").out.encode())}
     for path in files_under(clone):
-        content = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
-        contents[str(path.relative_to(clone))] = checksum(content)
+        link = os.fsencode(os.readlink(path)) if path.is_symlink() else b""
+        contents[str(path.relative_to(clone))] = file_checksum(path) if not link and path.is_file() else checksum(link)
     return contents
 
 
@@ -5276,7 +5319,9 @@ def fetch_source(fleet: Fleet, source: Source, update: bool) -> tuple[str, str]:
 def is_active(skill: Path) -> bool:
     """Claude Code lets a skill bring hooks, allow tools and run commands as it loads."""
     with suppress(OSError):
-        text = (skill / "SKILL.md").read_bytes()
+        if (skill / "SKILL.md").stat().st_size > MAX_FILE_BYTES:
+            return True  # it could be
+        text = unix_text((skill / "SKILL.md").read_bytes().decode(errors="replace")).encode()
         front = re.split(rb"\n---", text.lstrip(), maxsplit=1)[0]
         declares = re.search(rb"""(?m)(^|[{,]) *["']?(hooks|allowed-tools)["']? *:""", front)
         return bool(declares or re.search(rb"(?m)(^|\s)!`|^```!", text) or (skill / ".claude-plugin").exists())
@@ -6712,7 +6757,7 @@ def plan_waking(host: Host, session: Session) -> Waking:
     busy = turning or harness.activity(run.pid, run) not in (None, Activity("idle"))
     if not busy and seems_deaf(run) and (typing := plan_typing(host, session)).door:
         return typing
-    return Waking(harness.own_door, "it is in a turn" if busy else "its notice is on the way", soon=not turning)
+    return Waking(harness.own_door, "it is in a turn" if busy else "it is being woken", soon=not turning)
 
 
 def seems_deaf(run: Run) -> bool:
@@ -6725,7 +6770,9 @@ def plan_typing(host: Host, session: Session) -> Waking:
     if sight.state == "starting" and not sight.pid:
         return Waking(None, "it is starting", soon=True)
     if not sight.pid:
-        return Waking(None, f"it is {sight.state}, and is told at `obk {'unpause' if session.paused else 'up'}`")
+        return Waking(
+            None, f"the session is {sight.state}, and is told at `obk {'unpause' if session.paused else 'up'}`"
+        )
     keys = Keyboard(host, sight)
     if hindrance := keys.hindrance(sight, ours=list(filter(is_notice, [keys.draft() or ""]))):
         return Waking(None, f"the notice has to be typed, and {hindrance.why}", soon=True)
@@ -7857,6 +7904,8 @@ class Starter:
             if start.unchanged_for("gone") > 0.3:
                 why = "it quit as it started; mend what its screen says, then run `obk up`"
                 start.fail(why, self.last_lines(tab))
+        elif not sight.pid and not (run and run.sent):
+            start.fail("another command closed or retired it as it started; see `obk status`")
         elif not sight.pid and late:
             if run:
                 self.state.give_up(run)
@@ -8442,11 +8491,21 @@ UNSET_FIELDS: Data = dict.fromkeys(
 def hook(fleet: Fleet, harness: str) -> None:
     try:
         with State(fleet, write=True) as state:
-            event = json_object(sys.stdin.buffer.read())
-            if answer := take_event(state, harness_named(harness, "obk hook"), event):
+            if answer := take_event(state, harness_named(harness, "obk hook"), read_event()):
                 print(answer if isinstance(answer, str) else json.dumps(answer))
     except Exception as error:
         log_hook_error(fleet, error)
+
+
+def read_event() -> Data:
+    """A hook's input, less any name that could not be stored or used as a path."""
+    if len(given := sys.stdin.buffer.read(MAX_OUTPUT_BYTES + 1)) > MAX_OUTPUT_BYTES:
+        raise ObkError("hook", "a hook's input was over 16 MB, and was passed over; put so long a prompt in a file")
+    event = json_object(given)
+    for key in ("transcript_path", "turn_id", "prompt_id", "model", "source"):
+        if not isinstance(name := event.get(key), str) or re.search("[\0\ud800-\udfff]", name):
+            event.pop(key, None)
+    return event
 
 
 def log_hook_error(fleet: Fleet, error: Exception) -> None:
@@ -8489,6 +8548,8 @@ def take_event(state: State, harness: Harness, event: Data) -> Data | str | None
         return take_start(state, run, event)
     # After /new, Codex can still run a turn in the conversation before.
     current = run.conversation in (None, conversation)
+    if not current and start_was_lost(state, run, event):
+        current = state.update(run, told="")  # that hook would have brought the start prompt
     was_queued = name == "UserPromptSubmit" and harness.own_door == QUEUE and is_notice(str(event.get("prompt")))
     if was_queued and (refusal := refuse_stale_notice(state, run, current)):
         return refusal
@@ -8498,6 +8559,15 @@ def take_event(state: State, harness: Harness, event: Data) -> Data | str | None
     if current and name == "PermissionRequest" and harness.asks_a_person(run):
         note_question(state, state.run(token=run.token) or run, TOOL_QUESTION)
     return answer
+
+
+def start_was_lost(state: State, run: Run, event: Data) -> bool:
+    """Whether a turn has ended in a new conversation whose start hook failed, as on a full disk.
+
+    Not at the turn's prompt, whose hook could overtake a start hook that is only slow.
+    """
+    ended = event.get("hook_event_name") in list(TURN_ENDS) and "agent_id" not in event and "transcript_path" in event
+    return ended and event["session_id"] not in {run.booked, *Book.read(state.fleet, run.bot).held()}
 
 
 def hook_answer(name: object, **fields: Any) -> Data:
@@ -8841,7 +8911,7 @@ def outcome_words(tab: Data) -> str:
     words = OUTCOMES.get(tab["outcome"], str(tab["outcome"]))
     if tab["outcome"] in ("started", "would-start", "needs-grant") and "resumed" in tab:
         return f"{words} with {'its' if tab['resumed'] else 'a new'} conversation"
-    return words
+    return words + ": a plain shell, for you" * (tab["name"] is None and tab["outcome"] == "started")
 
 
 def show_tabs(answer: Data) -> list[str]:
@@ -11426,7 +11496,7 @@ def show_checked(answer: Data) -> Iterator[str]:
     elif not answer["messages"]:
         yield f"No unread mail for {answer['mailbox']}."
     elif not all(letter["from"].startswith((JOB_SENDER, MISSION_SENDER)) for letter in answer["messages"]):
-        yield "Where one needs an answer: obk message reply ID --text TEXT"
+        yield "To answer one, if it needs that: obk message reply ID --text TEXT"
 
 
 def checked_headline(answer: Data) -> str:
@@ -11653,7 +11723,7 @@ def status_alerts(row: Data) -> list[str]:
 
 def show_status(answer: Data) -> Iterator[str]:
     yield from map(hold_words, answer["holds"])
-    rows = [("SESSION", "STATE", "SINCE", "MAIL", "RUNS ON", "")]
+    rows = [("SESSION", "STATE", "SINCE", "MAIL", "RUNS ON", "LATEST")]
     for row in sorted(answer["sessions"], key=lambda row: (not status_alerts(row), STATE_ORDER.index(row["state"]))):
         last = INTERRUPTED if row["last_turn"] == INTERRUPTED else clipped(row["last_message"] or "", 50)
         notes = status_alerts(row) or [last if row["state"] == "idle" else ""]
@@ -12950,9 +13020,10 @@ def hits_in(
     words = [re.compile(re.escape(word), re.IGNORECASE) for word in asked]
     # JSON may escape any other character.
     mark = max(re.findall("[A-Za-z0-9_-]+", " ".join(asked)), key=len, default="").lower().encode()
+    broken = finding("record", f"{record.path} has a row that is broken or over 4 MB", shelf.bot)
     for row in marked_rows(record.path, lambda row: mark in row.lower(), advance):
-        if not row:
-            found.append(finding("record", f"{record.path} has a row that is broken or over 4 MB", shelf.bot))
+        if not row and broken not in found[-1:]:
+            found.append(broken)
         for role, text in READERS[record.harness].said(row):
             if (args.tools or role != TOOL) and (snippet := snippet_of(text, words)):
                 at, role = epoch_seconds(row.get("timestamp")) or 0, role if record.part == MAIN else record.part
@@ -16111,6 +16182,7 @@ MAX_NOTE_LENGTH = 400
 MAX_REPORT_BYTES = 100_000
 PRIVATE_SHAPES = {
     r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(-----END [A-Z ]*KEY-----|$)": "<key>",
+    r"[\w.+-]{200,}": "<secret>",  # the shapes below take quadratic time on one long word
     r"\b[a-z][a-z+]*://[^\s'\"`)]+": "<address>",
     r"[\w.+-]+@[\w-]+\.[\w.:/-]+": "<address>",
     r"\b(\d+\.){3}\d+(:\d+)?\b|\b[\w-]+(\.[\w-]+)+:[A-Za-z][\w/.-]*": "<address>",
@@ -16547,7 +16619,7 @@ def flag_words(name: str, flag: Flag, value: object) -> list[str]:
 def tool_words(chosen: Command, arguments: Data) -> list[str]:
     flags, given = tool_flags(chosen), {name: value for name, value in arguments.items() if value is not None}
     if odd := [name for name in given if name not in flags]:
-        raise ObkError("usage", f"there is no parameter {clipped(odd[0], 40)!r}; use {one_of(flags)}")
+        raise ObkError("usage", f"there is no parameter {clipped(odd[0], 40)!r}; use {one_of(flags or ['none'])}")
     if missing := [name for name in required_parameters(chosen) if name not in given]:
         raise ObkError("usage", f"give `{missing[0]}`: {flags[missing[0]].says}")
     given = {name: TOOL_WAIT_SECONDS for name, flag in flags.items() if is_wait_limit(flag)} | given
@@ -16640,6 +16712,7 @@ META = "io.modelcontextprotocol/"
 PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, NO_REVISION = -32700, -32600, -32601, -32602, -32022
 MAX_LINE_BYTES = 16 * 1024 * 1024
 MAX_CALLS = 32
+MAX_BATCH = 100
 LAST_CALL_SECONDS = 10
 # Loaded by its path, since a vendored copy can have any name; and not run as a script, which caches no bytecode.
 TOOL_PROGRAM = """import importlib.machinery as m, importlib.util as u, sys
@@ -16768,6 +16841,9 @@ class Server:
             return
         # Only the revision 2025-03-26 has batches.
         batch = isinstance(parsed, list) and bool(parsed)
+        if batch and len(parsed) > MAX_BATCH:
+            self.finish([rpc_error(None, INVALID_REQUEST, f"the batch is over {MAX_BATCH} requests; split it")], False)
+            return
         with self.lock:
             replies = list(filter(None, map(self.begin, parsed if batch else [parsed])))
         if any(isinstance(each, ToolCall) for each in replies):

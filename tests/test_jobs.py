@@ -57,10 +57,11 @@ def is_alive(pid):
     return bool(obk.Processes().get(int(pid)))
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("harness", HARNESSES)
 @pytest.mark.thorough("codex", "pi")
-def test_an_idle_session_is_woken_once_by_its_jobs_match_and_once_by_its_exit(make_world, real, harness):
-    world = make_world(real=real)
+def test_an_idle_session_is_woken_once_by_its_jobs_match_and_once_by_its_exit(make_world, harness):
+    world = make_world(real=True)
     world.seed()
     world.add(DEV, harness)
     line = "obk job run --notify-on-match ready -- ./serve --port"
