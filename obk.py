@@ -51,6 +51,7 @@ import time
 from collections import namedtuple
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
@@ -795,6 +796,7 @@ def locked(path: Path, wait: float = 10) -> Iterator[None]:
 # Nodes remember where they stand in the text, so that an edit can leave every other line alone.
 
 YAML_MAX_DEPTH = 64
+YAML_CACHED_LENGTH = 50_000
 YAML_MAX_ITEMS = 200_000  # two bytes can write one, which takes 500 to hold
 NO_BREAK_SPACE = "\xa0"
 YAML_INDICATORS = ",[]{}#&*!|>'\"%@`"
@@ -852,9 +854,19 @@ def yaml_load(text: str) -> Any:
     return YamlReader(text, "<text>").document().value()
 
 
+def parse_yaml(text: str, path: Path) -> tuple[YamlReader, YamlNode]:
+    # A command reads a file again once it has its lock, and nearly always finds the same text.
+    return (_parsed if len(text) < YAML_CACHED_LENGTH else _parsed.__wrapped__)(text, str(path))
+
+
+@lru_cache(maxsize=128)
+def _parsed(text: str, name: str) -> tuple[YamlReader, YamlNode]:
+    return (reader := YamlReader(text, name)), reader.document()
+
+
 def read_yaml(path: Path) -> Data:
     """One of the fleet's files, which are all mappings; a missing or empty one has no keys."""
-    return yaml_mapping(YamlReader(read_optional(path), str(path)).document(), path)
+    return yaml_mapping(parse_yaml(read_optional(path), path)[1], path)
 
 
 def yaml_mapping(root: YamlNode, path: Path) -> Data:
@@ -1267,8 +1279,7 @@ def same_value(one: Any, other: Any) -> bool:
 @contextmanager
 def editing_yaml(path: Path, folder: Path, header: str = "") -> Iterator[Data]:
     """Give a file's data to change in place, then write just the difference. The caller holds the file's lock."""
-    reader = YamlReader(read_optional(path) or header, str(path))
-    root = reader.document()
+    reader, root = parse_yaml(read_optional(path) or header, path)
     data = yaml_mapping(root, path)
     yield data
     if not same_value(root.value() or {}, data):
@@ -1277,8 +1288,7 @@ def editing_yaml(path: Path, folder: Path, header: str = "") -> Iterator[Data]:
 
 def check_edit(path: Path, wanted: Data) -> None:
     """Raise now what writing this to a file would raise, before other things come to depend on it."""
-    reader = YamlReader(read_optional(path), str(path))
-    yaml_edit(reader, reader.document(), wanted)
+    yaml_edit(*parse_yaml(read_optional(path), path), wanted)
 
 
 def yaml_edit(reader: YamlReader, root: YamlNode, wanted: Data) -> str:
@@ -1596,7 +1606,7 @@ class Session(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{self.home / 'bot.yaml'}, session {self.name}"
+        return f"{self.home}/bot.yaml, session {self.name}"
 
     @property
     def work_path(self) -> Path:
@@ -4428,6 +4438,10 @@ class Host:
         """Its own files, which nothing needs once the fleet has no tab."""
         return []
 
+    def first_steps(self) -> list[str]:
+        """Lines for the top of a session's start script."""
+        return []
+
     def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
         """Run each start script in a tab. After an error with the code `timeout`, the tab may exist all the same."""
         raise NotImplementedError
@@ -4599,6 +4613,11 @@ class Tmux(Host):
     @staticmethod
     def own_tab(token: str) -> tuple[str | None, str | None]:
         return token or None, None
+
+    def first_steps(self) -> list[str]:
+        # The server answers nobody until it has run a whole batch. So this waits for the last window, and the first
+        # sessions to start do not take the processor from tmux meanwhile.
+        return [f"{shell_word(find_program('tmux') or 'tmux')} has-session 2>/dev/null"]
 
     def open(self, openings: Sequence[Opening]) -> Iterator[tuple[Opening, Tab | ObkError]]:
         commands = [["set", "-gq", *option] for option in self.OPTIONS]
@@ -5024,7 +5043,7 @@ class Unit(NamedTuple):
 
 def read_unit(path: Path, name: str) -> Unit:
     parts = re.fullmatch(r"(?s)(\s*---[ \t]*\n.*?\n)---[ \t]*(?:\n(.*))?", read_text(path))
-    front = yaml_mapping(YamlReader(parts[1] if parts else "", str(path)).document(), path)
+    front = yaml_mapping(parse_yaml(parts[1] if parts else "", path)[1], path)
     if not parts or not (title := " ".join(text_setting(front, "title", path).split())):
         raise ObkError(
             "config", f"{path}: a rule unit needs a title; start it with the lines ---, title: TITLE and ---"
@@ -7643,6 +7662,7 @@ def plan_start(host: Host, sight: Sight, book: Book, processes: Processes) -> tu
     run = run._replace(told=told_before(fleet, run, last) if choice.resumes else prompt_sum(prompt))
     run = run._replace(settings=json.dumps(launch_settings(session)))
     steps = [
+        *host.first_steps(),
         f"{shlex.join([str(fleet.launcher), 'launch', run.token])} $$ || exit 1",
         f"export OBK_SESSION={shlex.quote(session.label)}",
         *(f"export {name}={value}" for name, value in harness.without_hints.items() if not host.sees_dim),
@@ -9450,8 +9470,7 @@ def given_settings(args: Args, home: Path) -> Data:
 
 def show_built(answer: Data) -> Iterator[str]:
     for report in answer["rules"]:
-        size = f" ({len(report['units'])} units, {report['bytes']} bytes)" if "units" in report else ""
-        yield f"{report['bot']}: AGENTS.md {report['state']}{size}"
+        yield f"{report['bot']}: AGENTS.md {report['state']}"
     yield from show_build_warnings(answer)
     yield from show_warnings(answer)
 
@@ -10022,7 +10041,7 @@ def show_linked(answer: Data) -> Iterator[str]:
         changes = [f"{key} {', '.join(report[key])}" for key in ("linked", "removed") if report[key]]
         yield f"{report['bot']}: {'; '.join(changes)}."
         for each in report["sessions"]:
-            when = "after `obk restart --stale`" if each["restart"] else "in any turn that begins 10 s from now"
+            when = "after `obk restart --stale`" if each["restart"] else "within 10 s"
             yield f"  {report['bot']}/{each['session']} has this {when}."
     yield from show_build_warnings(answer)
     yield from show_warnings(answer)
@@ -10939,8 +10958,6 @@ def permission_approval(args: Args) -> Data:
 
 def show_permissions(answer: Data) -> Iterator[str]:
     yield from show_grants(answer)
-    for who, commands in answer["defaults"].items():
-        yield f"Unasked, {who} may run obk's {', '.join(commands)}."
     yield from way_to_accept(answer)
 
 
@@ -11552,6 +11569,25 @@ def message_check(args: Args) -> Data:
 
 
 @command(
+    "message reply",
+    LETTER_ID,
+    *LETTER_FLAGS,
+    example="17 --text 'Fixed.'",
+    callers=EVERY_BOT,
+    show=show_sent,
+    tool=Tool(DIRECTS, sent_headline),
+)
+def message_reply(args: Args) -> Data:
+    """Answer a letter, in its thread."""
+    own = own_address(args.fleet)
+    with State(args.fleet) as state:
+        letter = own_letter(state, own, args.id)
+    subject = letter.subject and clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
+    to = letter.receiver if letter.sender == own else letter.sender
+    return send_letter(args, own, to, subject, letter.thread or str(letter.id))
+
+
+@command(
     "message show",
     LETTER_ID,
     Flag("--offset", "N", "a page of its text, from this character on"),
@@ -11580,38 +11616,6 @@ def why_unsignalled(host: Host, address: str) -> str:
         return plan.why
     why = "its last turn failed" if run and has_failed(host.state, run) else "it could not be woken"
     return f"{why}; `obk up` or its next letter tries again"
-
-
-def show_road(answer: Data) -> Iterator[str]:
-    yield f"{answer['address']} is {answer['state']}. To write to it:"
-    yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
-    yield from show_warnings(answer)
-
-
-@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
-def message_to(args: Args) -> Data:
-    """Check an address, and say what its session is doing."""
-    with State(args.fleet) as state:
-        return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
-
-
-@command(
-    "message reply",
-    LETTER_ID,
-    *LETTER_FLAGS,
-    example="17 --text 'Fixed.'",
-    callers=EVERY_BOT,
-    show=show_sent,
-    tool=Tool(DIRECTS, sent_headline),
-)
-def message_reply(args: Args) -> Data:
-    """Answer a letter, in its thread."""
-    own = own_address(args.fleet)
-    with State(args.fleet) as state:
-        letter = own_letter(state, own, args.id)
-    subject = letter.subject and clipped(f"Re: {letter.subject.removeprefix('Re: ')}", MAX_SUBJECT_LENGTH)
-    to = letter.receiver if letter.sender == own else letter.sender
-    return send_letter(args, own, to, subject, letter.thread or str(letter.id))
 
 
 def show_letters(answer: Data) -> list[str]:
@@ -11659,6 +11663,19 @@ def message_list(args: Args) -> Data:
 
     reports = (letter_report(fleet, each) | {"state": each.state, "waits": waits(each)} for each in sorted(listed))
     return {"messages": list(reports)}
+
+
+def show_road(answer: Data) -> Iterator[str]:
+    yield f"{answer['address']} is {answer['state']}. To write to it:"
+    yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
+    yield from show_warnings(answer)
+
+
+@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
+def message_to(args: Args) -> Data:
+    """Check an address, and say what its session is doing."""
+    with State(args.fleet) as state:
+        return about_receiver(fleet_host(args.fleet, state), sender_of(args), *find_address(args.fleet, args.to))
 
 
 # ==== status and waiting ==============================================================================================
@@ -14998,7 +15015,7 @@ def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> dict[st
 def read_plan(fleet: Fleet, given: str, flags: dict[str, str], after: list[str]) -> list[Task]:
     """Its tasks, each after those that it waits for. A task's keys go before the flags, and those before the file's."""
     path, tasks = callers_file(fleet, given), dict[str, Task]()
-    plan = YamlReader(source := read_text(path), str(path)).document().value()
+    plan = parse_yaml(source := read_text(path), path)[1].value()
     plan = plan if isinstance(plan, dict) else {"tasks": plan}
     shared, items = _task_keys(plan, path, ["tasks"]) | flags, list(filter(None, as_list(plan.get("tasks"))))
     if not 0 < len(items) <= MAX_TASKS or not all(dig(item, "name") for item in items):
@@ -16304,13 +16321,31 @@ def report_problem(args: Args) -> Data:
 # ==== command line ====================================================================================================
 
 
-# The first words of the commands, by task.
-TASKS = {
-    "Start and stop": ("init", "up", "attach", "down", "restart", "pause", "unpause", "retire"),
-    "See what is going on": ("status", "health", "wait", "roster", "usage", "search", "log"),
-    "Set up bots": ("bot", "team", "session", "rules", "skills", "source", "role", "profile", "permission"),
-    "Give them work": ("message", "temp", "job", "duty", "groom", "mission", "repo"),
-    "This computer": ("autostart", "mcp", "completion", "report", "uninstall"),
+# The first words of the commands, by task. A word that begins several says what they are about.
+TASKS: dict[str, dict[str, str]] = {
+    "Start and stop": dict.fromkeys(("init", "up", "attach", "down", "restart", "pause", "unpause", "retire"), ""),
+    "See what is going on": dict.fromkeys(("status", "health", "wait", "roster", "usage", "search", "log"), ""),
+    "Set up bots": {
+        "bot": "One bot",
+        "team": "Ready line-ups",
+        "session": "Tabs",
+        "rules": "What goes into AGENTS.md",
+        "skills": "Skills",
+        "source": "Repositories of skills",
+        "role": "Kinds of temporary session",
+        "profile": "Notes on each bot",
+        "permission": "What they may do unasked",
+    },
+    "Give them work": {
+        "message": "Mail",
+        "temp": "Sessions for one task",
+        "job": "Commands in the background",
+        "duty": "Recurring work",
+        "groom": "",
+        "mission": "Tested and reviewed changes",
+        "repo": "Where missions work",
+    },
+    "This computer": {"autostart": "Starting at login", "mcp": "", "completion": "", "report": "", "uninstall": ""},
 }
 HELP_FLAGS = ("--help", "-h")
 BOTS_FLAG = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
@@ -16331,7 +16366,8 @@ def overview() -> Iterator[str]:
     yield from ["", "usage: obk COMMAND [--bots PATH] [--json] [options]"]
     for task, words in TASKS.items():
         yield from ["", f"{task}:"]
-        yield from (f"  {word:12}{' | '.join(family(word)) or gist(COMMANDS[word])}" for word in words)
+        for word, about in words.items():
+            yield f"  {word:12}" + (f"{about}: {', '.join(family(word))}" if about else gist(COMMANDS[word]))
     yield from ["", "To begin:   obk init --bots ~/my-bots --harness claude"]
     yield "For more:   obk message --help, obk message send --help"
 

@@ -1,4 +1,4 @@
-"""What obk's frequent calls cost, as multiples of `python -c pass` in the same run. Run it with `tests/run --bench`."""
+"""What obk's frequent calls cost, as multiples of `python -c pass`, and then bench_scale.py. Usage: bench.py [TMUXP]"""
 
 import json
 import os
@@ -13,6 +13,7 @@ import uuid
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import bench_scale  # noqa: E402
 import obk  # noqa: E402
 from rigs.model import ScriptedModel  # noqa: E402
 from rigs.world import HARNESSES, World  # noqa: E402
@@ -41,6 +42,7 @@ class Bench:
         world.up()
         for label in labels:
             world.heard(label, f"({label})")
+        self.receiver = labels[0]
         self.label = labels[2]  # on Pi, whose every event changes the state
         [self.record] = world.records(world.entry(self.label)["session"])
         self.conversation = world.entry(self.label)["session"]
@@ -74,6 +76,16 @@ class Bench:
         assert output.count("> The build is green.") == 1, output
         return took
 
+    def send(self):
+        """To an idle Claude Code. Its turn, and obk's courier, are over before anything else is timed."""
+        world, before = self.world, len(self.world.model.requests)
+        took, output = seconds([self.launcher, "message", "send", "--to", self.receiver, "--text", "Hello."], world.env)
+        assert output.startswith("Sent letter"), output
+        world.heard(self.receiver, "Fleet mail", before)
+        assert world.check(self.receiver) == ["Hello."]
+        world.until(lambda: not world.own_processes())
+        return took
+
     def status(self):
         took, output = seconds([self.launcher, "status"], self.world.env)
         assert output.count("idle") == SESSIONS, output
@@ -93,6 +105,7 @@ def report(bench, empty, full):
     """Returns whether every target was met."""
     cases = {"python -c pass": (bench.python, None), "hook, end of a turn": (bench.turn_end, 5)}
     cases |= {"hook, after a clear": (bench.clear, 5), f"status, {SESSIONS} sessions": (bench.status, 8)}
+    cases |= {"message send": (bench.send, 6)}
     cases |= {"check, no old letters": (lambda: bench.check(empty), None)}
     cases |= {f"check, {OLD_LETTERS:,} old": (lambda: bench.check(full), None)}
     # Interleaved, so that a change in the machine's load falls on every case alike.
@@ -121,4 +134,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(max(main(), bench_scale.main(*sys.argv[1:])))

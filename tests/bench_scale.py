@@ -6,7 +6,6 @@ and then becomes `cat`. In a cold start, the program of every window is three li
 
 import json
 import os
-import platform
 import shutil
 import statistics
 import subprocess
@@ -213,7 +212,6 @@ def cold_start(tmuxp):
 
 
 def main(tmuxp=None):
-    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
     return 0 if all([growth_on_tmux(), cold_start(tmuxp), growth_on_orca()]) else 1
 
 

@@ -33,7 +33,8 @@ def test_the_overview_has_every_command_once_under_a_task(capsys):
         assert (obk.main(asking), capsys.readouterr().out) == (0, overview)
     listed = []
     for word, rest in re.findall(r"(?m)^  (\S+) +(.*)", overview):
-        listed += [word] if word in obk.COMMANDS else [f"{word} {second}" for second in rest.split(" | ")]
+        seconds = rest.partition(": ")[2].split(", ")
+        listed += [word] if word in obk.COMMANDS else [f"{word} {second}" for second in seconds]
     assert sorted(listed) == sorted(obk.COMMANDS) and "\nStart and stop:\n  init " in overview
 
 

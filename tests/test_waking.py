@@ -276,7 +276,7 @@ def test_a_signal_that_goes_unanswered_is_typed_in_the_end(make_world, harness):
     world = running(make_world(), harness)
     world.misbehave(harness, "deaf")
     sent = world.send(DEV, "hello")
-    assert "on the way" in sent["waits"]
+    assert "being woken" in sent["waits"]
     woken(world, sent)
 
 
