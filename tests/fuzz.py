@@ -30,7 +30,7 @@ from rigs.world import World
 
 CASE_SECONDS = 5
 READ, REFUSED = "read", "refused"
-BUILDS = ["health", "rules build", "permission list", "permission accept", "up"]
+BUILDS = ["health", "rules build", "permission list", "permission accept", "up", "up --dry-run"]
 BOT_COMMANDS = [
     *(*BUILDS, "status", "roster", "duty list", "duty run-due", "temp roles --bot dev", "skills build", "rules list"),
     *("bot change --bot dev --charter New --role-cap reviewer=3", "session add --bot dev --name new"),
@@ -121,7 +121,7 @@ def run_some(rng, fleet, lines):
     # First, or it could make a damaged work dir, anywhere, that another command had granted.
     lines = sorted(rng.sample(lines, min(len(lines), 4)), key=lambda line: line != "up")
     failed = {line for line in lines if fleet.run(*shlex.split(line), *["--json"] * rng.randrange(2))[0]}
-    return REFUSED if failed - {"health", "up"} else READ
+    return REFUSED if failed - {"health", "up", "up --dry-run"} else READ
 
 
 def yaml(rng, fleet):
