@@ -105,6 +105,17 @@ class FakeOrca:
     def focused(self):
         return self._read("focused")
 
+    def press(self, handle, keys):
+        """Types as the user would, whatever ails the command. The pane may have gone."""
+        with suppress(orca_cli.Refusal):
+            orca_cli.App(self.folder).tmux(["send-keys", "-t", f"{handle}:", "-l", "--", keys])
+
+    def forget(self):
+        """Drops the calls and the tabs that are gone, which would slow a long run."""
+        with locked(self.folder) as app:
+            live = {pane["handle"] for pane in app.live()}
+            app.state |= {"calls": [], "panes": [pane for pane in app.panes if pane["handle"] in live]}
+
     def open_tab(self, path, title):
         """Opens a tab as the user would, adding the folder as a project if need be."""
         with locked(self.folder) as app:

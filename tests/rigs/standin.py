@@ -4,7 +4,7 @@ It copies only what obk relies on, and proves nothing about the harnesses; the r
 A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`, `ghost` (Claude
 Code suggests a prompt), `too-small` (to compact), or the name of a start-up menu. `@@ask@@` in a prompt brings the
 question whether to run a tool. Every answer to a menu goes to `answers.log` there. While idle it answers its bell, or
-as Codex runs its queue, unless there is a file `deaf`.
+as Codex runs its queue, unless there is a file `deaf`. If HOME has a `standin-trace.log`, it notes there all that it does.
 """
 
 import codecs
@@ -216,6 +216,12 @@ class StandIn:
     def flag(self, name):
         return self.flags[self.flags.index(name) + 1] if name in self.flags else None
 
+    def trace(self, event, **facts):
+        if (log := Path.home() / "standin-trace.log").exists():
+            facts |= {"event": event, "at": time.time(), "pid": os.getpid(), "session": os.environ.get("OBK_SESSION")}
+            with log.open("a") as file:
+                file.write(json.dumps(facts | {"conversation": self.id, "length": self.written}) + "\n")
+
     def run(self):
         if self.flags == ["--version"]:
             return print(f"{self.name} 0.0.1 (a stand-in)")
@@ -263,6 +269,7 @@ class StandIn:
 
     def next_key(self):
         while not key_waits(0.2):
+            self.trace("idle", draft=self.draft)
             if not (self.folder / "deaf").exists() and (notice := self.signalled()):
                 self.turn(notice)
                 self.show(busy=False)
@@ -337,6 +344,8 @@ class StandIn:
         self.id = rows[0]["conversation"] if record else (not source and self.flag("--session-id")) or str(uuid.uuid4())
         self.record = record or self.new_record()
         self.unreported = source or ("resume" if record else "startup")
+        pane = os.environ.get("ORCA_TERMINAL_HANDLE") or os.environ.get("TMUX_PANE")
+        self.trace("opened", how=self.unreported, harness=self.name, flags=self.flags, pane=pane)
         if self.name != "codex":
             self.report_start()
 
@@ -361,10 +370,12 @@ class StandIn:
         payload = {"hook_event_name": event, "session_id": self.id, "transcript_path": str(self.record), **fields}
         payload |= {"turn_id": self.turn_id}
         how = {"input": json.dumps(payload), "env": self.hook_environment(), "start_new_session": True}
+        self.trace("firing", hook=event)
         ran = [
             subprocess.run(line, shell=True, text=True, capture_output=True, **how) for line in self.hook_lines(event)
         ]
         assert all(each.returncode in ((0, 2) if event == "FileChanged" else (0,)) for each in ran), ran
+        self.trace("fired", hook=event, handlers=len(ran))
         return [each.stderr if each.returncode else each.stdout for each in ran]
 
     def hook_lines(self, event):
@@ -375,6 +386,7 @@ class StandIn:
         return dict(os.environ)
 
     def turn(self, text):
+        self.trace("prompted", text=text)
         self.show(busy=True)
         self.report_start()
         self.turn_id = str(uuid.uuid4())
@@ -403,6 +415,7 @@ class StandIn:
         self.save("task_complete")
 
     def ask_model(self):
+        self.trace("asking")
         body = {"system": [Path("AGENTS.md").read_text(), self.added], "messages": self.messages, "tools": ["shell"]}
         connection = http.client.HTTPConnection("127.0.0.1", self.port)
         connection.request("POST", self.api, json.dumps(body))
