@@ -2277,6 +2277,11 @@ def new_state(path: Path, aside: Path) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(part)) as fresh, fresh:
             fresh.executescript(STATE_SCHEMA)
             yield fresh
+            fresh.commit()
+            # Closing would do this too, but say nothing on a full disk, and leave the file without its log.
+            fresh.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with suppress(FileNotFoundError):
+            os.link(path, aside)
         # SQLite would play an earlier file's log into this one.
         for side in ("-wal", "-shm"):
             with suppress(FileNotFoundError):
@@ -2287,20 +2292,37 @@ class State:
     """state.db. Opened to read only, it creates nothing, and is empty where there is none."""
 
     def __init__(self, fleet: Fleet, write: bool = False) -> None:
-        self.fleet, path = fleet, fleet.local / "state.db"
+        self.fleet, self._write, self._path, self._inode = fleet, write, fleet.local / "state.db", 0
+        self._open()
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        if not self._db.in_transaction and self._was_replaced():
+            self._open()
+        return self._db
+
+    def _was_replaced(self) -> bool:
+        """By a repair, while a job's keeper or a wait had it open."""
+        with suppress(OSError):
+            return self._inode not in (0, os.stat(self._path).st_ino)
+        return False
+
+    def _open(self) -> None:
+        fleet, write, path = self.fleet, self._write, self._path
         if write and not path.exists():
             with locked(fleet.lock("state")):
                 if not path.exists():
                     with new_state(path, aside_name(path)):
                         pass
         if not path.exists():
-            self.db = sqlite3.connect(":memory:")
+            self._db = sqlite3.connect(":memory:")
             self.db.executescript(STATE_SCHEMA)
             return
         # Reading a WAL database takes side files, which a read-only folder has no room for.
         frozen = not (write or os.access(fleet.local, os.W_OK) or os.path.exists(f"{path}-wal"))
         uri = f"{path.as_uri()}?immutable=1" if frozen else path.as_uri()
-        self.db = sqlite3.connect(uri, timeout=10, isolation_level=None, uri=True)
+        self._inode = path.stat().st_ino
+        self._db = sqlite3.connect(uri, timeout=10, isolation_level=None, uri=True)
         self.db.execute(f"PRAGMA query_only = {int(not write)}")
         if (version := self.db.execute("PRAGMA user_version").fetchone()[0]) > STATE_VERSION:
             mend = "use that obk. Or move the file away and run `obk up`: the conversations come back without it"
@@ -2313,15 +2335,18 @@ class State:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.db.close()
+        self._db.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         if self.db.in_transaction:
             yield
             return
-        with self.db:
+        self.db.execute("BEGIN IMMEDIATE")
+        if self._was_replaced():  # while we waited
+            self._db.rollback()
             self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
             yield
 
     def setting(self, name: str) -> str | None:
@@ -2437,7 +2462,7 @@ def state_damage(fleet: Fleet) -> ObkError | None:
     """Reads all of state.db."""
     try:
         with State(fleet) as state:
-            [verdict] = state.db.execute("PRAGMA quick_check(1)").fetchone()
+            [verdict] = state.db.execute("PRAGMA integrity_check(1)").fetchone()
     except (ObkError, sqlite3.Error) as raised:
         if (error := explain(raised)).code != "state-damaged":
             raise
@@ -2447,22 +2472,23 @@ def state_damage(fleet: Fleet) -> ObkError | None:
 
 def repair_state(fleet: Fleet) -> list[Data]:
     """Put a new state.db in a damaged one's place, with the rows that can still be read. Returns the warning."""
-    import shutil
-
     if not state_damage(fleet):
         return []
     aside = aside_name(path := fleet.local / "state.db")
     with locked(fleet.lock("state"), wait=60):
         if not state_damage(fleet):
             return []
-        shutil.copy(path, aside)
-        with new_state(path, aside) as fresh, closing(sqlite3.connect(path)) as damaged:
+        with closing(sqlite3.connect(path, timeout=60)) as damaged, new_state(path, aside) as fresh:
+            # Writers wait until the new file is in place. One too far gone for this has none.
+            with suppress(sqlite3.DatabaseError):
+                damaged.execute("BEGIN IMMEDIATE")
             tables = [name for [name] in fresh.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
             lost = [table for table in tables if table != "sqlite_sequence" and not _copy_rows(damaged, fresh, table)]
             fresh.execute("INSERT OR IGNORE INTO bodies SELECT id, ? FROM letters", [LOST_TEXT])
             fresh.execute("DELETE FROM bodies WHERE id > (SELECT coalesce(max(id), 0) FROM letters)")
     gaps = f"some or all of its {', '.join(lost)} could not be read" if lost else "all its rows were saved"
     mend = "; `obk health` shows what needs granting again" * ("grants" in lost)
+    mend += "; duties may be off now, see `obk duty list`" * ("timers" in lost)
     return [finding("state", f"state.db was damaged, and is kept as {aside}: {gaps}{mend}")]
 
 
@@ -2471,11 +2497,15 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: st
     for beyond, order, at in ((">", "ASC", 0), ("<", "DESC", sys.maxsize)):
         # A query for each row, since a cursor reads one ahead, and would lose the last good one.
         query = f"SELECT rowid, * FROM {table} WHERE rowid {beyond} ? ORDER BY rowid {order} LIMIT 1"
-        with suppress(sqlite3.DatabaseError):
-            while found := source.execute(query, [at]).fetchone():
-                at, *row = found
-                target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
-            return order == "ASC"
+        while True:
+            try:
+                found = source.execute(query, [at]).fetchone()
+            except sqlite3.DatabaseError:  # of the source alone: a full disk must stop the repair
+                break
+            if not found:
+                return order == "ASC"
+            at, *row = found
+            target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
     return False
 
 
@@ -5018,7 +5048,9 @@ HOSTS: dict[str, type[Host]] = {"orca": Orca, "tmux": Tmux}
 def fleet_host(fleet: Fleet, state: State, chosen: str | None = None) -> Host:
     if os.name != "posix":
         raise ObkError("host", "obk cannot run sessions on native Windows; run it in WSL")
-    kind = (chosen or "").lower() or state.setting("host") or ("orca" if Orca.program() else "tmux")
+    # The socket outlives a state.db that was lost.
+    kind = (chosen or "").lower() or state.setting("host") or "tmux" * os.path.lexists(fleet.local / "tmux.sock")
+    kind = kind or ("orca" if Orca.program() else "tmux")
     if kind not in HOSTS:
         raise ObkError("usage", f"there is no host {kind!r}; use --host {one_of(HOSTS)}")
     return HOSTS[kind](fleet, state)
@@ -5833,7 +5865,7 @@ def fleet_standing(state: State, only: str | None) -> Data:
             for fault in map(rule_fault, reach.rules())
             if fault
         ]
-    if any(each["kind"] == NETWORK for each in answer["asked"]):
+    if any(each["kind"] == NETWORK or "network_access=true" in each["value"] for each in answer["asked"]):
         answer["found"].append(finding("permission", NETWORK_WARNING))
     return answer | {"seen": checksum(json.dumps(answer["asked"]).encode())[:8]}
 
@@ -10449,8 +10481,8 @@ def show_restart_needed(answer: Data) -> Iterator[str]:
         yield f"What is running takes this up at its next start: obk restart --stale --bot {answer['bot']}"
 
 
-def setting_words(key: str, value: Any) -> str:
-    return key if value is True else " ".join([key, *map(shell_word, map(str, as_list(value)))])
+def setting_words(key: object, value: Any) -> str:
+    return " ".join([str(key), *map(shell_word, map(str, [] if value is True else as_list(value)))])
 
 
 def show_changed(answer: Data) -> Iterator[str]:
@@ -10838,6 +10870,7 @@ def disallow_rules(args: Args, data: Data, reach: Reach) -> None:
             raise ObkError("not-found", f"{name} has no rule {rule}; see `obk permission list --bot {name}`")
     named = [each for each in [*known, *reach.bot.allow] if any(same_rule(each, rule.strip()) for rule in args.rule)]
     reach.give([], taken=reach.held & {reach.grant(RULE, rule) for rule in named})
+    reach.withdraw(set(named))  # the npm kit put each in Claude Code's settings, granted or not
     if (kept := [listed for listed in reach.bot.allow if listed not in named]) != reach.bot.allow:
         data["allow"] = kept
 
@@ -16347,6 +16380,7 @@ TASKS: dict[str, dict[str, str]] = {
     },
     "This computer": {"autostart": "Starting at login", "mcp": "", "completion": "", "report": "", "uninstall": ""},
 }
+SYNONYMS = {"start": "up", "stop": "down", "list": "roster", "ls": "roster", "ps": "status", "doctor": "health"}
 HELP_FLAGS = ("--help", "-h")
 BOTS_FLAG = Flag("--bots", "PATH", "the bots folder (default: OBK_BOTS, else the one you are in)", many=True)
 JSON_FLAG = Flag("--json", "", "answer in JSON")
@@ -16385,6 +16419,7 @@ def no_such_command(words: Sequence[str]) -> ObkError:
         mend = f"did you mean {names}?" if like else f"use {names}"
         return ObkError("usage", f"there is no command {' '.join(words)!r}; {mend}")
     like = [name for name in COMMANDS if name.endswith(f" {first}")]
+    like = [SYNONYMS[first]] if first in SYNONYMS else like
     like = like or close_names(first, dict.fromkeys(name.split()[0] for name in COMMANDS))
     like = [whole if (whole := " ".join([each, *second])) in COMMANDS else each for each in like]
     mend = f"did you mean {one_of(f'`obk {name}`' for name in like)}?" if like else "`obk --help` lists them"
@@ -16495,10 +16530,14 @@ def run_handler(chosen: Command, args: Args, argv: Sequence[str], as_tool: bool 
     args.fleet.as_tool = as_tool
     # Before the caller is told, since that takes state.db.
     repairs = repair_state(args.fleet) if chosen.handler is up and not args.dry_run else []
-    # Telling who calls takes time, so a command that is open to every bot does it only where it matters.
-    if chosen.callers not in (EVERY_BOT, ASKED_ANY):
-        check_may_run(chosen, args)
-    answer = {"bots": str(args.fleet.root), **chosen.handler(args)}
+    try:
+        # Telling who calls takes time, so a command that is open to every bot does it only where it matters.
+        if chosen.callers not in (EVERY_BOT, ASKED_ANY):
+            check_may_run(chosen, args)
+        answer = {"bots": str(args.fleet.root), **chosen.handler(args)}
+    except BaseException:
+        say(show_warnings({"found": repairs}), sys.stderr)  # no later command will tell of it
+        raise
     return answer | {"found": [*repairs, *answer["found"]]} if repairs else answer
 
 
@@ -16550,11 +16589,17 @@ def next_words(before: Sequence[str], begun: str, bound: Fleet | None) -> Iterab
 
 def complete(argv: Sequence[str], bound: Fleet | None) -> None:
     """Print what the last word could be. A name that a shell would not take as it is, is left out."""
-    # bash makes a word of each `=`.
-    *before, begun = [word for word in argv[:-1] if word != "="] + ["".join(argv[-1:]).removeprefix("=")]
-    with suppress(*TROUBLES):
+    import shlex
+
+    with suppress(*TROUBLES, ValueError):
+        # The words still have their quotes. bash makes one of each `=`, and the others keep it in its flag's.
+        *typed, last = argv or [""]
+        flag, joined, begun = last.rpartition("=")
+        plain = (" ".join(shlex.split(word)) for word in [*typed, flag] if word not in ("", "="))
+        before = [part for word in plain for part in (word.split("=", 1) if word.startswith("--") else [word])]
         words = dict.fromkeys(next_words(before, begun, bound))
-        say((word for word in words if word.startswith(begun) and re.fullmatch(r"[\w./-]+", word)), sys.stdout)
+        fitting = (word for word in words if word.startswith(begun) and re.fullmatch(r"[\w./-]+", word))
+        say((f"{flag and flag + joined}{word}" for word in fitting), sys.stdout)
 
 
 @command(
@@ -16568,7 +16613,8 @@ def complete(argv: Sequence[str], bound: Fleet | None) -> None:
 def completion(args: Args) -> Data:
     """Print a script that has your shell complete commands, flags, bots and sessions.
 
-    In .bashrc or .zshrc: eval "$(obk completion bash)", or zsh. In config.fish: obk completion fish | source
+    In .bashrc: eval "$(obk completion bash)". The same for zsh, after compinit. In config.fish: obk completion fish
+    | source
     """
     if args.shell not in COMPLETION_SCRIPTS:
         raise ObkError("usage", f"for which shell? Give {one_of(COMPLETION_SCRIPTS)}, as in: obk completion bash")

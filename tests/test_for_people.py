@@ -65,6 +65,7 @@ def test_a_slip_gets_a_suggestion(fleet):
         "sesion add": "`obk session add`",
         "session chnage": "`obk session change`",
         "check": "`obk message check`",
+        "start": "`obk up`",
         "status --sesion x": "--session",
         "up --bot apibot": "api-bot",
         "up --bot API": "api-bot",
@@ -136,3 +137,9 @@ def test_completion_needs_no_bots_folder_and_is_quiet_without_one(make_world):
     ran = world.run("complete", "up", "--bot", "", cwd=world.home)
     assert (ran.stdout, ran.stderr) == ("", "")
     assert world.run("complete", "up", "--host", "=", "t", cwd=world.home).stdout == "tmux\n"
+
+
+def test_completion_takes_quoted_words_and_values_joined_to_their_flags(fleet):
+    folder = shlex.quote(str(fleet.bots))
+    assert fleet.run("complete", "up", "--bots", folder, "--bot", "b", cwd=fleet.home).stdout == "bot-father\n"
+    assert fleet.run("complete", "up", f"--bots={folder}", "--bot=b", cwd=fleet.home).stdout == "--bot=bot-father\n"

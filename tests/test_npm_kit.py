@@ -188,6 +188,21 @@ def test_its_default_rules_are_never_in_effect_and_cannot_be_granted(make_world)
     assert "never granted" in world.refusal("permission", "allow", "--bot", "dev", "--rule", DEFAULTS[-1])
 
 
+@pytest.mark.parametrize("bot", ["bot-father", "dev"])
+def test_a_rule_that_the_owner_declines_leaves_the_kits_copy_in_the_settings_too(make_world, bot):
+    world = old_fleet(make_world())
+    world.obk("permission", "disallow", "--bot", bot, "--rule", OWN_RULES[1])
+    world.accept()
+    assert not any(OWN_RULES[1] in path.read_text() for path in world.bots.glob(f"bots/{bot}/.claude/*.json"))
+
+
+def test_the_network_asked_for_as_an_argument_gets_its_warning(make_world):
+    world = old_fleet(make_world())
+    arguments = "    extra_args: [-c, sandbox_workspace_write.network_access=true]\n"
+    world.replace("bots/dev/bot.yaml", "    harness: codex\n", f"    harness: codex\n{arguments}")
+    assert obk.NETWORK_WARNING in world.run("up", "--dry-run").stdout
+
+
 def test_a_claude_md_that_the_owner_has_added_to_stays(make_world):
     world = old_fleet(make_world())
     world.append("bots/bot-father/CLAUDE.md", "Mine.\n")

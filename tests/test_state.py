@@ -1,13 +1,17 @@
 """A state.db that is damaged, or from a newer obk."""
 
+import resource
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
 import obk
+from rigs.drivers import TmuxDriver
 from rigs.scenes import DEV, DUTY, running
+from rigs.world import FATHER, PROGRAM
 
 RULE = "Bash(gh pr view:*)"
 
@@ -99,3 +103,44 @@ def test_a_session_that_runs_through_the_damage_is_not_started_again(make_world,
     world.send(DEV, "A letter.")
     world.model.wait_for("Fleet mail")
     assert [world.session(DEV)[key] for key in ("pid", "conversation")] == [before["pid"], before["conversation"]]
+
+
+def test_a_fleet_stays_on_tmux_though_orca_is_installed(make_world):
+    world = make_world("orca")
+    tmux = TmuxDriver(world)
+    try:
+        world.obk("init", "--harness", "claude", "--host", "tmux")
+        world.until(lambda: not world.own_processes())
+        (world.bots / ".obk/state.db").write_bytes(b"not a database " * 1000)
+        assert (world.up()[FATHER]["outcome"], world.host.titles()) == ("running", [])
+    finally:
+        tmux.stop()
+
+
+def test_a_repair_is_told_of_also_when_up_then_fails(world):
+    spoil_table(world.state, "timers")
+    said = world.run("up", "--bot", "dve", status=1).stderr
+    assert "state.db was damaged" in said and "obk duty list" in said and "no bot 'dve'" in said
+
+
+def test_a_repair_without_room_leaves_the_file_as_it_is(world):
+    world.send("@owner", "word " * 200_000)
+    spoil_table(world.state, "repos")
+    before = world.state.read_bytes()
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    argv = [*PROGRAM, "up", "--bots", world.bots]
+    ran = subprocess.run(argv, env=world.env, preexec_fn=little_room, capture_output=True, text=True)
+    assert (ran.returncode, "the disk has room" in ran.stderr, world.state.read_bytes()) == (1, True, before)
+    assert "its repos could not be read" in comes_back(world) and len(world.check("@owner")) == 1
+
+
+def test_a_job_that_runs_through_a_repair_reports_to_the_new_file(world):
+    spoil_table(world.state, "repos")
+    world.obk("job", "run", "--", "sh", "-c", "read line; echo got $line")
+    assert "was damaged" in comes_back(world)
+    world.obk("job", "send", "1", "--text", "it", env=world.acting_as("@other"))
+    [letter] = world.check("@owner", "--wait", "60")
+    assert "exited with status 0" in letter and "got it" in letter
