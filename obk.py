@@ -1412,7 +1412,7 @@ class YamlEditor:
         self.edits.append((entry.start - 1, end, f"\n{lines}") if shares_line else (start, end, lines))
 
     def reshape_flow(self, entries: Sequence[YamlEntry], kept: dict[int, Any], added: dict[int, Any]) -> None:
-        last = len(entries) - 1
+        last, last_kept = len(entries) - 1, max(kept, default=-1)
         for index, values in added.items():
             text = _flow_text(values, True)[1:-1]
             if index <= last:
@@ -1423,7 +1423,7 @@ class YamlEditor:
         for index, entry in enumerate(entries):
             if index not in kept:
                 self.edits.append((entry.start, entry.node.end, ""))
-            ends_up_last = index == max(kept, default=-1) and index < last and last + 1 not in added
+            ends_up_last = index == last_kept and index < last and last + 1 not in added
             if entry.comma and (index not in kept or ends_up_last):
                 spaced = self.text[entry.comma + 1] == " " and self.text[entry.comma + 2] != "#"
                 self.edits.append((entry.comma, entry.comma + 1 + spaced, ""))
