@@ -64,3 +64,9 @@ def test_a_tool_without_parameters_refuses_one(furnished):
     call = {"bots": str(furnished.world.bots), "name": "repo_list", "arguments": {"all": True}}
     (result, _), _ = furnished.inside(obk.call_tool, call)
     assert result["structuredContent"]["data"]["error"]["code"] == "usage"
+
+
+def test_a_session_with_a_key_that_is_no_text_can_be_changed(furnished):
+    furnished.world.replace("bots/dev/bot.yaml", "    effort: high\n", "    effort: high\n    7: true\n")
+    status, said = furnished.run("session", "change", "--bot", "dev", "--session", "daily", "--effort", "low")
+    assert status == 0 and "effort low, 7, " in said
