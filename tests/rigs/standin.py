@@ -4,7 +4,7 @@ It copies only what obk relies on, and proves nothing about the harnesses; the r
 A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `no-hooks`, `no-models`, `ghost` (Claude
 Code suggests a prompt), `too-small` (to compact), or the name of a start-up menu. `@@ask@@` in a prompt brings the
 question whether to run a tool. Every answer to a menu goes to `answers.log` there. While idle it answers its bell, or
-as Codex runs its queue, unless there is a file `deaf`. If HOME has a `standin-trace.log`, it notes there all that it does.
+as Codex runs its queue, unless there is a file `deaf`. It notes all it does in `~/standin-trace.log`, if that exists.
 """
 
 import codecs
