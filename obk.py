@@ -5699,11 +5699,11 @@ class Reach:
         return [self.grant(SETTING, entry) for entry in harness.foreign_settings(self.bot.home, allowed)]
 
     def _asked_settings(self, rules: Sequence[str]) -> Iterator[Grant]:
-        """Those that will need a grant once these rules have one, and a build has replaced the recorded skill links."""
+        """Those that will need a grant once these rules have one, and a first build has replaced the npm kit's links."""
         if len(wanted := self.wanted_harnesses()) > 1:
             allowed, linked = self.allowed(), recorded_links(self.bot.home).values()
             skills = {str(each): str(each) for links in linked if isinstance(links, dict) for each in links.values()}
-            allowed = allowed._replace(granted=rules, skills={**skills, **allowed.skills})
+            allowed = allowed._replace(granted=rules, skills=allowed.skills or skills)
             for harness in wanted:
                 with suppress(*TROUBLES):
                     yield from self._foreign(harness, wanted, allowed)

@@ -14,10 +14,15 @@ from rigs.model import ScriptedModel
 from rigs.world import World
 
 
+# Both halves have these, which are quick and lean most on what differs between Pythons.
+IN_BOTH_HALVES = ("commands", "for_people", "fuzz", "module", "rules", "schedules", "search", "usage", "yaml")
+
+
 def pytest_addoption(parser):
     parser.addoption("--real", metavar="PATH", help="the PATH that has the real harnesses and Node")
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
     parser.addoption("--thorough", action="store_true", help="every case, and kills at every step")
+    parser.addoption("--half", type=int, choices=(0, 1), help="every other test, for two Pythons to share them")
 
 
 def pytest_configure(config):
@@ -42,8 +47,12 @@ def pytest_collection_modifyitems(config, items):
         return "standin" not in item.name or item.nodeid.replace("standin", "real") not in collected
 
     collected = {item.nodeid for item in items}
-    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
+    chosen = dict.fromkeys(filter(wanted, items))
+    if (half := config.getoption("half")) is not None:
+        for item in [item for item in chosen if item.path.stem.removeprefix("test_") not in IN_BOTH_HALVES][half::2]:
+            del chosen[item]
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = chosen
 
 
 @pytest.hookimpl(wrapper=True)

@@ -46,9 +46,9 @@ def test_a_letter_waits_for_a_session_that_is_down_or_paused_and_is_read_once(po
         "file",
         "interrupted",
     }
-    assert "it is down" in post.letter(sent)["waits"]
+    assert "the session is down" in post.letter(sent)["waits"]
     post.obk("pause", "--bot", "dev")
-    assert "it is paused" in post.send(DEV, "Second")["waits"]
+    assert "the session is paused" in post.send(DEV, "Second")["waits"]
     assert post.session(DEV)["unread"] == 2
     assert post.check(DEV, "--peek") == ["Two\nlines", "Second"]
     first = post.obk("message", "check", "--bot", "dev", "--session", "daily", env=post.acting_as(DEV))["messages"][0]

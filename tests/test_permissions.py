@@ -297,7 +297,7 @@ def test_an_ordinary_bot_is_refused_every_command_beyond_its_own(fleet, monkeypa
         return {words for words, line in lines.items() if obk.main(["--bots", str(fleet.bots), *line]) == 0}
 
     unasked = {rule[9:-3] for rule in claude_rules(fleet) if rule.startswith("Bash(obk ")}
-    own = unasked | {"job run", "job send", "mcp"}
+    own = unasked | {"job run", "job send", "mcp", "completion"}
     assert may_run(DEV, "ops") == own
     assert may_run(DEV, "dev") == own | {"pause", "retire", "restart", "down", "permission list"}
     assert may_run(FATHER, "ops") == set(obk.COMMANDS)
