@@ -1,11 +1,14 @@
 """A bot can write in its own folder, so what is there only asks. These tests write what a Codex session could."""
 
 import json
+import os
 import shutil
 
 import pytest
 
-from rigs.world import FATHER
+import obk
+from rigs.scenes import write_skill
+from rigs.world import FATHER, KIT
 
 DEV, YAML, BOOK = "dev/daily", "bots/dev/bot.yaml", "bots/dev/sessions.yaml"
 LOG_RULE = "Bash(git log:*)"
@@ -303,3 +306,259 @@ def test_obk_writes_through_no_link_that_a_bot_planted(fleet):
             aside.rename(link)
         fleet.write(YAML, plain)
     assert fleet.obk(*make, env=AS_DEV)["tabs"][0]["outcome"] == "started"
+
+
+# What is asked for and what lapses, with only a bot.yaml and a state.db
+
+
+@pytest.fixture
+def reach(tmp_path):
+    """Writes dev's bot.yaml, and returns its reach as the next command would see it."""
+    (home := tmp_path / "bots/dev").mkdir(parents=True)
+
+    def with_yaml(harness="claude", **keys):
+        (home / "bot.yaml").write_text(json.dumps({"harness": harness} | keys))
+        return obk.Reach(state, state.fleet.bot("dev"))
+
+    with obk.State(obk.Fleet(tmp_path), write=True) as state:
+        yield with_yaml
+
+
+def grant(kind, value="", session=""):
+    return obk.Grant("dev", session, kind, value)
+
+
+def beyond(reach):
+    return reach.missing(reach.asked())
+
+
+def built(reach):
+    return obk.build_bots(reach.state, KIT, ["dev"])
+
+
+def claude_allows(reach):
+    return obk.HARNESSES["claude"].saved_rules(reach.bot.home)
+
+
+@pytest.mark.parametrize(
+    ("harness", "session", "wanted"),
+    [
+        ("claude", {"approval": "ask", "extra_args": "--verbose", "work_dir": "work", "network": True}, []),
+        ("claude", {"approval": SKIP}, [grant("approval", SKIP, "a")]),
+        ("claude", {"extra_args": "--bare"}, [grant("arguments", "claude --bare", "a")]),
+        ("claude", {"work_dir": "/"}, [grant("work-dir", "/", "a")]),
+        ("claude", {"harness": "pi"}, [grant("harness", "pi", "a")]),
+        ("claude", {"harness": "codex"}, [grant("harness", "codex")]),
+        ("claude", {"harness": "cursor"}, []),
+        ("claude", {"approval": SKIP, "network": "unreadable"}, []),
+        ("codex", {"network": True, "work_dir": "/"}, [grant("network", "", "a")]),
+        ("pi", {}, [grant("harness", "pi")]),
+        ("pi", {"network": "unreadable"}, []),
+        ("cursor", {}, []),
+    ],
+)
+def test_a_session_asks_for_just_what_goes_beyond_the_baseline(reach, harness, session, wanted):
+    dev = reach(harness, sessions=[{"name": "a"} | session])
+    assert beyond(dev) == wanted
+    if wanted:
+        assert f"nobody has granted it {obk.grant_words(wanted[0])}; show" in dev.refusal(dev.bot.session("a"))
+        dev.give(wanted)
+        assert (dev.refusal(dev.bot.session("a")), set(wanted) - dev.state.grants(), dev.lapsed()) == ("", set(), set())
+
+
+def test_a_yes_to_pi_for_one_session_covers_no_other_and_one_for_the_bot_covers_all(reach):
+    sessions = [{"name": name, "harness": "pi"} for name in "ab"]
+    reach().give([grant("harness", "pi", "a")])
+    assert beyond(reach(sessions=sessions)) == [grant("harness", "pi", "b")]
+    assert beyond(reach("pi", sessions=sessions)) == [grant("harness", "pi")]
+    assert reach("pi", sessions=sessions).lapsed() == set()
+    reach().give([grant("harness", "pi")], taken=[grant("harness", "pi", "a")])
+    assert beyond(reach(sessions=sessions)) == []
+
+
+def test_a_session_has_one_approval_and_once_narrowed_needs_a_yes_to_widen(reach):
+    others = [grant("approval", SKIP, "b"), grant("network", "", "a"), grant("harness", "codex")]
+    reach("codex").give([grant("approval", "ask", "a"), *others])
+    assert beyond(reach(sessions=[{"name": "a", "harness": "codex", "approval": "ask"}])) == []
+    assert beyond(dev := reach("codex", sessions=["a"])) == [grant("approval", "auto", "a")]
+    for _ in range(2):
+        dev.give([grant("approval", "auto", "a"), grant("work-dir", "/", "b")])
+    assert dev.state.grants() == {grant("approval", "auto", "a"), grant("work-dir", "/", "b"), *others}
+    assert grant("approval", "auto", "a") not in dev.lapsed()
+
+
+def test_going_back_to_ask_needs_no_yes(reach):
+    reach().give([grant("approval", "auto", "a")])
+    assert beyond(reach(sessions=[{"name": "a", "approval": "ask"}])) == []
+
+
+@pytest.mark.parametrize(("level", "is_asked"), [("ask", False), ("auto", True), (SKIP, True)])
+def test_a_wider_approval_for_temporary_sessions_needs_a_yes(reach, level, is_asked):
+    assert beyond(reach(temp_approval=level)) == [grant("temp-approval", level)] * is_asked
+
+
+def test_what_is_no_longer_asked_for_lapses_unless_it_narrows_or_names_or_cannot_be_read(reach):
+    lasting = [grant("approval", "ask", "a"), grant("maker", "b", "a"), grant("role", "scout", "a")]
+    lasting += [grant("harness", "claude"), grant("network", "", "unread"), grant("rule", LOG_RULE)]
+    lapsing = [grant("approval", SKIP, "b"), grant("harness", "pi", "b"), grant("rule", "Bash(make)")]
+    reach().give(lasting + lapsing)
+    built(dev := reach(allow=[LOG_RULE], sessions=["a", "b", {"name": "unread", "network": "yes"}]))
+    assert dev.state.grants() == set(lasting)
+
+
+def test_the_book_names_makers_only_at_first_sight_and_only_of_sessions_in_bot_yaml(reach):
+    def book(**made):
+        sessions = {name: {"temporary": temporary} for name, temporary in made.items()}
+        (reach().bot.home / "sessions.yaml").write_text(json.dumps({"sessions": sessions}))
+
+    book(a={"maker": "boss", "role": "scout"}, b={"maker": "a"}, gone={"maker": "boss"}, boss=None)
+    reach(sessions=["a", "b", "boss"]).give([])
+    book(boss={"maker": "a"})
+    dev = reach(sessions=["a", "b", "boss"])
+    assert [dev.maker(name) for name in ("a", "b", "gone", "boss")] == ["boss", "a", "", ""]
+    assert (dev.values("role", "a"), dev.values("role", "b"), dev.made_by("boss")) == (["scout"], [], ["a"])
+    # Out of bot.yaml, it is its maker's for as long as it may be running.
+    assert reach().made_by("boss") == []
+    dev.state.begin(obk.Run("dev", "a", "claude", "token", 0), None)
+    assert reach().made_by("boss") == ["a"]
+
+
+def test_a_broken_book_or_settings_file_hides_nothing_else_that_is_asked_for(reach):
+    (home := reach().bot.home).joinpath("sessions.yaml").write_text("[")
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text("{")
+    dev = reach("codex", allow=[LOG_RULE], sessions=[{"name": "a", "harness": "claude"}])
+    assert beyond(dev) == [grant("rule", LOG_RULE), grant("harness", "claude")]
+
+
+def test_only_a_rule_beyond_the_defaults_of_every_harness_that_asks_is_asked_for(reach):
+    commit, old = "Bash(git commit:*)", "Bash(orca orchestration check --run:*)"
+    reach().give([grant("harness", "pi")])
+    assert beyond(reach(allow=[commit, old, "Bash(git:*)", LOG_RULE])) == [grant("rule", LOG_RULE)]
+    reach().give([grant("harness", "codex")])
+    assert beyond(reach(allow=[commit])) == [grant("rule", commit)]
+
+
+def test_a_build_writes_only_granted_rules_and_warns_of_the_others(reach):
+    reach().give([grant("rule", LOG_RULE), grant("harness", "codex"), grant("rule", "WebFetch")])
+    dev = reach(allow=[LOG_RULE, "WebFetch", "Bash(make)", "Bash(git:*)"])
+    answer = built(dev)
+    reports = [(each["held"], each["unwritten"][0], each["written"]) for each in answer["permissions"]]
+    assert reports == [([LOG_RULE, "WebFetch"], "Bash(make)", True), ([LOG_RULE], "WebFetch", True)]
+    assert claude_allows(dev)[-2:] == [LOG_RULE, "WebFetch"]
+    broad, waiting = map(str, answer["found"])
+    assert "Bash(git:*) is too broad" in broad and "dev asks for Bash(make), not granted" in waiting
+    # A file that says the same in the user's own layout is left as it is.
+    settings = dev.bot.home / ".claude/settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text())))
+    assert [each["written"] for each in built(dev)["permissions"]] == [False, False]
+
+
+def test_a_rule_that_was_taken_back_is_remembered_until_it_is_out_of_the_files_and_no_longer(reach):
+    rules = [grant("rule", LOG_RULE), grant("rule", "Bash(make)")]
+    (dev := reach(allow=[LOG_RULE, "Bash(make)"])).give(rules)
+    built(dev)
+    (broken := dev.bot.home / ".claude/settings.json").write_text("{")
+    for rule in rules:
+        reach().give([], taken=[rule])
+    [report] = built(dev)["permissions"]
+    assert (report["written"], "not valid JSON" in report["trouble"], LOG_RULE in claude_allows(dev)) == (0, 1, 1)
+    broken.unlink()
+    built(dev)
+    assert {LOG_RULE, "Bash(make)"} & set(claude_allows(dev)) == set()
+    # From now on the same rule there is the user's own.
+    assert reach().allowed().withdrawn == []
+
+
+def test_a_granted_setting_outlasts_a_build_that_cannot_read_its_file_and_lapses_once_it_is_gone(reach):
+    (dev := reach()).give([])
+    (settings := dev.bot.home / ".claude/settings.json").parent.mkdir()
+    settings.write_text('{"env": {}}')
+    assert beyond(dev) == []
+    dev.give([grant("harness", "codex"), grant("network", "", "gone")])
+    for text, kinds in [("{", {"harness", "setting"}), ("{}", {"harness"})]:
+        settings.write_text(text)
+        built(dev)
+        assert {each.kind for each in dev.state.grants()} == kinds
+
+
+def test_settings_need_no_yes_for_a_second_harness_that_has_no_limits_to_get_round(reach):
+    (dev := reach()).give([grant("harness", "pi")])
+    (dev.bot.home / ".mcp.json").write_text("{}")
+    assert beyond(dev) == []
+
+
+def test_a_harness_that_only_another_version_knows_is_passed_over(reach):
+    (dev := reach()).give([grant("harness", "cursor")])
+    assert [report["harness"] for report in built(dev)["permissions"]] == ["claude"]
+
+
+def test_a_skill_of_the_kit_needs_no_yes_and_one_of_an_unfetched_source_keeps_no_other_out(reach, tmp_path):
+    (tmp_path / "skills.yaml").write_text("sources: [{name: zoo, repo: ../zoo, ref: main}]")
+    own = min(path.name for path in (KIT / "skills").iterdir())
+    assert beyond(dev := reach(skills=["zoo:pruning", f"kit:{own}"])) == []
+    assert "lacks a skill" in str(built(dev)["found"])
+    assert os.listdir(dev.bot.home / ".claude/skills").count(own) == 1
+
+
+def test_no_later_yes_blesses_the_settings_that_a_second_harness_could_have_planted(reach):
+    (dev := reach()).give([])
+    dev.give([grant("harness", "codex")])
+    (dev.bot.home / ".mcp.json").write_text("{}")
+    for given in (grant("rule", LOG_RULE), grant("harness", "pi")):
+        dev.give([given])
+        assert [each.kind for each in beyond(dev)] == ["setting"]
+
+
+def test_a_bot_may_read_a_skills_folder_only_while_it_has_the_skill(reach, tmp_path):
+    skill = write_skill(tmp_path / "own/pruning")
+    reading, dev = f"Read(/{skill}/**)", reach(skills=[str(skill)])
+    assert "not granted yet" in str(built(dev)["found"]) and reading not in claude_allows(dev)
+    dev.give(beyond(dev))
+    assert built(dev)["found"] == [] and reading in claude_allows(dev)
+    built(reach())
+    assert reading not in claude_allows(dev) and not list(dev.bot.home.glob(".claude/skills/*"))
+
+
+def test_a_skill_that_the_owner_lists_for_every_bot_needs_no_grant_and_a_missing_one_is_named(reach, tmp_path):
+    skill = write_skill(tmp_path / "own/pruning")
+    (tmp_path / "defaults.yaml").write_text(json.dumps({"skills": [str(skill)]}))
+    assert beyond(reach()) == []
+    answer = built(dev := reach(skills=["missing", str(skill)]))
+    assert (dev.bot.home / ".claude/skills/pruning").resolve() == skill
+    assert "dev lacks a skill" in str(answer["found"][0]) and "trouble" not in answer["skills"][0]
+
+
+def test_a_build_waits_for_whoever_is_changing_bot_yaml(reach, monkeypatch):
+    dev, taken, locked = reach(), [], obk.locked
+    monkeypatch.setattr(obk, "locked", lambda path, wait: taken.append(path) or locked(path, wait))
+    built(dev)
+    with obk.changing_bot(dev.state, "dev"):
+        assert taken == [dev.state.fleet.lock("dev.bot")] * 2
+
+
+def test_a_build_writes_no_settings_through_a_link_and_goes_on_past_a_broken_bot(reach, tmp_path):
+    (dev := reach("codex")).give([grant("harness", "pi")])
+    (tmp_path / "bots/broken").mkdir()
+    (tmp_path / "bots/broken/bot.yaml").write_text("[")
+    answer = obk.build_bots(dev.state, KIT, ["broken", "dev"])
+    assert [[each["bot"] for each in answer[key]] for key in ("found", "rules")] == [["broken"], ["dev"]]
+    assert [report["harness"] for report in answer["permissions"]] == ["codex"]
+    assert '["obk", "status"]' in (dev.bot.home / ".codex/rules/obk.rules").read_text()
+    # Codex sees a later skill only in a folder that was there as it started.
+    assert (dev.bot.home / ".agents/skills").is_dir()
+    # What stands behind this link would need no write, so only the link itself can be refused.
+    (hooks := dev.bot.home / ".codex/hooks.json").symlink_to(hooks.rename(tmp_path / "theirs.json"))
+    assert "a link leads out" in built(dev)["permissions"][0]["trouble"]
+
+
+def test_a_skills_link_is_made_anew_only_when_the_folder_behind_it_is_another(reach, tmp_path):
+    (shelf := tmp_path / "skills").symlink_to(write_skill(tmp_path / "one/pruning").parent)
+    built(dev := reach(skills=["pruning"]))
+    link = dev.bot.home / ".claude/skills/pruning"
+    for folder, is_new in [("one", False), ("two", True)]:
+        os.utime(link, (0, 0), follow_symlinks=False)
+        shelf.unlink()
+        shelf.symlink_to(write_skill(tmp_path / folder / "pruning").parent)
+        built(dev)
+        assert (link.lstat().st_mtime > 0) == is_new

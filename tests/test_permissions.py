@@ -65,6 +65,29 @@ def test_rules_that_allow_too_much_are_told_from_those_that_do_not():
     assert list(filter(obk.rule_fault, narrow)) == []
 
 
+def test_only_obks_own_words_make_a_rule_about_permissions_or_jobs():
+    narrow = [
+        "obk permission list", "obk permission list --bot dev:*", "obk job list:*", "obk job log:*", "obk job send:*",
+        "obk job stop:*", "obk job run -- make test:*", "obk job run --wait -- make test:*", "obk session screen:*",
+        "gh permission add:*", "gh job run:*", "make -n:*", "A=1 B=2 make test:*", "A=1", "python3 /srv/a.py -v:*",
+    ]  # fmt: skip
+    assert [command for command in narrow if obk.rule_fault(f"Bash({command})")] == []
+    broad = ["A=1 B=2 gh:*", "obk job run -- gh:*", "obk job run -- obk permission:*", "obk permission allow list"]
+    broad += ["obk job run * -- make test:*", "obk -v status:*", "env /usr/bin/obk permission allow:*"]
+    assert [command for command in broad if not obk.rule_fault(f"Bash({command})")] == []
+
+
+def test_a_rule_is_a_prefix_only_if_it_is_a_command_of_literal_words_and_a_closing_wildcard():
+    assert obk.Rule.parse("Bash(git log --format=%h 'a~':*)").prefix == ["git", "log", "--format=%h", "a~"]
+    others = ["Bash(git log)", "Bash(*)", "Bash(A=1 git:*)", "Bash(git l* -p:*)", "Bash(sh ~/a:*)", "Skill(git log:*)"]
+    assert [obk.Rule.parse(rule).prefix for rule in others] == [[]] * len(others)
+
+
+def test_two_rules_are_the_same_only_in_their_text_or_their_commands_words():
+    assert obk.same_rule("WebFetch", "WebFetch") and obk.same_rule("Bash(git log:*)", "Bash(git  log *)")
+    assert not obk.same_rule("WebFetch", "WebSearch") and not obk.same_rule("Bash(git log)", "Bash(git log:*)")
+
+
 @pytest.mark.parametrize(
     ("harness", "listed", "unlisted"),
     [

@@ -1,11 +1,15 @@
 """obk types only at an empty prompt, and answers only the few questions that are its to answer."""
 
 import json
+import signal
 import subprocess
 
 import pytest
 
+import obk
+from obk import DOWN, ENTER, ESCAPE
 from rigs import homes, standin
+from rigs.pane import RULE, Pane
 from rigs.scenes import DEV, DUTY, running
 
 DAILY = ("--bot", "dev", "--session", "daily")
@@ -391,3 +395,284 @@ def test_trust_hooks_passes_the_real_review_only_once_the_owner_has_trusted_thei
     assert world.obk("session", "trust-hooks")["sent"] == ["2. Trust all"]
     world.heard(DEV, DUTY)
     assert world.records(world.entry(DEV)["session"])
+
+
+# Key by key, on a pane whose every moment the test decides
+
+TALL = "\n".join(f"row {number}" for number in range(9))
+TOOL_MENU = standin.CLAUDE_APPROVAL.format(rule=RULE, command="make", root="/srv")
+OFFER_MENU = "Teach auto mode about your environment?\n❯ Yes\n\t No\nesc to cancel"
+
+
+@pytest.fixture
+def pane(tmp_path, monkeypatch):
+    with obk.State(fleet := obk.Fleet(tmp_path)) as state:
+        pane = Pane(fleet, state)
+        monkeypatch.setattr(obk, "time", pane)
+        monkeypatch.setattr(obk, "look", pane.look)
+        yield pane
+
+
+def keyboard(pane, **how):
+    vars(pane).update(how)
+    return obk.Keyboard(pane, pane.look(pane, pane.session))
+
+
+def trust_menu(folder):
+    return standin.CLAUDE_MENUS["trust"].format(rule=RULE, root=folder)
+
+
+def answered(pane, **how):
+    vars(pane).update(how)
+    return obk.answer_questions(pane, pane.session, [obk.TRUST, obk.OFFER])
+
+
+@pytest.mark.parametrize("way", ["enter", "paste"])
+@pytest.mark.parametrize(
+    ("how", "says", "code"),
+    [
+        ({"waiting_for": "a question"}, "it asks a question; see", "in-use"),
+        ({"menu": TOOL_MENU}, "it asks whether to run a tool", "in-use"),
+        ({"draft": "mine"}, "holds a draft", "in-use"),
+        ({"draft": "mine", "signal": "working"}, "holds a draft", "in-use"),
+        ({"scrolled": True}, "scrolled", "in-use"),
+        ({"signal": "working"}, "it is working; wait", "timeout"),
+        ({"footer": "esc to interrupt"}, "it is working", "timeout"),
+        ({"signal": "unknown"}, "no empty composer", "timeout"),
+        ({"menu": "$"}, "no empty composer", "timeout"),
+        ({"menu": f"{RULE}\n❯ with no rule below"}, "no empty composer", "timeout"),
+        ({"readable": False}, "no empty composer", "timeout"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(value),
+)
+def test_either_a_signal_or_the_screen_stops_typing_and_only_what_passes_is_waited_for(pane, way, how, says, code):
+    with pytest.raises(obk.ObkError, match=says) as refused:
+        getattr(keyboard(pane, **how), way)("hello", 5)
+    assert (refused.value.code, pane.now >= 5, pane.keys) == (code, code == "timeout", [])
+
+
+def test_a_draft_that_is_begun_between_two_looks_is_not_typed_over(pane):
+    def view(tab, usual=pane.view):
+        seen, pane.draft = usual(tab), "mine"
+        return seen
+
+    with pytest.raises(obk.ObkError, match="holds a draft"):
+        keyboard(pane, view=view).paste("hello", 5)
+    assert pane.keys == []
+
+
+def test_keys_follow_a_session_to_its_new_tab_and_go_to_none_that_is_not_the_fleets(pane):
+    pane.after(2, signal="idle", tab=obk.Tab("dev", "2", "%2"))
+    keyboard(pane, signal="working").enter("/clear", 5)
+    assert pane.entered == ["/clear"]
+    with pytest.raises(obk.ObkError, match="is in no tab of this fleet"):
+        keyboard(pane, tab=None)
+
+
+@pytest.mark.parametrize("way", ["enter", "paste"])
+def test_text_that_shows_at_once_is_entered_without_waiting_out_the_limit(pane, way):
+    getattr(keyboard(pane), way)("hello", 0)
+    assert pane.entered and pane.now < obk.ECHO_SECONDS / 3
+
+
+@pytest.mark.parametrize("way", ["enter", "paste"])
+def test_no_key_follows_text_after_which_the_composer_has_gone(pane, way):
+    pane.after(0.1, menu=TOOL_MENU)
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        getattr(keyboard(pane, loses=["hello", "hello "]), way)("hello", 0)
+    assert len(pane.keys) == 1
+
+
+def test_a_command_that_lands_behind_someones_words_is_taken_back(pane):
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        keyboard(pane, drawn=lambda typed: f"mine{typed}").enter("/clear", 0)
+    assert (pane.draft, pane.entered) == ("mine", [])
+
+
+def test_no_erase_follows_if_the_composer_goes_in_the_pause_before_enter(pane):
+    pane.after(0.4, menu=TOOL_MENU)
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        keyboard(pane).enter("/clear", 0)
+    assert pane.keys == ["/clear"]
+
+
+def test_a_slow_screen_is_waited_for_even_if_the_text_has_no_letters(pane):
+    keyboard(pane, lag=3).paste("👍", 0)
+    assert pane.entered == ["👍 "]
+
+
+def test_what_an_interrupted_obk_left_typed_is_entered_and_not_typed_again(pane):
+    keyboard(pane, draft="/clear").enter("/clear", 0)
+    assert (pane.keys, pane.entered) == ([ENTER], ["/clear"])
+
+
+@pytest.mark.parametrize("way", ["enter", "paste"])
+@pytest.mark.parametrize(("lag", "lost"), [(0, 0), (3, 0), (0, 2)])
+def test_enter_is_pressed_again_if_it_was_lost_but_not_if_the_screen_is_slow(pane, way, lag, lost):
+    getattr(keyboard(pane, lag=lag, loses=[ENTER] * lost), way)("hello", 0)
+    assert (pane.keys[1:], [text.strip() for text in pane.entered]) == ([ENTER] * (lost + 1), ["hello"])
+
+
+def test_text_that_the_harness_will_not_take_is_erased_again(pane):
+    with pytest.raises(obk.ObkError, match="does not take `/clear`"):
+        keyboard(pane, loses=[ENTER] * 100).enter("/clear", 0)
+    assert (pane.draft, pane.entered) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "is_entered"),
+    [
+        ("a long line", "a lo\n  ng line", True),
+        ("caf\u00e9", "cafe\u0301", True),
+        ("👍", "👍", True),
+        ("👍", "", False),
+        (TALL, "[Pasted text #1 +8 lines]", True),
+        (TALL, "mine [Pasted text #1 +8 lines]", False),
+        (TALL, TALL[TALL.index("row 4") :], True),
+        (TALL, TALL[TALL.index("row 5") :], False),
+        (TALL, f"{TALL} mine", False),
+        ("look at\n/srv/dot.png", "[Image #1]look at", True),
+        ("look at\n/srv/dot.png", "[Image #1]look at mine", False),
+        ("hello there", "hello", False),
+        ("hello there", "there", False),
+        ("hello", "hello mine", False),
+    ],
+)
+def test_a_paste_is_entered_only_if_the_composer_shows_it_and_nothing_else(pane, text, shown, is_entered):
+    keys = keyboard(pane, drawn=lambda typed: shown)
+    if is_entered:
+        keys.paste(text, 0)
+    else:
+        with pytest.raises(obk.ObkError, match="did not read back"):
+            keys.paste(text, 0)
+    assert pane.keys == [f"{text} ", *[ENTER] * is_entered]
+
+
+@pytest.mark.parametrize(("text", "left"), [("hello", "mine"), ("héllo", "minehéllo ")])
+def test_behind_someones_words_a_paste_is_taken_back_only_where_each_character_is_one_key(pane, text, left):
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        keyboard(pane, drawn=lambda typed: f"mine{typed}").paste(text, 0)
+    assert (pane.draft, pane.entered) == (left, [])
+
+
+@pytest.mark.parametrize("change", [{"draft": "👍 mine"}, {"menu": TOOL_MENU}, {"readable": False}], ids="".join)
+def test_no_enter_follows_if_the_composer_changes_in_the_pause_before_it(pane, change):
+    pane.after(0.4, **change)
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        keyboard(pane).paste("👍", 0)
+    assert pane.keys == ["👍 "]
+
+
+def test_only_a_tall_paste_is_filled_up_until_codex_folds_it(pane):
+    keys = keyboard(pane, session=pane.session._replace(harness="codex"), footer="model · ~")
+    for lines in (4, 5):
+        keys.paste("\n".join("x" * lines), 0)
+    assert [len(text) > 1000 for text in pane.entered] == [False, True]
+
+
+def test_ctrl_c_during_a_paste_leaves_no_draft(pane):
+    pane.due.append((0.4, lambda: signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        keyboard(pane).paste("hello", 0)
+    assert (pane.draft, pane.entered) == ("", ["hello "])
+
+
+def test_a_placeholders_words_are_no_draft_only_where_the_host_cannot_see_that_they_are_dim(pane):
+    hint = 'Try "make test"'
+    assert keyboard(pane, draft=hint, sees_dim=True).draft() == hint
+    assert keyboard(pane, draft=hint, sees_dim=False).draft() == ""
+    assert keyboard(pane, draft=f"{hint} now").draft() == f"{hint} now"
+    assert keyboard(pane, menu="$").draft() is None
+
+
+@pytest.mark.parametrize(
+    ("how", "why"),
+    [
+        ({"signal": "idle"}, "it was idle"),
+        ({"signal": "idle", "footer": "esc to interrupt"}, "it is working"),
+        ({"menu": TOOL_MENU}, "it asks whether to run a tool"),
+        ({"waiting_for": "a question"}, "it asks a question"),
+        ({"draft": "mine"}, "its composer holds a draft"),
+        ({"readable": False}, "it is working"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(value),
+)
+def test_escape_is_pressed_only_in_a_turn_with_an_empty_composer_in_sight(pane, how, why):
+    assert (keyboard(pane, **{"signal": "working"} | how).interrupt(), pane.keys) == (why, [])
+
+
+def test_one_escape_counts_as_an_interrupt_once_that_turn_is_over(pane):
+    assert keyboard(pane, signal="working", lag=3).interrupt() == ""
+    assert keyboard(pane, signal="working", loses=[ESCAPE]).interrupt() == "it went on after Escape"
+    pane.after(1, turn="second")
+    assert keyboard(pane, loses=[ESCAPE]).interrupt() == ""
+    assert pane.keys == [ESCAPE] * 3
+
+
+@pytest.mark.parametrize(("lag", "loses"), [(0.9, []), (0, [DOWN, DOWN, ENTER])])
+def test_a_slow_or_deaf_menu_gets_enter_only_on_the_chosen_line(pane, lag, loses):
+    report = answered(pane, menu="❯ an earlier prompt" + trust_menu(pane.fleet.root), lag=lag, loses=list(loses))
+    assert (report["sent"], pane.entered) == (["Yes, I trust"], ["Yes, I trust this repository"])
+    assert sorted(pane.keys) == sorted([DOWN, ENTER, *loses])
+
+
+def test_an_offer_with_no_line_to_pick_gets_one_escape_however_slow_and_is_logged(pane):
+    pane.after(3, readable=True)
+    report = answered(pane, menu=OFFER_MENU, lag=4, readable=False)
+    assert (report["sent"], pane.keys) == (["Escape"], [ESCAPE])
+    assert [(event.action, event.detail) for event in pane.state.events()] == [("answered", "offer: Escape")]
+
+
+def test_a_menu_gets_no_key_while_it_is_out_of_sight_and_is_given_up_if_it_takes_none(pane):
+    pane.after(0.5, readable=False)
+    report = answered(pane, menu=trust_menu(pane.fleet.root), loses=[DOWN] * 100)
+    assert (report["sent"], "does not take obk's keys" in report["trouble"], pane.keys) == ([], True, [DOWN])
+
+
+def test_a_question_that_comes_late_is_waited_for_and_the_next_one_gets_its_own_answer(pane):
+    pane.after(15, menu=trust_menu(pane.fleet.root))
+
+    def take(keys, usual=pane.take):
+        usual(keys)
+        if len(pane.entered) == 1:
+            pane.menu = OFFER_MENU
+
+    assert "trouble" in answered(pane, menu="$", take=take) and pane.keys == []
+    assert answered(pane)["sent"] == ["Yes, I trust", "Escape"]
+
+
+def test_a_question_of_a_kind_that_was_not_asked_for_or_in_a_scrolled_pane_gets_no_key(pane):
+    pane.menu = trust_menu(pane.fleet.root)
+    assert "asks whether to trust the folder" in obk.answer_questions(pane, pane.session, [obk.HOOKS])["trouble"]
+    assert ("scrolled" in answered(pane, scrolled=True)["trouble"], pane.keys) == (True, [])
+
+
+def test_a_bots_own_folder_is_trusted_only_while_its_git_folder_is_empty(pane):
+    (git := pane.session.home / ".git").mkdir(parents=True)
+    assert answered(pane, menu=trust_menu(git.parent))["sent"] == ["Yes, I trust"]
+    (git / "config").touch()
+    assert "not the bots folder" in answered(pane, menu=trust_menu(git.parent))["trouble"]
+    assert len(pane.entered) == 1
+
+
+def test_a_review_of_more_hooks_than_obk_has_is_not_obks_to_answer(pane, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(pane.fleet.root / "codex"))
+    keys = keyboard(pane, session=pane.session._replace(harness="codex"))
+    ours = len(keys.harness._hooks())
+    reviews = [standin.CODEX_MENUS["review"].format(hooks=f"{count} hooks are") for count in (ours, ours + 1)]
+    assert keys.known_menu(reviews[0].split("\n"), [obk.HOOKS]).choice == "2. Trust all"
+    with pytest.raises(obk.ObkError, match="not all of them are obk's"):
+        keys.known_menu(reviews[1].split("\n"), [obk.HOOKS])
+
+
+def test_one_command_at_a_time_has_a_sessions_keyboard(pane):
+    other = pane.session._replace(name="other")
+    with obk.Keyboard.taken(pane, pane.session, 0), obk.Keyboard.taken(pane, other, 0):  # noqa: SIM117
+        with pytest.raises(obk.ObkError, match="another obk"), obk.Keyboard.taken(pane, pane.session, 0):
+            pass
+
+
+def test_a_draft_that_the_host_keeps_apart_counts_and_a_harness_that_has_gone_has_no_keyboard(pane):
+    assert keyboard(pane, view=lambda tab: obk.View(pane.lines(), draft="mine")).draft() == "mine"
+    with pytest.raises(obk.ObkError, match="is stopped"):
+        obk.Keyboard(pane, pane.look(pane, pane.session)._replace(pid=None, state="stopped"))

@@ -1,0 +1,35 @@
+"""A lock is held or refused, never taken for held."""
+
+import os
+
+import pytest
+
+import obk
+
+
+def test_a_lock_makes_its_folders_and_one_file_that_no_other_user_can_hold(tmp_path):
+    lock = tmp_path / "local/locks/a.lock"
+    with obk.locked(lock):
+        # A journal would be left behind by a holder that is killed.
+        assert [(path, path.stat().st_mode & 0o777) for path in lock.parent.iterdir()] == [(lock, 0o600)]
+
+
+def test_a_lock_file_that_was_written_to_is_refused(tmp_path):
+    (lock := tmp_path / "a.lock").write_text("not a database " * 100)
+    with pytest.raises(obk.ObkError, match="cannot lock it.*delete it") as refused, obk.locked(lock):
+        pass
+    assert refused.value.code == "file"
+
+
+def test_a_lock_is_not_taken_through_a_link(tmp_path):
+    (lock := tmp_path / "a.lock").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(OSError), obk.locked(lock):
+        pass
+    assert not (tmp_path / "elsewhere").exists()
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root can write to any file")
+def test_a_read_only_lock_file_is_refused_since_everyone_would_get_it(tmp_path):
+    (lock := tmp_path / "a.lock").touch(0o400)
+    with pytest.raises(PermissionError), obk.locked(lock):
+        pass
