@@ -83,6 +83,10 @@ def test_a_rule_is_a_prefix_only_if_it_is_a_command_of_literal_words_and_a_closi
     assert [obk.Rule.parse(rule).prefix for rule in others] == [[]] * len(others)
 
 
+def test_a_rule_cannot_hold_what_the_owner_would_not_see():
+    assert "is no allow rule" in obk.rule_fault("Read(//srv/\u202enotes/**)")
+
+
 def test_two_rules_are_the_same_only_in_their_text_or_their_commands_words():
     assert obk.same_rule("WebFetch", "WebFetch") and obk.same_rule("Bash(git log:*)", "Bash(git  log *)")
     assert not obk.same_rule("WebFetch", "WebSearch") and not obk.same_rule("Bash(git log)", "Bash(git log:*)")

@@ -601,6 +601,11 @@ def test_escape_is_pressed_only_in_a_turn_with_an_empty_composer_in_sight(pane, 
     assert (keyboard(pane, **{"signal": "working"} | how).interrupt(), pane.keys) == (why, [])
 
 
+def test_a_session_with_no_recorded_run_can_be_interrupted(pane, monkeypatch):
+    monkeypatch.setattr(obk, "look", lambda host, session: pane.look(host, session)._replace(run=None))
+    assert (keyboard(pane, signal="working", lag=1).interrupt(), pane.keys) == ("", [ESCAPE])
+
+
 def test_one_escape_counts_as_an_interrupt_once_that_turn_is_over(pane):
     assert keyboard(pane, signal="working", lag=3).interrupt() == ""
     assert keyboard(pane, signal="working", loses=[ESCAPE]).interrupt() == "it went on after Escape"
