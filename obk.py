@@ -5699,7 +5699,7 @@ class Reach:
         return [self.grant(SETTING, entry) for entry in harness.foreign_settings(self.bot.home, allowed)]
 
     def _asked_settings(self, rules: Sequence[str]) -> Iterator[Grant]:
-        """Those that will need a grant once these rules have one, and a first build has replaced the npm kit's links."""
+        """Those that need a grant once these rules have one, and a first build has replaced the npm kit's links."""
         if len(wanted := self.wanted_harnesses()) > 1:
             allowed, linked = self.allowed(), recorded_links(self.bot.home).values()
             skills = {str(each): str(each) for links in linked if isinstance(links, dict) for each in links.values()}

@@ -13,7 +13,6 @@ import pytest
 from rigs.model import ScriptedModel
 from rigs.world import World
 
-
 # Both halves have these, which are quick and lean most on what differs between Pythons.
 IN_BOTH_HALVES = ("commands", "for_people", "fuzz", "module", "rules", "schedules", "search", "usage", "yaml")
 
