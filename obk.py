@@ -446,8 +446,11 @@ def aside_name(path: Path) -> Path:
     return path.with_name(f"{path.name}.before-{time.time_ns()}")
 
 
-def write_file(path: Path, content: bytes, mode: int | None = None) -> bool:
-    """Replace a file atomically, unless it already has this content. Returns whether it changed."""
+def write_file(path: Path, content: bytes, mode: int | None = None, lasting: bool = True) -> bool:
+    """Replace a file atomically, unless it already has this content. Returns whether it changed.
+
+    One that need not be `lasting` through a power cut is not waited for.
+    """
     with suppress(FileNotFoundError):
         present = stat.S_IMODE(path.stat().st_mode)
         if path.stat().st_size == len(content) and path.read_bytes() == content and mode in (None, present):
@@ -458,7 +461,8 @@ def write_file(path: Path, content: bytes, mode: int | None = None) -> bool:
             part.chmod(mode)
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        if lasting:
+            os.fsync(file.fileno())
     return True
 
 
@@ -667,6 +671,7 @@ class Processes:
         self._proc = sys.platform == "linux"
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip() if self._proc else ""
         self._all: dict[int, Process] | None = None
+        self._found: dict[object, list[Process]] = {}
 
     def get(self, pid: int) -> Process | None:
         return self._from_proc(pid) if self._proc else self.all().get(pid)
@@ -681,6 +686,11 @@ class Processes:
             found = map(self._from_proc, pids) if pids else self._from_ps()
             self._all = {process.pid: process for process in found if process}
         return self._all
+
+    def where(self, test: Callable[[Process], bool]) -> list[Process]:
+        if test not in self._found:
+            self._found[test] = list(filter(test, self.all().values()))
+        return self._found[test]
 
     def lineage(self, pid: int) -> Iterator[Process]:
         """A process, then its ancestors."""
@@ -2732,7 +2742,7 @@ def rule_fault(text: str) -> str:
         why = "it covers every file; name a folder, as in Read(//srv/notes/**)"
     elif rule.tool == "Bash" and not rule.words:
         why = "it holds shell syntax, or no command; name a plain command, as in Bash(gh pr view:*)"
-    elif rule.tool == "Bash":
+    elif rule.words:
         why = _broad_command(rule.words)
     return why and f"the rule {text} is too broad: {why}"
 
@@ -2894,8 +2904,6 @@ class Harness:
         return run_program([self.program(), "--version"]).out
 
     def is_process(self, process: Process) -> bool:
-        if self.name not in " ".join(process.argv[:2]):  # most are told at once, since a start asks this of them all
-            return False
         interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
         names = [os.path.basename(word) for word in process.argv[: 2 if interpreted else 1]]
         return any(name in (self.name, f"{self.name}.js", f"{self.name}.exe") for name in names)
@@ -2979,9 +2987,7 @@ class Harness:
         return " ".join(process.argv).partition(" -- ")[0]
 
     def holders(self, conversation: str, processes: Processes) -> list[Process]:
-        return [
-            each for each in filter(self.is_process, processes.all().values()) if conversation in self.holding(each)
-        ]
+        return [each for each in processes.where(self.is_process) if conversation in self.holding(each)]
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         """What its own signals say it is doing. None leaves that to the screen."""
@@ -4414,10 +4420,10 @@ def tab_environment() -> dict[str, str]:
     return variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
 
 
-def tab_path(fleet: Fleet) -> str:
+def tab_path(fleet: Fleet, inherited: Mapping[str, str]) -> str:
     """The caller's PATH, with the launcher first."""
     own = [folder for folder in [str(fleet.launcher.parent)] if os.pathsep not in folder]
-    return os.pathsep.join([*own, tab_environment()["PATH"]])
+    return os.pathsep.join([*own, inherited["PATH"]])
 
 
 class Host:
@@ -7632,7 +7638,7 @@ def second_holders(sight: Sight, processes: Processes) -> list[int]:
     return [holder.pid for holder in holders if own and holder.group != own.group]
 
 
-def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str]) -> None:
+def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str], lasting: bool = True) -> None:
     """A tab's environment, then `steps`. It names variables that locate things, and none that could be a secret."""
     from shlex import quote
 
@@ -7647,10 +7653,10 @@ def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str
         f"cd {quote(str(home))} || exit 1",
         f"unset {' '.join([*session_variables(), *NEVER_INHERITED])}",
         *(f"export {name}={quote(value)}" for name, value in {**variables, "OBK_BOTS": str(fleet.root)}.items()),
-        f'export PATH={quote(tab_path(fleet))}:"$PATH"',
+        f'export PATH={quote(tab_path(fleet, inherited))}:"$PATH"',
         *steps,
     ]
-    write_file(start_script(fleet, token), os.fsencode("\n".join(lines) + "\n"), 0o600)
+    write_file(start_script(fleet, token), os.fsencode("\n".join(lines) + "\n"), 0o600, lasting)
 
 
 def claim_run(fleet: Fleet, token: str, pid: int) -> None:
@@ -7700,10 +7706,12 @@ def plan_start(host: Host, sight: Sight, book: Book, processes: Processes) -> tu
         *(f"export {name}={value}" for name, value in harness.without_hints.items() if not host.sees_dim),
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
     ]
-    write_start_script(fleet, run.token, session.home, steps)
-    if last:
-        note_gone(host.state, last)
-    if not host.state.begin(run, replaces=last):
+    write_start_script(fleet, run.token, session.home, steps, lasting=False)
+    with host.state.transaction():
+        if last:
+            note_gone(host.state, last)
+        begun = host.state.begin(run, replaces=last)
+    if not begun:
         start_script(fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
     if last:
@@ -11453,7 +11461,9 @@ def about_receiver(host: Host, sender: str, address: str, session: Session | Non
     found: list[Data] = []
     if session:
         books = read_books(host.fleet, [session.bot])[0]
-        state = observe(host, [session], books, tabs_if_known(host, found))[0].state
+        # A running harness's own signals mostly tell, and then the host need not be called.
+        if (state := observe(host, [session], books, None)[0].state) not in ("idle", "working"):
+            state = observe(host, [session], books, tabs_if_known(host, found))[0].state
     else:
         state = "outside"
         if not is_known(host.fleet, address):
@@ -12336,7 +12346,7 @@ def start_job(state: State, job: Job, takes_input: bool) -> Job:
 
     fleet, folder = state.fleet, Output(state.fleet, job).folder
     variables = {"OBK_CLIENT": job.owner[1:]} if job.owner.startswith("@") else {"OBK_SESSION": job.owner}
-    variables |= {"OBK_BOTS": str(fleet.root), "PATH": tab_path(fleet)}
+    variables |= {"OBK_BOTS": str(fleet.root), "PATH": tab_path(fleet, tab_environment())}
     # Else Python holds back what it prints into a pipe, and a match comes late.
     variables["PYTHONUNBUFFERED"] = os.environ.get("PYTHONUNBUFFERED", "1")
     try:
@@ -16101,7 +16111,7 @@ def check_conversations(checkup: Checkup, running: Sequence[Sight]) -> None:
     """By process group, since a harness can be several processes."""
     processes, places = Processes(), {}
     for harness in HARNESSES.values():
-        for process in filter(harness.is_process, processes.all().values()):
+        for process in processes.where(harness.is_process):
             places[process.group] = f"process {process.group}", harness.holding(process)
     # A command line can be out of date, so a session's own word counts.
     for sight in running:

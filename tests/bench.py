@@ -1,5 +1,6 @@
 """What obk's frequent calls cost, as multiples of `python -c pass`, and then bench_scale.py. Usage: bench.py [TMUXP]"""
 
+import itertools
 import json
 import os
 import platform
@@ -42,7 +43,7 @@ class Bench:
         world.up()
         for label in labels:
             world.heard(label, f"({label})")
-        self.receiver = labels[0]
+        self.receivers = itertools.cycle(labels[::3])  # in turn, since one may be woken only so often
         self.label = labels[2]  # on Pi, whose every event changes the state
         [self.record] = world.records(world.entry(self.label)["session"])
         self.conversation = world.entry(self.label)["session"]
@@ -78,11 +79,12 @@ class Bench:
 
     def send(self):
         """To an idle Claude Code. Its turn, and obk's courier, are over before anything else is timed."""
-        world, before = self.world, len(self.world.model.requests)
-        took, output = seconds([self.launcher, "message", "send", "--to", self.receiver, "--text", "Hello."], world.env)
+        world, before, to = self.world, len(self.world.model.requests), next(self.receivers)
+        took, output = seconds([self.launcher, "message", "send", "--to", to, "--text", "Hello."], world.env)
         assert output.startswith("Sent letter"), output
-        world.heard(self.receiver, "Fleet mail", before)
-        assert world.check(self.receiver) == ["Hello."]
+        world.heard(to, "Fleet mail", before)
+        with obk.State(obk.Fleet(world.bots), write=True) as state:
+            (mailbox := obk.Mailbox(state, to)).mark_read(mailbox.unread())
         world.until(lambda: not world.own_processes())
         return took
 

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from rigs.model import ScriptedModel  # noqa: E402
 from rigs.world import HARNESSES, World  # noqa: E402
 
-ROUNDS, COLD_ROUNDS = 15, 5
+ROUNDS, COLD_ROUNDS = 15, 9
 SMALL, LARGE, COLD = 20, 200, 100
 PER_BOT = 5
 COMMANDS = ("status", "health", "up")
@@ -132,6 +132,11 @@ def growth_on_orca():
     return met
 
 
+def birth(pid):
+    """When a process began, by Linux's clock of 100 ticks a second."""
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+
+
 class ColdStart:
     """A fleet after a reboot, and three ways to open its windows. Each gets the same socket, state and programs."""
 
@@ -175,23 +180,23 @@ class ColdStart:
         self.started.write_text("")
 
     def seconds(self, argv):
-        """Until every window exists, and until the program runs in each."""
-        wanted = {f"{bot} {name}" for bot, name, _, _ in self.windows}
+        """Until every window exists, and until the program runs in each.
+
+        The first is read afterwards, from when the last pane's process began: asking tmux meanwhile would slow it.
+        """
         log = self.world.folder / "opener.log"
         self.reset()
         began = time.perf_counter()
-
-        def when(ready):
-            while not ready():
-                assert not opener.poll() and time.perf_counter() - began < 300, log.read_text()
-                # Less often as time passes: asking tmux takes the processor from it.
-                time.sleep(max(0.005, (time.perf_counter() - began) / 50))
-            return time.perf_counter() - began
-
         with log.open("w") as out, subprocess.Popen(argv, env=self.world.env, stdout=out, stderr=out) as opener:
             try:
-                exist = when(lambda: self.socket.exists() and wanted <= set(self.world.host.titles()))
-                return exist, when(lambda: self.started.stat().st_size == COLD)
+                opened = birth(opener.pid)
+                while self.started.stat().st_size < COLD:
+                    assert not opener.poll() and time.perf_counter() - began < 300, log.read_text()
+                    time.sleep(0.01)
+                running = time.perf_counter() - began
+                assert set(self.world.host.titles()) == {f"{bot} {name}" for bot, name, _, _ in self.windows}
+                panes = self.world.host.tmux("list-panes", "-a", "-F", "#{pane_pid}").split()
+                return max(map(birth, panes)) - opened, running
             finally:
                 opener.kill()  # `up` would go on to wait for prompts
                 self.world.reboot()
