@@ -664,12 +664,16 @@ class Process(NamedTuple):
         return os.path.basename(self.argv[0]).lstrip("-") if self.argv else ""
 
 
+@lru_cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 class Processes:
     """A look at the living processes, from /proc or else from `ps`. Take a new one to see changes."""
 
     def __init__(self) -> None:
         self._proc = sys.platform == "linux"
-        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip() if self._proc else ""
         self._all: dict[int, Process] | None = None
         self._found: dict[object, list[Process]] = {}
 
@@ -746,7 +750,7 @@ class Processes:
             return None
         if not fields or fields[0] in (b"Z", b"X"):
             return None
-        born = f"{self._boot}:{int(fields[19])}"
+        born = f"{_boot_id()}:{int(fields[19])}"
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[5]), born, argv.rstrip("\0").split("\0"))
 
     def _from_ps(self) -> Iterator[Process]:
@@ -3950,8 +3954,11 @@ def release_record(fleet: Fleet, bot: str, conversation: str, record: Path) -> N
 
 def kept_records(fleet: Fleet, bot: str, conversation: str) -> list[Path]:
     """Those kept for a bot, or under a name that no bot has any more: its folder may have been renamed."""
-    kept = (fleet.local / "kept").glob(f"*/{conversation}/*.jsonl")
-    return sorted(record for record in kept if (name := record.parts[-3]) == bot or not fleet.home(name).exists())
+    kept = fleet.local / "kept"
+    names = os.listdir(kept) if kept.is_dir() else []
+    holders = (name for name in names if os.path.isdir(f"{kept}/{name}/{conversation}"))
+    ours = (name for name in holders if name == bot or not fleet.home(name).exists())
+    return sorted(record for name in ours for record in kept_folder(fleet, name, conversation).glob("*.jsonl"))
 
 
 def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | None) -> list[Path]:
@@ -5696,7 +5703,7 @@ class Reach:
         return needs
 
     def settings(self, harness: Harness) -> list[Grant]:
-        return self._foreign(harness, self.harnesses(), self.allowed())
+        return self._foreign(harness, self.harnesses(), self.allowed()) if harness.asks else []
 
     def _foreign(self, harness: Harness, beside: Iterable[Harness], allowed: Allowed) -> list[Grant]:
         """A harness guards its settings from its own sessions, but not from another harness's in the same folder."""
@@ -7707,11 +7714,9 @@ def plan_start(host: Host, sight: Sight, book: Book, processes: Processes) -> tu
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
     ]
     write_start_script(fleet, run.token, session.home, steps, lasting=False)
-    with host.state.transaction():
-        if last:
-            note_gone(host.state, last)
-        begun = host.state.begin(run, replaces=last)
-    if not begun:
+    if last:
+        note_gone(host.state, last)
+    if not host.state.begin(run, replaces=last):
         start_script(fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
     if last:
@@ -7872,7 +7877,7 @@ class Starter:
         if not missing:
             return
         try:
-            with Book.editing(self.fleet, bot.name) as book:
+            with Book.editing(self.fleet, bot.name) as book, self.state.transaction():
                 for start, sight, reuse in missing:
                     with start.attempt():
                         run, notes = plan_start(self.host, sight, book, processes)
