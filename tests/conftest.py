@@ -31,6 +31,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")
 
 
+def is_in_both_halves(item):
+    return item.path.stem.removeprefix("test_") in IN_BOTH_HALVES and not item.get_closest_marker("real")
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
 
@@ -48,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
     collected = {item.nodeid for item in items}
     chosen = dict.fromkeys(filter(wanted, items))
     if (half := config.getoption("half")) is not None:
-        for item in [item for item in chosen if item.path.stem.removeprefix("test_") not in IN_BOTH_HALVES][half::2]:
+        for item in [item for item in chosen if not is_in_both_halves(item)][half::2]:
             del chosen[item]
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
     items[:] = chosen

@@ -100,6 +100,7 @@ def test_after_down_and_a_move_of_the_folder(make_world, real, harness):
 
 
 @each_on_one_host
+@pytest.mark.thorough("pi")
 def test_a_clone_comes_up_by_itself_and_its_books_do_not_mislead_the_original(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
     world.commit()
@@ -215,7 +216,7 @@ def test_a_harness_that_the_session_runs_is_not_the_session(make_world, real, ha
 
 
 @every_harness
-@pytest.mark.thorough("pi")
+@pytest.mark.thorough("pi", "codex")
 def test_each_harness_can_be_bot_father_and_make_a_bot(make_world, real, harness):
     world = make_world("tmux", real)
     world.init(harness)
@@ -245,6 +246,7 @@ def test_status_follows_a_turn_and_a_death(make_world, host, real, harness):
 
 
 @every_harness
+@pytest.mark.thorough("pi")
 def test_a_session_that_orca_resumed_is_named_tracked_and_not_started_twice(make_world, real, harness):
     world = started(make_world("orca", real), harness)
     row = world.session(DEV)

@@ -190,6 +190,7 @@ def test_a_retired_bot_passes_no_duty_on_to_its_namesake(world):
     assert state_of(world) == "off"
 
 
+@pytest.mark.thorough("tmux")
 def test_the_clock_tab_is_open_only_while_a_duty_is_on_and_runs_what_is_due(make_world, host):
     world = running(make_world(host))
     assert not has_clock(world)

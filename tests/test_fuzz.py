@@ -21,7 +21,10 @@ def furnished(make_world):
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS)
-def test_damaged_input_gives_a_value_or_a_refusal(furnished, target):
+def test_damaged_input_gives_a_value_or_a_refusal(furnished, monkeypatch, target):
+    # Huge inputs, and the limit that finds slow readers, are for the long form: they depend on the machine.
+    monkeypatch.setattr(fuzz, "REPEATS", 0)
+    monkeypatch.setattr(fuzz, "CASE_SECONDS", 120)
     outcomes = {fuzz.try_case(target, seed, furnished) for seed in range(CASES[target])}
     # What is broken in a record is counted, not refused.
     assert outcomes == ({fuzz.READ} if target == "records" else {fuzz.READ, fuzz.REFUSED})

@@ -348,6 +348,7 @@ def test_retire_knows_what_a_session_that_orca_resumed_left_running(make_world):
     assert (is_alive(own), is_alive(siblings), world.session(OTHER)["state"]) == (False, True, "idle")
 
 
+@pytest.mark.thorough("tmux")
 def test_a_retired_bot_moves_whole_and_never_over_an_earlier_one(make_world, host):
     world = running(make_world(host), "claude", "--work-dir", "work/daily", others=[OTHER, "web/daily"])
     world.write("bots/dev/serve.sh", f"cd work/daily; {linger(world, 'server')} >/dev/null 2>&1 &")

@@ -23,6 +23,7 @@ def open_calls(client):
 
 @pytest.mark.real
 @pytest.mark.parametrize(("mode", "revision"), [("legacy", "2025-11-25"), ("auto", STATELESS)])
+@pytest.mark.thorough("legacy")
 def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_world, mode, revision):
     import jsonschema
     from mcp import Client, StdioServerParameters

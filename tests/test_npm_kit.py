@@ -115,6 +115,7 @@ def changed_since(world, before):
 
 
 @pytest.mark.parametrize("fleet", [old_fleet, sample_fleet])
+@pytest.mark.thorough("orca-sample_fleet", "tmux-old_fleet")
 def test_a_dry_run_shows_all_that_up_and_one_accept_then_do(make_world, host, fleet):
     world = fleet(make_world(host))
     untouched, before, plan = world.snapshot(), contents(world), world.obk("up", "--dry-run")

@@ -23,6 +23,7 @@ def witnesses(answer):
 
 @pytest.mark.real
 @pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "orca"), ("pi", "tmux")])
+@pytest.mark.thorough("claude")
 def test_a_real_harness_takes_any_prompt_as_text_and_proves_its_link(make_world, harness, host):
     world = running(make_world(host, real=True), harness)
     for text in ("👍", AWKWARD, TALL, LONG):

@@ -302,7 +302,8 @@ def test_a_conversation_is_not_started_while_another_session_has_it_or_is_about_
 
 
 def test_a_conversation_is_not_started_while_a_harness_outside_the_fleet_has_it(desk):
-    processes = SimpleNamespace(all=lambda: {7: obk.Process(7, 1, 7, 7, "born", ["claude", "--resume", "one"])})
+    processes = obk.Processes()
+    processes.all = lambda: {7: obk.Process(7, 1, 7, 7, "born", ["claude", "--resume", "one"])}
     with pytest.raises(obk.ObkError, match="is open in process 7"):
         obk.check_not_open(desk.host, desk.session, "one", processes)
     obk.check_not_open(desk.host, desk.session, "one", processes, own=[7])

@@ -24,6 +24,7 @@ def copy_of(world):
     return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
 
 
+@pytest.mark.thorough("orca")
 def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, request):
     world = make_world(host)
     world.seed()

@@ -123,7 +123,7 @@ def assert_served_by(world, version, label):
     [checkout, same_folder, new_folder, vendored]
     + [pytest.param(way, marks=pytest.mark.real) for way in (pipx_script, pipx_run, pipx_install)],
 )
-@pytest.mark.thorough("same_folder", "vendored", "pipx_script", "pipx_run", "pipx_install")
+@pytest.mark.thorough("same_folder", "vendored", "pipx_script", "pipx_run", "pipx_install", "checkout")
 def test_an_upgrade_and_the_way_back_leave_sessions_jobs_and_hooks_as_they_are(make_world, way):
     world = make_world("orca" if way is vendored else "tmux")
     install(world, way, OLD, "init", "--harness", "claude")
