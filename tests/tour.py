@@ -35,6 +35,8 @@ class Tour:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(line, shell=True, cwd=KIT, env=self.env, text=True, start_new_session=True, **pipes)
         print(done.stdout, end="", flush=True)
+        if self.stopped:  # the signal also ends a child that has not yet left our process group
+            raise KeyboardInterrupt
         if done.returncode:
             raise AssertionError(f"that command exited with status {done.returncode}")
         return done.stdout
