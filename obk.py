@@ -8868,12 +8868,14 @@ def settings_words(path: Path, text: str) -> str:
     return ", ".join(words for words, holds in changes.items() if holds) or "is brought up to date"
 
 
-def planned_changes(reach: Reach, pack: Path, found: list[Data]) -> Iterator[tuple[Path, str, bool]]:
+def planned_changes(
+    reach: Reach, pack: Path, kit: dict[str, Unit], found: list[Data]
+) -> Iterator[tuple[Path, str, bool]]:
     """Each of a bot's files that would change, how, and whether that takes a grant first."""
     bot, allowed = reach.bot, reach.allowed()
     with finding_troubles(found, "config", bot.name):
         present = read_optional(path := bot.home / "AGENTS.md")
-        if with_block(present, rules_block(bot, bot_units(reach.state.fleet, bot, kit_units(pack))), path) != present:
+        if with_block(present, rules_block(bot, bot_units(reach.state.fleet, bot, kit)), path) != present:
             yield path, "gets obk's block; any text outside that stays", False
         if needs_link(link := bot.home / "CLAUDE.md"):
             yield link, "becomes a link to AGENTS.md", False
@@ -8910,8 +8912,9 @@ def plan_up(host: Host, pack: Path, bots: Sequence[Bot], found: list[Data]) -> D
     fleet, reaches = host.fleet, {bot.name: Reach(host.state, host.fleet.bot(bot.name)) for bot in bots}
     changes = [{"bot": None, "file": str(fleet.root / ".gitignore"), "says": "gets obk's lines", "later": False}]
     changes = changes if planned_gitignore(fleet, pack) else []
+    kit = kit_units(pack)
     for bot in bots:
-        for path, says, later in planned_changes(reaches[bot.name], pack, found):
+        for path, says, later in planned_changes(reaches[bot.name], pack, kit, found):
             changes.append({"bot": bot.name, "file": str(path), "says": says, "later": later or bot.paused})
     books, unread = read_books(fleet, reaches)
     sessions = [session for bot in bots for session in bot.sessions if not session.paused]
