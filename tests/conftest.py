@@ -14,7 +14,8 @@ from rigs.model import ScriptedModel
 from rigs.world import World
 
 # Both halves have these, which are quick and lean most on what differs between Pythons.
-IN_BOTH_HALVES = ("commands", "for_people", "fuzz", "module", "rules", "schedules", "search", "usage", "yaml")
+IN_BOTH_HALVES = ("command_line", "init", "creating", "help_and_colour", "completion", "fuzzed_input", "module")
+IN_BOTH_HALVES += ("rules", "schedules", "search", "usage", "yaml")
 
 
 def pytest_addoption(parser):
@@ -40,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 
     def wanted(item):
         if config.getoption("live"):
-            return item.path.name == "test_hosts.py" and item.callspec.params["host"] == "orca"
+            return item.path.name == "test_any_host.py" and item.callspec.params["host"] == "orca"
         further = [word for mark in item.iter_markers("thorough") for word in mark.args]
         if not config.getoption("thorough") and any(f"-{word}-" in f"-{item.callspec.id}-" for word in further):
             return False

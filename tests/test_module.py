@@ -1,16 +1,12 @@
-"""The shape of obk.py, and the plumbing that everything else stands on."""
+"""The shape of obk.py."""
 
 import ast
 import itertools
-import os
 import re
 import shlex
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-
-import pytest
 
 import obk
 from rigs.world import KIT
@@ -99,54 +95,3 @@ def test_every_command_that_the_pack_and_the_docs_quote_parses():
         assert flags <= {"--bots", "--json", "--help", *(flag.name for flag in chosen.flags)}, line
         if whole:
             obk.parse_arguments(chosen, rest, None)
-
-
-def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):
-    with pytest.raises(obk.ObkError, match="no answer"):
-        obk.run_program(["sh", "-c", "sleep 600 & echo $! > pid; wait"], cwd=tmp_path, limit=2)
-    assert obk.wait_until(lambda: not obk.Processes().get(int((tmp_path / "pid").read_text())), 30)
-
-
-def test_a_programs_output_is_capped_and_its_input_may_be_large():
-    with pytest.raises(obk.ObkError, match="16 MB"):
-        obk.run_program(["yes"])
-    assert obk.run_program(["cat"], stdin="é" * 300_000).out == "é" * 300_000
-    assert obk.run_program(["true"], stdin="x" * 300_000).status == 0
-
-
-def test_ps_tells_the_same_as_proc():
-    """macOS has only ps."""
-    with subprocess.Popen(["sleep", "600"], start_new_session=True) as child:
-        by_ps = obk.Processes()
-        by_ps._proc = False
-        seen, usual = by_ps.get(child.pid), obk.Processes().get(child.pid)
-        child.kill()
-    assert seen[:3] == usual[:3] == (child.pid, os.getpid(), child.pid)
-    assert (seen.name, by_ps.alive(child.pid, seen.born), by_ps.alive(child.pid, "earlier")) == ("sleep", seen, None)
-
-
-def test_a_lock_excludes_another_process_until_its_holder_dies(tmp_path):
-    lock = tmp_path / "a.lock"
-    hold = f"import obk\nwith obk.locked(obk.Path({str(lock)!r})): print(flush=True); input()"
-    with subprocess.Popen(
-        [sys.executable, "-c", hold], cwd=KIT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as holder:
-        holder.stdout.readline()
-        with pytest.raises(obk.ObkError, match="another obk"), obk.locked(lock, wait=0.1):
-            pass
-        holder.kill()
-    with obk.locked(lock, wait=0.1):
-        assert lock.read_bytes() == b""
-
-
-@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="no second file system to put a record on")
-def test_a_record_on_another_file_system_is_kept_as_a_copy_that_only_grows(tmp_path):
-    fleet, pi = obk.Fleet(tmp_path), obk.HARNESSES["pi"]
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
-        record, kept = Path(other, "1_id.jsonl"), tmp_path / ".obk/kept/dev/id/1_id.jsonl"
-        head = '{"type": "session", "cwd": "/a"}\n'
-        for written, expected in [("1\n", "1\n"), ("1\n2\n", "1\n2\n"), ("1\n", "1\n2\n"), ("other\n", "other\n")]:
-            record.write_text(head + written)
-            obk.keep_record(fleet, "dev", pi, "id", record)
-            assert kept.read_text() == head + expected
-    assert [path.read_text() for path in kept.parent.glob("*.before-*")] == [head + "1\n2\n"]

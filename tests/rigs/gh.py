@@ -1,6 +1,6 @@
 """A fake `gh` for one repository, whose origin is a bare one on disk. `gh.py FOLDER ARGS...` keeps its state in FOLDER.
 
-It takes only the flags and fields below, and tests/test_delivery.py holds those to the real one's.
+It takes only the flags and fields below, and tests/missions/test_delivery.py holds those to the real one's.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What a large fleet costs, as ratios from one run. Usage: bench_scale.py [TMUXP]
+"""What a large fleet costs, as ratios from one run. Usage: scale.py [TMUXP]
 
 The stand-ins cost nothing while the clock runs. Each holds one turn, which leaves a record and fires the real hooks,
 and then becomes `cat`. In a cold start, the program of every window is three lines of sh that end in `cat` too.
@@ -16,9 +16,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from shlex import quote
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.world import HARNESSES, World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from rigs.model import ScriptedModel
+from rigs.world import HARNESSES, World
 
 ROUNDS, COLD_ROUNDS = 15, 9
 SMALL, LARGE, COLD = 20, 200, 100

@@ -11,7 +11,7 @@ import pytest
 import obk
 from obk import ObkError, yaml_dump, yaml_load
 
-SUITE = Path(__file__).parents[2] / "shared/samples/yaml-test-suite/cases.jsonl"
+SUITE = Path(__file__).parents[3] / "shared/samples/yaml-test-suite/cases.jsonl"
 
 
 @pytest.mark.parametrize(

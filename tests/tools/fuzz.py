@@ -1,6 +1,6 @@
 """Feed obk's readers damaged input. Each must give a value or a refusal of its own, within a limit of CPU time.
 
-usage: python tests/fuzz.py [--seconds N] [--seed N] [TARGET...]
+usage: python tests/tools/fuzz.py [--seconds N] [--seed N] [TARGET...]
 
 A case is made from its target and seed alone, so `--seed N --seconds 0 TARGET` repeats one.
 """
@@ -20,7 +20,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import obk
 from rigs.furnished import BOT, Furnished

@@ -12,11 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-import obk  # noqa: E402
-from rigs import records  # noqa: E402
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.world import KIT, World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+import obk
+from rigs import records
+from rigs.model import ScriptedModel
+from rigs.world import KIT, World
 
 TOTAL_BYTES = 1_000_000_000
 CALLS_IN_RECORD = 400

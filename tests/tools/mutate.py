@@ -34,9 +34,10 @@ from typing import NamedTuple
 
 import pytest
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from rigs.mutants import marks_of, mutants_of, probed, with_probes
 
-KIT = Path(__file__).resolve().parents[1]
+KIT = Path(__file__).resolve().parents[2]
 # A mutant can signal any process. In here it sees only the audit's own, and they all end with it.
 APART = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 CHEAP_SECONDS = 1

@@ -1,6 +1,6 @@
 """Random commands and deeds, several at once and under faults, with obk's five promises checked after each step.
 
-    python tests/faults.py --seed 1 --steps 500 [--host tmux|orca]
+    python tests/tools/faults.py --seed 1 --steps 500 [--host tmux|orca]
 
 The seed fixes the steps, but not how they interleave. They go to stderr with obk's answers, and counts to stdout.
 """
@@ -23,13 +23,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1]))
-from rigs import disk, promises  # noqa: E402
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.person import TYPED, Person  # noqa: E402
-from rigs.promises import NOTICE, WIDE, require  # noqa: E402
-from rigs.steps import FATHER, FLEET, LOOKS, OWNER, SESSIONS, Planner  # noqa: E402
-from rigs.world import KIT, PYTHON, RUN_OBK, World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from rigs import disk, promises
+from rigs.model import ScriptedModel
+from rigs.person import TYPED, Person
+from rigs.promises import NOTICE, WIDE, require
+from rigs.steps import FATHER, FLEET, LOOKS, OWNER, SESSIONS, Planner
+from rigs.world import KIT, PYTHON, RUN_OBK, World
 
 # Under a lasting fault obk's time limits run out sooner, or each such step would take half a minute.
 HASTE = "import time; time.monotonic = lambda real=time.monotonic: 8 * real()\n"

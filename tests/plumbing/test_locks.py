@@ -1,10 +1,13 @@
 """A lock is held or refused, never taken for held."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
 import obk
+from rigs.world import KIT
 
 
 def test_a_lock_makes_its_folders_and_one_file_that_no_other_user_can_hold(tmp_path):
@@ -33,3 +36,17 @@ def test_a_read_only_lock_file_is_refused_since_everyone_would_get_it(tmp_path):
     (lock := tmp_path / "a.lock").touch(0o400)
     with pytest.raises(PermissionError), obk.locked(lock):
         pass
+
+
+def test_a_lock_excludes_another_process_until_its_holder_dies(tmp_path):
+    lock = tmp_path / "a.lock"
+    hold = f"import obk\nwith obk.locked(obk.Path({str(lock)!r})): print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", hold], cwd=KIT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        holder.stdout.readline()
+        with pytest.raises(obk.ObkError, match="another obk"), obk.locked(lock, wait=0.1):
+            pass
+        holder.kill()
+    with obk.locked(lock, wait=0.1):
+        assert lock.read_bytes() == b""

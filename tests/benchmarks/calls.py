@@ -1,4 +1,4 @@
-"""What obk's frequent calls cost, as multiples of `python -c pass`, and then bench_scale.py. Usage: bench.py [TMUXP]"""
+"""What obk's frequent calls cost, as multiples of `python -c pass`, and then scale.py. Usage: calls.py [TMUXP]"""
 
 import itertools
 import json
@@ -13,11 +13,12 @@ import time
 import uuid
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-import bench_scale  # noqa: E402
-import obk  # noqa: E402
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.world import HARNESSES, World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+import obk
+from benchmarks import scale
+from rigs.model import ScriptedModel
+from rigs.world import HARNESSES, World
 
 ROUNDS = 60
 SESSIONS = 10
@@ -136,4 +137,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(max(main(), bench_scale.main(*sys.argv[1:])))
+    sys.exit(max(main(), scale.main(*sys.argv[1:])))

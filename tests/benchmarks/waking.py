@@ -8,11 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.scenes import DEV, running  # noqa: E402
-from rigs.scripts import reads_mail  # noqa: E402
-from rigs.world import World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from rigs.model import ScriptedModel
+from rigs.scenes import DEV, running
+from rigs.scripts import reads_mail
+from rigs.world import World
 
 ROUNDS = 11
 TARGETS = {"claude": 1.5, "pi": 0.5, "codex": 11}

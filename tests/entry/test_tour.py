@@ -14,7 +14,7 @@ from rigs.world import KIT, PYTHON
 
 def start(kit=KIT, path=os.environ["PATH"]):
     """With no site-packages, and in a process group of its own, as at a terminal."""
-    argv, pipe = [PYTHON[0], "-S", kit / "tests/tour.py"], subprocess.PIPE
+    argv, pipe = [PYTHON[0], "-S", kit / "tests/tools/tour.py"], subprocess.PIPE
     return subprocess.Popen(argv, env={"PATH": path}, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
 
 
@@ -36,7 +36,7 @@ def test_the_tour_says_what_is_not_real_and_shows_a_fleet_coming_back():
 def test_the_tour_fails_if_a_conversation_does_not_come_back(tmp_path):
     kit = copy_kit(tmp_path / "kit")
     shutil.copytree(KIT / "tests/rigs", kit / "tests/rigs")
-    shutil.copy(KIT / "tests/tour.py", kit / "tests")
+    shutil.copytree(KIT / "tests/tools", kit / "tests/tools")
     standin = kit / "tests/rigs/standin.py"
     standin.write_text(standin.read_text().replace("self.open(self.resumed())", "self.open(None)"))
     tour = start(kit)

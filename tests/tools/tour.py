@@ -1,4 +1,4 @@
-"""A tour of obk's main job: create, mail, kill, come back. Run `python3 tests/tour.py`; it needs git and tmux."""
+"""A tour of obk's main job: create, mail, kill, come back. Run `python3 tests/tools/tour.py`; it needs git and tmux."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-KIT = Path(__file__).resolve().parents[1]
+KIT = Path(__file__).resolve().parents[2]
 FATHER, API = "bot-father/daily", "api-bot/daily"
 FACT = "The release is called Heron."
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -107,7 +107,7 @@ class Tour:
 
 
 def take_tour(folder):
-    sys.path.insert(0, str(KIT))
+    sys.path[:0] = [str(KIT), str(KIT / "tests")]
     from rigs.model import ScriptedModel
     from rigs.world import World
 

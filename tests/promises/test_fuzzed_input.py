@@ -1,13 +1,13 @@
-"""A short run of tests/fuzz.py, and the inputs that longer runs have shown to matter."""
+"""A short run of tests/tools/fuzz.py, and the inputs that longer runs have shown to matter."""
 
 import json
 
 import pytest
 
-import fuzz
 import obk
 from rigs.furnished import Furnished
 from rigs.records import claude_call, claude_record
+from tools import fuzz
 
 CASES = {
     **{"yaml": 200, "schedules": 1000, "times": 1000, "rules": 500, "plans": 300, "mcp": 500},

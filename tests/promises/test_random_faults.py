@@ -6,16 +6,13 @@ import subprocess
 import sys
 from itertools import islice
 
-import pytest
-
-from rigs.scenes import DEV, DUTY, running
 from rigs.steps import Planner, faults_on
-from rigs.world import HARNESSES, KIT
+from rigs.world import KIT
 
 
 def test_the_promises_hold_under_each_fault(host, request):
     count = 200 if request.config.getoption("thorough") else 20
-    argv = [sys.executable, KIT / "tests/faults.py", "--host", host, "--seed", "1", "--steps", str(count)]
+    argv = [sys.executable, KIT / "tests/tools/faults.py", "--host", host, "--seed", "1", "--steps", str(count)]
     counts = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)
     # Root writes to a read-only folder, unless a namespace can give it another uid.
     unfelt = {"read-only folder"} if counts["root"] else set()
@@ -29,19 +26,3 @@ def test_the_seed_alone_fixes_the_steps():
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=KIT / "tests", env=elsewhere, text=True)
     same, other = (f"{list(islice(Planner(seed, 'orca').steps(), 300))}\n" for seed in (7, 8))
     assert same == printed != other
-
-
-@pytest.mark.parametrize("harness", HARNESSES)
-@pytest.mark.thorough("claude", "pi")
-def test_a_clear_whose_hook_was_lost_is_followed_from_the_next_turn(make_world, harness):
-    world = running(make_world(), harness)
-    first, lost = world.entry(DEV)["session"], world.misbehave(harness, "no-hooks")
-    world.type(DEV, "/new")
-    world.type(DEV, "remember the heron")
-    world.model.wait_for("remember the heron")
-    lost.unlink()
-    world.say(DEV, "and the otter")
-    assert [conversation for conversation, _ in world.history(DEV)] == [first]
-    world.obk("restart", "--stale")
-    asked = world.say(DEV, "what do you recall")
-    assert [asked.text.count(text) for text in ("remember the heron", "and the otter", DUTY)] == [1, 1, 1]

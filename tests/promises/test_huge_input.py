@@ -7,10 +7,10 @@ import sys
 import pytest
 
 import obk
-from fuzz import cpu_limit
 from rigs import records
 from rigs.mcp_client import BareClient
 from rigs.world import PYTHON, RUN_OBK
+from tools.fuzz import cpu_limit
 
 MB = 1 << 20
 HUGE = 80 * MB

@@ -6,9 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from rigs.model import ScriptedModel  # noqa: E402
-from rigs.world import World  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+from rigs.model import ScriptedModel
+from rigs.world import World
 
 MAX_MEGABYTES = 50
 SIZE = 10**9

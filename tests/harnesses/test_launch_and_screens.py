@@ -11,7 +11,7 @@ from rigs import homes
 from rigs.world import HARNESSES
 
 DEV = "dev/daily"
-SAMPLES = Path(__file__).parents[2] / "shared/samples"
+SAMPLES = Path(__file__).parents[3] / "shared/samples"
 SETTINGS = {
     "claude": ["--model", "claude-sonnet-4-6", "--effort", "low", "--context", "1m", "--extra-arg=--verbose"],
     "codex": ["--model", "other-model", "--effort", "low", "--context", "200000", "--extra-arg=-cmodel_verbosity=low"],
