@@ -1,5 +1,6 @@
 """The three layers. Quick is the default; --real adds the real harnesses; --live runs the host suite on a real Orca."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -30,6 +31,20 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
     config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")
+
+
+def pytest_collection_finish():
+    # What has been imported lives to the end, and sweeping it again and again is much of a worker's time.
+    gc.freeze()
+
+
+def scratch_folder(real):
+    """In memory if there is room, since obk syncs each file. Never /tmp, which Codex's sandbox leaves writable."""
+    if real or not os.access("/dev/shm", os.W_OK):
+        return "/var/tmp"
+    memory = os.statvfs("/dev/shm")
+    usable = memory.f_bavail * memory.f_frsize > 2**31 and not memory.f_flag & os.ST_NOEXEC
+    return "/dev/shm" if usable else "/var/tmp"
 
 
 def is_in_both_halves(item):
@@ -69,12 +84,13 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture
 def make_world(request):
-    """Worlds that share one scripted model. They are outside /tmp, which Codex's sandbox leaves writable."""
+    """Worlds that share one scripted model."""
     with ExitStack() as cleanup:
         model = cleanup.enter_context(ScriptedModel())
 
         def make(host="tmux", real=False, **options):
-            folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="obk-", dir="/var/tmp")))
+            scratch = scratch_folder(real or request.config.getoption("live"))
+            folder = Path(os.path.realpath(tempfile.mkdtemp(prefix="obk-", dir=scratch)))
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             host = request.config.getoption("live") or host
             world = World(folder, model, host, request.config.getoption("real") if real else None, **options)

@@ -2,12 +2,11 @@
 
 import json
 import os
-import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -45,19 +44,16 @@ class FakeOrca:
         """`folder` is an empty folder for the state. Tabs get `env` and ORCA_* only, so put TERM and LANG in it."""
         self.folder = Path(folder).absolute()
         self.cli = self.folder / "orca-ide"
-        # Imported, because a script is compiled at every call.
-        code = "import sys; sys.path.append(sys.argv[1]); import orca_cli; sys.exit(orca_cli.main(*sys.argv[2:]))"
-        here = str(Path(__file__).parent)
-        command = shlex.join([sys.executable, "-I", "-S", "-X", "utf8", "-c", code, here, str(self.folder)])
-        self.cli.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        tools = {name: shutil.which(name) for name in ("tmux", "ps", "bash", "cat")}
+        assert all(tools.values()), f"the fake Orca needs these programs: {tools}"
+        self.server = orca_cli.Server(self.folder)
+        threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
+        self.cli.write_text(orca_cli.CLIENT.format(port=self.server.server_address[1], **tools))
         self.cli.chmod(0o755)
-        tools = {name: shutil.which(name) for name in ("tmux", "ps")}
-        assert all(tools.values()), f"the fake Orca needs tmux and ps: {tools}"
         # Not in `folder`: a socket's path holds about 100 bytes.
         self.socket = Path(tempfile.mkdtemp(prefix="orca-", dir="/tmp")) / "tmux"
-        bash = shutil.which("bash")
         # With history on, a closing tab would write to HOME behind the test's back.
-        shell = [bash, "--noprofile", "--norc", "+o", "history"] if bash else ["/bin/sh"]
+        shell = [tools["bash"], "--noprofile", "--norc", "+o", "history"]
         state = tools | {"socket": str(self.socket), "server": self._start_server(tools["tmux"]), "shell": shell}
         state |= {"env": {name: str(value) for name, value in env.items() if name not in ("TMUX", "TMUX_PANE")}}
         state |= {"quirks": QUIRKS, "focused": None, "splits": {}}
@@ -147,6 +143,8 @@ class FakeOrca:
             finally:
                 app.tmux(["kill-server"])
                 shutil.rmtree(self.socket.parent)
+        self.server.shutdown()
+        self.server.server_close()
 
 
 def kill_tabs(app):

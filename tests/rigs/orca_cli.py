@@ -1,18 +1,29 @@
 """A fake `orca` command whose tabs are real shells in a private tmux server. Tests drive it through rigs.orca.
 
-A call may be killed at any point. So the state file is replaced whole, a pane is saved before it starts, and only
-tmux says which panes are alive. Each pane is a tmux session named after its handle.
+As with the real one, the command is a thin client and an app does the work. Here the app is a thread of the test,
+because starting Python for each call would cost ten times as much. Its state file is replaced whole, so reading needs
+no lock. Only tmux says which panes are alive. Each pane is a tmux session named after its handle.
 """
 
 import fcntl
 import json
 import os
 import re
+import select
 import shlex
+import socketserver
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 
+CLIENT = r"""#!{bash}
+exec 3<>/dev/tcp/127.0.0.1/{port} || exit
+printf '%s\0' $# "$PWD" "${{ORCA_ENVIRONMENT+ORCA_ENVIRONMENT}} ${{ORCA_PAIRING_CODE+ORCA_PAIRING_CODE}}" "$@" >&3
+IFS= read -r -d '' status <&3 && IFS= read -r -d '' complaint <&3 || exit
+printf %s "$complaint" >&2
+{cat} <&3
+exit "$status"
+"""
 # "name" is a switch, "name=" takes any value, "name=a|b" a choice and "name=1.." a whole number from 1 up.
 GLOBAL_FLAGS = "help json environment= pairing-code="
 FLAGS = {
@@ -131,9 +142,9 @@ def parse_flags(command, given, old):
     return flags
 
 
-def broken_rules(command, given):
+def broken_rules(command, given, variables):
     """What Orca allows but obk must never do, since it can reach the user's own tabs or another machine."""
-    rules = [f"{name} is set" for name in ("ORCA_ENVIRONMENT", "ORCA_PAIRING_CODE") if name in os.environ]
+    rules = [f"{name} is set" for name in variables]
     never = ["environment", "pairing-code"] + (["worktree", "all"] if command == "terminal close" else [])
     rules += [f"--{name} must never be passed" for name in never if name in given]
     target = "worktree" if command == "terminal create" else "terminal" if "terminal=" in FLAGS.get(command, "") else ""
@@ -489,12 +500,12 @@ def setup_result(setup):
     return {"result": {"project": project, "setup": setup, "repo": repo_of(setup)}}
 
 
-def answer(folder, argv):
-    """The command's result, or a string to print as it is."""
+def answer(folder, argv, cwd="/", variables=(), gone=lambda: False):
+    """The command's result, or a string to print as it is. `variables` are the forbidden ones that the caller has."""
     with locked(folder) as app:
         app.state["calls"].append(argv)
         command, given = split_arguments(argv)
-        broken = broken_rules(command, given)
+        broken = broken_rules(command, given, variables)
         app.state["violations"] += broken
     if broken:
         raise Refusal("runtime_error", "; ".join(broken))
@@ -503,24 +514,57 @@ def answer(folder, argv):
     flags = parse_flags(command, given, app.before("1.4.251"))
     if "help" in flags:
         return " ".join([f"Usage: orca {command}", *(f"[--{spec}]" for spec in FLAGS[command].split())])
+    if "path" in flags:
+        flags["path"] = os.path.join(cwd, flags["path"])
     give_up = time.monotonic() + 600
-    while App(folder).quirks["hang"] == command and time.monotonic() < give_up:  # reading needs no lock
+    while App(folder).quirks["hang"] == command and time.monotonic() < give_up:
         time.sleep(0.05)
+        if gone():
+            raise Refusal("runtime_timeout")
     with locked(folder) as app:
         return "Segmentation fault {" if app.quirks["garble"] == command else app.run(command, flags)
 
 
-def main(folder, *argv):
+def printed(folder, argv, **caller):
+    """The command's exit status, stdout and stderr."""
     try:
-        result = answer(folder, list(argv))
+        result = answer(folder, argv, **caller)
     except Refusal as refusal:
         error = {"code": refusal.code, "message": str(refusal)} | ({"data": refusal.data} if refusal.data else {})
         if "--json" not in argv:
-            return str(refusal)
-        print(json.dumps({"id": "local", "ok": False, "error": error, "_meta": {"runtimeId": None}}, indent=2))
-        return 1
+            return 1, "", f"{refusal}\n"
+        envelope = {"id": "local", "ok": False, "error": error, "_meta": {"runtimeId": None}}
+        return 1, json.dumps(envelope, indent=2) + "\n", ""
     if "--json" in argv and not isinstance(result, str):
         envelope = {"id": uuid(), "ok": True, "result": result, "_meta": {"runtimeId": RUNTIME_ID}}
         result = json.dumps(envelope, indent=2, ensure_ascii=False)
-    print(result)
-    return 0
+    return 0, f"{result}\n", ""
+
+
+class Call(socketserver.BaseRequestHandler):
+    """One run of CLIENT. Every field that either side sends, but stdout, ends in a NUL."""
+
+    def handle(self):
+        fields = []
+        received = b""
+        while not fields or len(fields) < 3 + int(fields[0]):
+            if not (more := self.request.recv(65536)):
+                return
+            received += more
+            fields = [os.fsdecode(field) for field in received.split(b"\0")[:-1]]
+        _, cwd, variables, *argv = fields
+        status, out, err = printed(self.server.folder, argv, cwd=cwd, variables=variables.split(), gone=self.gone)
+        with suppress(ConnectionError):
+            self.request.sendall(os.fsencode(f"{status}\0{err}\0{out}"))
+
+    def gone(self):
+        # The request has been read, so a readable socket is a closed one.
+        return bool(select.select([self.request], [], [], 0)[0])
+
+
+class Server(socketserver.ThreadingTCPServer):
+    request_queue_size = 128
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Call)
+        self.folder = folder

@@ -8,19 +8,16 @@ as Codex runs its queue, unless there is a file `deaf`. It notes all it does in 
 """
 
 import codecs
-import http.client
 import json
 import os
 import re
 import select
-import shutil
+import socket
 import subprocess
 import sys
 import termios
-import textwrap
 import time
 import tty
-import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -174,6 +171,16 @@ def keys_one_by_one():
             print(f"{SHOW_CURSOR}\x1b[J", flush=True)
 
 
+def new_id():
+    """A version 4 UUID. Like http.client and shutil, the module for it would add much to each start."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
+
+
+def columns():
+    return os.get_terminal_size().columns if os.isatty(1) else 80
+
+
 def key_waits(seconds=0):
     return bool(select.select([0], [], [], seconds)[0])
 
@@ -305,11 +312,13 @@ class StandIn:
         return label
 
     def menu_rows(self, rows, chosen, mark):
+        import textwrap
+
         for number, row in enumerate(rows):
             text = row.lstrip()
             indent = row.removesuffix(text)
             first = f"{indent[:-2]}{mark} " if number == chosen else indent
-            width = shutil.get_terminal_size().columns - 2
+            width = columns() - 2
             if not text.startswith("/"):
                 yield textwrap.fill(text, width, initial_indent=first, subsequent_indent=indent)
                 continue
@@ -341,7 +350,7 @@ class StandIn:
         # Claude Code keeps a conversation's added instructions in its record.
         added = self.flag("--append-system-prompt-file")
         self.added = rows[0]["added"] if record else Path(added).read_text() if added else ""
-        self.id = rows[0]["conversation"] if record else (not source and self.flag("--session-id")) or str(uuid.uuid4())
+        self.id = rows[0]["conversation"] if record else (not source and self.flag("--session-id")) or new_id()
         self.record = record or self.new_record()
         self.unreported = source or ("resume" if record else "startup")
         pane = os.environ.get("ORCA_TERMINAL_HANDLE") or os.environ.get("TMUX_PANE")
@@ -389,7 +398,7 @@ class StandIn:
         self.trace("prompted", text=text)
         self.show(busy=True)
         self.report_start()
-        self.turn_id = str(uuid.uuid4())
+        self.turn_id = new_id()
         for answer in self.fire("UserPromptSubmit", prompt=text):
             if '"block"' in answer:
                 return
@@ -417,9 +426,12 @@ class StandIn:
     def ask_model(self):
         self.trace("asking")
         body = {"system": [Path("AGENTS.md").read_text(), self.added], "messages": self.messages, "tools": ["shell"]}
-        connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        connection.request("POST", self.api, json.dumps(body))
-        return "".join(re.findall(r"scripted reply \d+", connection.getresponse().read().decode()))
+        content = json.dumps(body)
+        with socket.socket() as connection:
+            connection.connect(("127.0.0.1", self.port))
+            connection.sendall(f"POST {self.api} HTTP/1.0\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode())
+            answer = connection.makefile("rb").read().decode()
+        return "".join(re.findall(r"scripted reply \d+", answer))
 
     def save(self, event, *more):
         rows = [] if self.begun else [self.first_row() | {"conversation": self.id, "added": self.added}]
@@ -436,7 +448,7 @@ class StandIn:
     def show(self, busy):
         if not self.one_shot:
             self.publish(status="busy" if busy else "idle")
-            width = shutil.get_terminal_size().columns - 4
+            width = columns() - 4
             text = f"\n{' ' * len(self.mark)}".join(re.findall(f".{{1,{width}}}", self.draft))
             draw(self.notice + self.screen(busy, text + SAVE_CURSOR) + RESTORE_CURSOR)
 

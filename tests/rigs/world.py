@@ -141,10 +141,17 @@ class World:
         return self.sessions()[label]
 
     def wait(self, label, state="idle"):
-        row = self.until(lambda: (row := self.session(label))["state"] == state and row, label)
+        """The session's row, once it is in this state."""
+        row = self.reach(label, state)
         if state == "waiting":  # a harness signals its question before it draws it
             self.until(lambda: self.shows_question(row), label)
-        return row
+        # `status` reads what the hooks wrote before it looks at the harness, so the first row that has the new state
+        # can still have the `since` and `last_turn` of the old one.
+        later = self.session(label)
+        return later if later["state"] == state else row
+
+    def reach(self, label, state="idle"):
+        return self.until(lambda: (row := self.session(label))["state"] == state and row, label)
 
     def shows_question(self, row):
         lines = [line for line in self.host.screen(row).splitlines() if line.strip()]
@@ -242,7 +249,7 @@ class World:
         self.until(gone, label)
 
     def type(self, label, text):
-        row = self.wait(label)
+        row = self.reach(label)
         self.host.type(row, text)
         if self.real:
             # Claude Code and Codex take an Enter right after text for part of a paste.
@@ -260,7 +267,7 @@ class World:
         """Wait for the turn that brings the model this text to be answered, recorded and over."""
         request = self.model.wait_for(text, after)
         self.until(lambda: (record := self.kept(label)) and self.answered(record, request), label)
-        self.wait(label)
+        self.reach(label)
         return request
 
     def answered(self, record, request):
@@ -272,6 +279,8 @@ class World:
         self.type(label, "/new" if row["harness"] == "pi" else "/clear")
         if row["harness"] != "codex":
             self.until(lambda: self.session(label)["conversation"] != row["conversation"], label)
+            # The hook that has named the new conversation goes on to write the book.
+            self.until(lambda: not any("hook" in each.argv for each in Processes().family([row["pid"]])), label)
         elif self.real:  # it tells nobody until the next prompt
             self.until(lambda: "scripted reply" not in self.host.screen(row), label)
 
