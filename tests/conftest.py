@@ -1,4 +1,4 @@
-"""The three layers. Quick is the default; --real adds the real harnesses; --live runs the host suite on a real Orca."""
+"""Which tests a run takes, and the fixtures that all share. docs/testing.md explains the options."""
 
 import gc
 import itertools
@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import tempfile
+import zlib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,7 @@ IN_BOTH_HALVES += ("rules", "schedules", "search", "usage", "yaml")
 def pytest_addoption(parser):
     parser.addoption("--real", metavar="PATH", help="the PATH that has the real harnesses and Node")
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
+    parser.addoption("--slow", action="store_true", help="also the sweeps and repeats that the daily loop leaves out")
     parser.addoption("--thorough", action="store_true", help="every case, and kills at every step")
     parser.addoption("--half", type=int, choices=(0, 1), help="every other test, for two Pythons to share them")
 
@@ -30,6 +32,8 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
+    config.addinivalue_line("markers", "daily(*ids): these cases are in the daily loop, though they repeat another")
+    config.addinivalue_line("markers", "slow(*ids): the test, or its cases with one of these ids, needs --slow")
     config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")
 
 
@@ -51,22 +55,48 @@ def is_in_both_halves(item):
     return item.path.stem.removeprefix("test_") in IN_BOTH_HALVES and not item.get_closest_marker("real")
 
 
+def is_marked(item, name):
+    """A bare mark is for every case of a test. One with arguments is for the cases that have one in their id."""
+    case = f"-{item.callspec.id}-" if hasattr(item, "callspec") else ""
+    return any(not mark.args or any(f"-{word}-" in case for word in mark.args) for mark in item.iter_markers(name))
+
+
+def is_wanted(item, option):
+    if option.live:
+        return item.path.name == "test_any_host.py" and item.callspec.params["host"] == "orca"
+    if is_marked(item, "real") and not option.real:
+        return False
+    if option.thorough:
+        return True
+    if is_marked(item, "thorough"):
+        return False
+    return option.slow or not is_marked(item, "slow")
+
+
+def repeats(items):
+    """The cases that repeat another on a further host or harness.
+
+    The test's name picks the case that stays, so that the daily loop has many tests on each host and harness.
+    """
+    groups = {}
+    for item in items:
+        if not hasattr(item, "callspec") or "make_world" not in item.fixturenames or is_marked(item, "daily"):
+            continue
+        # The folders `hosts` and `harnesses` are about just these differences.
+        varied = {"hosts": ["harness"], "harnesses": ["host"]}.get(item.path.parent.name, ["host", "harness"])
+        others = [(name, repr(value)) for name, value in item.callspec.params.items() if name not in varied]
+        groups.setdefault((item.originalname, item.path, *others), []).append(item)
+    for (name, *_), cases in groups.items():
+        del cases[zlib.crc32(name.encode()) % len(cases)]
+        yield from cases
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
-
-    def wanted(item):
-        if config.getoption("live"):
-            return item.path.name == "test_any_host.py" and item.callspec.params["host"] == "orca"
-        further = [word for mark in item.iter_markers("thorough") for word in mark.args]
-        if not config.getoption("thorough") and any(f"-{word}-" in f"-{item.callspec.id}-" for word in further):
-            return False
-        if not config.getoption("real"):
-            return not item.get_closest_marker("real")
-        # What runs on the real harness need not run on its stand-in too.
-        return "standin" not in item.name or item.nodeid.replace("standin", "real") not in collected
-
-    collected = {item.nodeid for item in items}
-    chosen = dict.fromkeys(filter(wanted, items))
+    chosen = dict.fromkeys(item for item in items if is_wanted(item, config.option))
+    if not (config.option.slow or config.option.thorough):
+        for item in list(repeats(chosen)):
+            del chosen[item]
     if (half := config.getoption("half")) is not None:
         for item in [item for item in chosen if not is_in_both_halves(item)][half::2]:
             del chosen[item]

@@ -29,7 +29,7 @@ jobs:
         run: sudo apt-get update -qq && sudo apt-get install -y -qq tmux
       - if: runner.os == 'macOS'
         run: brew install tmux
-      - run: tests/run
+      - run: tests/run --slow
 
   # Apart from `release`, so that nothing from a package index runs with the right to write.
   build:

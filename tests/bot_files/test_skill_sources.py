@@ -68,6 +68,7 @@ def test_a_bundle_beside_the_fleet_works_with_no_repository(world):
     assert (linked(world), "repo: ../zoo skills.bundle" in world.read("skills.yaml")) == ("First.", True)
 
 
+@pytest.mark.slow
 def test_an_update_that_is_killed_anywhere_leaves_a_clone_that_works(world):
     use(world)
     # The later steps each delete one file of an old clone.

@@ -252,6 +252,7 @@ def test_run_due_that_is_killed_anywhere_sends_its_letter_exactly_once(world):
             break
 
 
+@pytest.mark.slow
 def test_a_temporary_run_that_is_killed_anywhere_reports_exactly_once(world, steps):
     add(world, "--harness", "pi", "--off")
     for step in steps:

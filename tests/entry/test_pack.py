@@ -67,6 +67,7 @@ def test_a_line_up_starts_and_never_takes_the_name_of_another_bot(fleet):
     assert "may not run" in fleet.refusal("team", "create", "personal", env=fleet.acting_as("developer/daily"))
 
 
+@pytest.mark.slow
 def test_a_line_up_that_is_killed_is_finished_by_the_same_command(fleet):
     for step in itertools.count(1, 3):
         flags = ("team", "create", "research", "--prefix", f"t{step}")
@@ -151,6 +152,7 @@ def handed_over(world, way):
         pytest.param("zip", "claude", True, marks=pytest.mark.real),
     ],
 )
+@pytest.mark.slow("gztar", "folder")
 def test_setup_md_followed_to_the_letter_ends_in_a_running_bot_father(make_world, way, harness, real):
     world = make_world(real=real, bots="home/my-bots")
     blocks = re.findall(r"(?s)```sh\n(.*?)```", (KIT / "SETUP.md").read_text())

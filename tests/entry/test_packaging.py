@@ -51,6 +51,7 @@ def test_any_other_kit_is_used_where_it_is_so_that_updating_it_updates_the_fleet
 
 @pytest.mark.parametrize("given", ["folder", "zip", "variable"])
 @pytest.mark.thorough("folder")
+@pytest.mark.slow("zip")
 def test_obk_py_alone_says_what_it_lacks_and_takes_a_pack(make_world, given):
     world = make_world()
     world.program = [sys.executable, copy_kit(world.folder / "vendor", pack=False) / "obk.py"]

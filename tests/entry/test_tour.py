@@ -7,6 +7,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from obk import Processes, wait_until
 from rigs.kits import copy_kit
 from rigs.world import KIT, PYTHON
@@ -33,6 +35,7 @@ def test_the_tour_says_what_is_not_real_and_shows_a_fleet_coming_back():
     assert_left_nothing(out)
 
 
+@pytest.mark.slow
 def test_the_tour_fails_if_a_conversation_does_not_come_back(tmp_path):
     kit = copy_kit(tmp_path / "kit")
     shutil.copytree(KIT / "tests/rigs", kit / "tests/rigs")

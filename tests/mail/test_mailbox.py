@@ -237,6 +237,7 @@ for number in range(first, last):
 """
 
 
+@pytest.mark.slow
 def test_8_senders_and_2000_letters_with_senders_and_readers_killed_at_random(fleet):
     senders, each, chance = [f"s{number}" for number in range(8)], 250, random.Random(4)
     logs = {name: fleet.folder / name for name in [*senders, "reader"]}

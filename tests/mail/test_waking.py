@@ -229,6 +229,7 @@ def test_a_notice_has_a_count_and_senders_and_a_quiet_letter_brings_none(fleet):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.daily
 def test_mail_that_is_ignored_wakes_once_and_again_only_after_a_start(make_world, harness):
     world = running(make_world(), harness)
     woken(world, world.send(DEV, "hello"))

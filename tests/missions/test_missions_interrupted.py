@@ -11,6 +11,7 @@ import obk
 from rigs.shop import STALL, Shop, write
 
 
+@pytest.mark.slow
 def test_obk_killed_at_any_step_of_a_mission(make_world, request):
     shop, stride = Shop(world := make_world(), "--autonomy", "merge"), 1 if request.config.option.thorough else 5
     settings, kills = world.read("bots/dev/bot.yaml"), []

@@ -21,6 +21,7 @@ def furnished(make_world):
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS)
+@pytest.mark.slow
 def test_damaged_input_gives_a_value_or_a_refusal(furnished, monkeypatch, target):
     # Huge inputs, and the limit that finds slow readers, are for the long form: they depend on the machine.
     monkeypatch.setattr(fuzz, "REPEATS", 0)

@@ -86,6 +86,7 @@ def test_a_file_of_exactly_8_mb_is_read(capped):
     ],
     ids=["depth", "lines", "items"],
 )
+@pytest.mark.slow("items")
 def test_dense_yaml_is_refused_before_it_fills_the_memory(fleet, text, says):
     cap(fleet, 200)
     fleet.write("defaults.yaml", text)

@@ -43,6 +43,7 @@ def outcome(world):
 
 
 @pytest.mark.parametrize("line", FILE_COMMANDS, ids=lambda line: "-".join(line.split()[:3]))
+@pytest.mark.slow("session", "rules", "role", "permission")
 def test_a_change_to_the_files(make_world, line):
     world = running(make_world())
     command = [*shlex.split(line.format(old=world.entry(DEV)["session"])), "--bot", "dev"]
@@ -69,6 +70,7 @@ def test_a_change_to_the_files(make_world, line):
 
 @pytest.mark.parametrize(("host", "flags"), [("orca", DAILY), ("tmux", ("--stale",))], ids=["orca", "tmux-stale"])
 @pytest.mark.thorough("orca")
+@pytest.mark.slow
 def test_a_restart(make_world, host, steps, flags):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
@@ -85,6 +87,7 @@ def test_a_restart(make_world, host, steps, flags):
 
 
 @pytest.mark.thorough("orca")
+@pytest.mark.slow
 def test_a_pause_and_an_unpause(make_world, host, steps):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]
@@ -102,6 +105,7 @@ def test_a_pause_and_an_unpause(make_world, host, steps):
 
 @pytest.mark.parametrize("whole", [False, True], ids=["session", "bot"])
 @pytest.mark.thorough("orca-session", "tmux-bot")
+@pytest.mark.slow
 def test_a_retirement(make_world, host, steps, whole):
     world = make_world(host)
     world.seed()
@@ -127,6 +131,7 @@ def test_a_retirement(make_world, host, steps, whole):
 
 @pytest.mark.parametrize(("host", "flags"), [("tmux", ()), ("orca", ("--beside",))], ids=["tmux", "orca-beside"])
 @pytest.mark.thorough("orca-beside")
+@pytest.mark.slow
 def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
     world = running(make_world(host))
     world.obk("role", "add", "--bot", "dev", "--name", "weeder", "--cap", "1")
@@ -149,6 +154,7 @@ def test_a_temporary_session_made_and_retired(make_world, host, steps, flags):
 
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 @pytest.mark.thorough("claude")
+@pytest.mark.slow
 def test_a_clear_and_a_compaction(make_world, steps, harness):
     world = make_world()
     world.seed()
@@ -167,6 +173,7 @@ def test_a_clear_and_a_compaction(make_world, steps, harness):
     assert step > 8
 
 
+@pytest.mark.slow
 def test_answers_to_start_up_questions(fleet, steps):
     fleet.add(DEV, "codex")
     log = fleet.harness_folder("codex") / "answers.log"
@@ -186,6 +193,7 @@ def test_answers_to_start_up_questions(fleet, steps):
 
 
 @pytest.mark.thorough("orca")
+@pytest.mark.slow
 def test_an_uninstall(make_world, host, steps):
     world = running(make_world(host))
     conversation = world.entry(DEV)["session"]

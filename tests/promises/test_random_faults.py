@@ -6,10 +6,13 @@ import subprocess
 import sys
 from itertools import islice
 
+import pytest
+
 from rigs.steps import Planner, faults_on
 from rigs.world import KIT
 
 
+@pytest.mark.slow
 def test_the_promises_hold_under_each_fault(host, request):
     count = 200 if request.config.getoption("thorough") else 20
     argv = [sys.executable, KIT / "tests/tools/faults.py", "--host", host, "--seed", "1", "--steps", str(count)]

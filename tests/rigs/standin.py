@@ -586,9 +586,12 @@ def install(folder, port):
     for kind in (Claude, Codex, Pi):
         lines = [
             f"#!{sys.executable}",
-            "import sys",
+            "import gc, sys",
+            "gc.disable()",
             f"sys.path.append({str(Path(__file__).parent)!r})",
             "import standin",
+            "gc.freeze()",
+            "gc.enable()",
         ]
         (folder / kind.name).write_text("\n".join([*lines, f"standin.{kind.__name__}({port}, sys.argv[1:]).run()\n"]))
         (folder / kind.name).chmod(0o755)

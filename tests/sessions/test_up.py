@@ -20,6 +20,7 @@ def talked(world, harness="claude"):
 
 
 @pytest.mark.thorough("orca")
+@pytest.mark.slow
 def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, request):
     world = make_world(host)
     world.seed()
@@ -41,6 +42,7 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, requ
 
 
 @pytest.mark.thorough("orca")
+@pytest.mark.slow
 def test_a_first_up_killed_at_any_step_is_finished_by_the_next(make_world, host, steps):
     world = make_world(host)
     world.seed()

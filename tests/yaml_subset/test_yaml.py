@@ -258,6 +258,7 @@ def change_at_random(rng, data):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow("1", "2", "3")
 def test_random_edits_read_back_and_keep_comments(seed):
     rng = random.Random(seed)
     for _ in range(150):
