@@ -61,6 +61,10 @@ def is_marked(item, name):
     return any(not mark.args or any(f"-{word}-" in case for word in mark.args) for mark in item.iter_markers(name))
 
 
+def is_daily(option):
+    return not (option.slow or option.thorough or option.live)
+
+
 def is_wanted(item, option):
     if option.live:
         return item.path.name == "test_any_host.py" and item.callspec.params["host"] == "orca"
@@ -94,7 +98,7 @@ def repeats(items):
 def pytest_collection_modifyitems(config, items):
     """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
     chosen = dict.fromkeys(item for item in items if is_wanted(item, config.option))
-    if not (config.option.slow or config.option.thorough):
+    if is_daily(config.option):
         for item in list(repeats(chosen)):
             del chosen[item]
     if (half := config.getoption("half")) is not None:
@@ -124,6 +128,7 @@ def make_world(request):
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             host = request.config.getoption("live") or host
             world = World(folder, model, host, request.config.getoption("real") if real else None, **options)
+            world.spares_processes = is_daily(request.config.option)
             cleanup.callback(world.host.stop)
             cleanup.callback(world.stop_jobs)
             return world

@@ -268,10 +268,14 @@ def test_a_server_that_is_killed_or_hung_up_on_leaves_no_call_and_loses_no_lette
     client.server.kill()
     assert client.server.communicate()[0] == b""
     fleet.until(lambda: not obk.Processes().get(call.pid))
-    fleet.send("@mcp", "Hello.")
     client = BareClient(fleet)
-    client.begin("message_check")
-    assert b"Hello." in client.server.communicate()[0]
+    client.begin("message_check", wait=600)
+    # The letter comes after the hang-up, or a quick call could deliver it before.
+    client.server.stdin.close()
+    fleet.until(lambda: open_calls(client))
+    fleet.send("@mcp", "Hello.")
+    with client.server:
+        assert b"Hello." in client.server.stdout.read()
     assert fleet.check("@mcp") == ["Hello."]
 
 

@@ -25,6 +25,7 @@ def assert_outlives(world, *gone):
     assert [ended for _, ended in world.history(FATHER)] == ["clear"]
 
 
+@pytest.mark.slow
 def test_a_kit_and_a_python_in_a_cache_are_not_relied_on(make_world):
     world = make_world()
     cache = world.folder / "cache"

@@ -48,6 +48,7 @@ def test_the_tour_fails_if_a_conversation_does_not_come_back(tmp_path):
     assert_left_nothing(out)
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_middle_of_a_command_leaves_nothing():
     with start() as tour:
         out = "".join(iter(lambda: tour.stdout.readline() or "$ obk up\n", "$ obk up\n"))

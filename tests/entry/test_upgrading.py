@@ -152,6 +152,7 @@ def test_an_upgrade_and_the_way_back_leave_sessions_jobs_and_hooks_as_they_are(m
     assert [len(world.launches(harness)) for harness in ("claude", "codex")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_clock_runs_on_and_its_next_tick_is_the_new_releases(fleet):
     fleet.add(PI, "pi")
     install(fleet, new_folder, OLD)
@@ -162,6 +163,7 @@ def test_the_clock_runs_on_and_its_next_tick_is_the_new_releases(fleet):
     assert "Do the rounds." in fleet.until(lambda: fleet.check(PI), timeout=180)
 
 
+@pytest.mark.slow
 def test_the_bytecode_of_a_newer_release_of_the_same_size_is_not_taken_for_an_older_one(fleet):
     module = same_folder(fleet, release(fleet, "9.0.1"))[-1]
     fleet.obk("up", program=[*PYTHON, module])

@@ -132,6 +132,7 @@ def test_a_start_that_could_not_run_is_refused_and_leaves_nothing(shop):
 
 
 @pytest.mark.parametrize("conflict", [False, True], ids=["clean", "conflict"])
+@pytest.mark.slow("clean")
 def test_a_diamond_finishes_in_order_and_a_conflict_between_its_arms_is_a_hold(shop, conflict):
     started = start_plan(shop, DIAMOND)["missions"]
     expected = [("list", "working"), ("tea", "queued"), ("jam", "queued"), ("sum", "queued")]

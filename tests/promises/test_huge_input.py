@@ -159,6 +159,7 @@ LONG = 400_000
     ],
     ids=["colons", "comments", "rule", "npm-rule", "wrappers", "arguments", "repo"],
 )
+@pytest.mark.slow("comments")
 def test_a_pathological_setting_is_answered_quickly(fleet, name, text, says):
     fleet.write(name, text)
     with cpu_limit(10):

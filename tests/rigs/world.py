@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -33,6 +34,12 @@ def with_flags(args, *flags):
     return [*args[:end], *flags, *args[end:]]
 
 
+def checked(ran, status):
+    assert ran.returncode == status, f"{ran.args}: {ran.stderr}{ran.stdout[-2000:]}"
+    assert "Traceback" not in ran.stderr and "a fault in obk" not in ran.stderr, ran.stderr
+    return ran
+
+
 class World:
     """`host` is tmux, orca (the fake) or the path of a real Orca. `real` is the PATH that has the real harnesses."""
 
@@ -40,6 +47,7 @@ class World:
         self.folder, self.model, self.real = folder, model, real
         self.home, self.bots, self.tools = folder / "home", folder / bots, folder / "tools"
         self.program = PROGRAM
+        self.spares_processes = False  # whether `run`, like `obk`, stays in this process where it can
         self.home.mkdir(parents=True)
         self.tools.mkdir()
         for name in ("git", "tmux"):
@@ -74,22 +82,33 @@ class World:
         return subprocess.Popen(argv, cwd=cwd or self.folder, env=self.env | (env or {}), text=True, **pipes)
 
     def run(self, *args, status=0, **how):
+        """A command's output as a person sees it."""
+        if self.spares_processes and self.can_run_here(**how):
+            return self.run_here(args, status, **how)
         process = self.start(*args, **how)
         out, err = process.communicate(timeout=120)
-        assert process.returncode == status, f"{args}: {err}{out[-2000:]}"
-        assert "Traceback" not in err and "a fault in obk" not in err, err
-        return subprocess.CompletedProcess(args, status, out, err)
+        return checked(subprocess.CompletedProcess(args, process.returncode, out, err), status)
 
-    def obk(self, *args, status=0, env=None, **how):
-        """A command's JSON. Where it can, it runs in this process: starting Python is most of a short call."""
-        if how or self.program is not PROGRAM or "TZ" in (env or {}):
-            return json.loads(self.run(*with_flags(args, "--json"), status=status, env=env, **how).stdout)
+    def obk(self, *args, status=0, **how):
+        """A command's JSON."""
+        args = with_flags(args, "--json")
+        if self.can_run_here(**how):
+            return json.loads(self.run_here(args, status, **how).stdout)
+        return json.loads(self.run(*args, status=status, **how).stdout)
+
+    def can_run_here(self, env=None, **how):
+        """Threads share the environment, and a process reads its time zone once."""
+        alone = threading.current_thread() is threading.main_thread()
+        return alone and not how and self.program is PROGRAM and "TZ" not in (env or {})
+
+    def run_here(self, args, status, env=None):
+        """In this process, since starting Python is most of a short call."""
         out, err = io.StringIO(), io.StringIO()
         variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
-        with variables, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
-            returned = main([str(word) for word in with_flags(args, "--json", "--bots", self.bots)])
-        assert returned == status and "a fault in obk" not in err.getvalue(), f"{args}: {err.getvalue()}"
-        return json.loads(out.getvalue())
+        no_input = mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+        with variables, no_input, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
+            returned = main([str(word) for word in with_flags(args, "--bots", self.bots)])
+        return checked(subprocess.CompletedProcess(args, returned, out.getvalue(), err.getvalue()), status)
 
     def refusal(self, *args, status=1, **how):
         """The one line that a failing command prints."""

@@ -230,6 +230,7 @@ def test_nothing_changes_while_orca_is_down_or_a_tab_runs_something_else(make_wo
     assert before[DEV]["pid"]
 
 
+@pytest.mark.slow
 def test_a_tab_that_orca_will_not_close_is_neither_doubled_nor_retired(make_world):
     worlds = {command: running(make_world("orca")) for command in ("restart", "retire")}
     before = {command: world.sessions() for command, world in worlds.items()}

@@ -1,5 +1,7 @@
 """Sessions that a session makes for a task: what they get, how many there may be, and who may handle them."""
 
+import pytest
+
 import obk
 from rigs.world import FATHER
 
@@ -288,6 +290,7 @@ def test_a_split_that_timed_out_but_opened_is_found_by_counting_panes(make_world
     assert len(splits(world)) == 2 and len(world.launches()) == 3
 
 
+@pytest.mark.slow
 def test_a_split_that_shows_no_pane_is_not_repeated_and_up_starts_the_session_once(make_world):
     world = with_maker(make_world, "orca")
     # Nothing is coming, so it need not watch for long. To obk, a pane that is lost looks like one that is late.

@@ -1,6 +1,6 @@
 """Put small faults in one section of obk.py, one at a time, and list those that no test notices. Needs Linux.
 
-The quick tests first run once on a copy of the kit with probes in it. They must pass, and the probes record what
+The stand-in tests first run once on a copy of the kit with probes in it. They must pass, and the probes record what
 each reaches. A mutant then meets only tests that reach it: the cheapest, and those that cover most of its function.
 Exits 1 if a mutant survived or was not reached.
 """
@@ -147,7 +147,7 @@ class Copy:
             plugin = Plugin(limits, mmap.mmap(marks.fileno(), 0), results)
         sys.dont_write_bytecode = False  # the tests are compiled once, not for each mutant
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={self.kit.parent / 'tmp'}"]
+        options = ["-q", "--slow", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={self.kit.parent / 'tmp'}"]
         pytest.main([*options, *tests], [plugin])
         sys.stdout.flush()
 
