@@ -2793,6 +2793,102 @@ class Allowed(NamedTuple):
         return [f"Bash({program} {words}:*)" for words in self.commands for program in programs]
 
 
+# ==== records =========================================================================================================
+#
+# What the harnesses' records say: the model calls, the words, and the settings in force. Records can be gigabytes, so
+# they are searched as bytes, and only a row that bears a mark is parsed. No text can pose as a mark: its quotes are
+# escaped.
+
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")  # reasoning is a part of output
+MAIN, SUBAGENT, REVIEW = "main", "subagent", "review"
+USER, ASSISTANT, TOOL = "user", "assistant", "tool"
+BLOCK_BYTES = 1 << 18
+
+MAX_ROW_BYTES = 4 << 20
+
+
+class Record(NamedTuple):
+    path: Path
+    harness: str
+    conversation: str  # a subagent's record has that of the session which it works for
+    part: str = MAIN
+
+
+class Call(NamedTuple):
+    """One request to a model, with its values as the record has them."""
+
+    key: str  # the same in every copy
+    at: Any
+    model: Any
+    effort: Any
+    tokens: Sequence[Any]
+    cost: Any = None
+
+
+class Compaction(NamedTuple):
+    key: str
+    at: Any
+
+
+class Bill(NamedTuple):
+    """What a harness says that a conversation's calls between two times cost, for each model."""
+
+    after: Any
+    at: Any
+    costs: dict[str, float]
+
+
+def marked_rows(
+    record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], object] = int
+) -> Iterator[Data]:
+    """A row that is broken is an empty one. So are the pieces of one that is too long."""
+    with record.open("rb") as file:
+        while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
+            yield from map(json_object, filter(is_marked, io.BytesIO(block)))
+            advance(len(block))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The words in a message's content or in a tool's input."""
+    waiting = [value]  # not by recursion, since a model chooses how deep an input is
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif isinstance(value, list):
+            waiting += reversed(value)
+        elif isinstance(value, dict) and "image" not in str(value.get("type")):
+            waiting += (value[key] for key in reversed(value) if key != "type")
+
+
+def record_lines(record: Path) -> Iterator[bytes]:
+    """A row that is too long comes in pieces."""
+    with suppress(OSError), record.open("rb") as file:
+        yield from iter(lambda: file.readline(MAX_ROW_BYTES), b"")
+
+
+def record_rows(record: Path) -> Iterator[Data]:
+    return map(json_object, record_lines(record))
+
+
+def record_tail(record: Path, size: int) -> bytes:
+    with record.open("rb") as rows:
+        rows.seek(max(record.stat().st_size - size, 0))
+        return rows.read()
+
+
+def _said_in(role: str, content: Any) -> Iterator[tuple[str, str]]:
+    """Content as Claude Code and Pi hold it: a text, or a list of blocks."""
+    for block in as_list(content):
+        if isinstance(text := dig(block, "text") or block, str):
+            yield role, text
+        elif dig(block, "type") in ("tool_use", "tool_result", "toolCall"):
+            yield TOOL, " ".join(texts_in([block.get(key) for key in ("input", "arguments", "content")]))
+
+
+def is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e12
+
+
 # ==== harness interface ===============================================================================================
 #
 # What obk asks of a harness, and what the three have in common. All that differs is in their classes, whose quirks are
@@ -2804,7 +2900,6 @@ BY_HOOK = "hook"  # from the start hook every time
 AS_INSTRUCTIONS = "instructions"  # in a file that the harness reads once and keeps through clears
 # Linux allows one argument 128 KiB.
 MAX_ARGUMENT_BYTES = 100_000
-MAX_ROW_BYTES = 4 << 20
 OPENING_WORDS = "Your start prompt is above. Begin with it."
 HOOK_SECONDS = 30
 RULE_LINE = "──"
@@ -2851,8 +2946,57 @@ class Menu(NamedTuple):
     choice: str  # the line to pick; with none, Escape declines
 
 
+class HookKind:
+    """What a hook can tell, whatever name its harness has for that."""
+
+    START = "start"  # a conversation began, or was resumed, cleared or compacted
+    PROMPT = "prompt"
+    QUESTION = "question"  # it is about to ask whether to run a tool
+    TURN_END = "turn-end"
+    BELL = "bell"  # the file that it watches for mail has changed
+    WATCH_ENDED = "watch-ended"  # it must be told again to watch that file
+    MESSAGE = "message"  # it used its own messaging
+    OTHER = "other"
+
+
+class HookEvent(NamedTuple):
+    """One call of a hook, in words that are the same for every harness."""
+
+    kind: str
+    name: str  # the harness's own name for the hook
+    conversation: str
+    record: str | None = None  # the path of the conversation's record
+    model: str | None = None
+    turn: str | None = None
+    from_subagent: bool = False
+    source: str = ""  # of a start: why, as the book will word the end of the conversation before
+    continues: bool = False  # of a start: the conversation already holds the start prompt
+    compacted: bool = False  # of a start: it follows a compaction, which can come in the middle of a turn
+    prompt: str = ""
+    is_notification: bool = False  # the harness made that prompt itself
+    outcome: str = ""  # of a turn's end
+    message: str = ""  # of a turn's end: the answer, or the error
+    is_final: bool = True  # of a turn's end: no other hook can still have the turn go on
+    recipient: str = ""  # of a message: the session that it went to
+
+
+class HookReply(NamedTuple):
+    """What obk answers to a hook."""
+
+    context: str = ""  # text for the model
+    watch: Path | None = None  # the file to watch for mail
+    notice: str = ""  # starts a turn with these words
+    refusal: str = ""  # drops the prompt, for this reason
+
+
+# Each subclass of Harness, by its name.
+HARNESSES: dict[str, Harness] = {}
+
+
 class Harness:
-    name = ""
+    """What obk asks of a harness. A subclass holds all that is particular to one, and defining it registers it."""
+
+    name = ""  # in bot.yaml, and its program's
     title = ""
     package = ""
     approvals: Mapping[str, Sequence[str]] = {}  # the first is the default
@@ -2881,11 +3025,20 @@ class Harness:
     compaction_mark = b""  # matches the row that a compaction adds to a record
     nothing_to_compact = ""  # what it says instead
     tool_mark = b""  # matches the row that a tool call adds
+    call_mark = b""  # matches the rows that `model_calls` needs
     own_door = BELL
     default_rules: Sequence[str] = ()  # besides obk's own commands
     rules_file = ""
     live_rules = True  # a running session takes up changes to that file
     sandboxed = False  # its commands can write only in the bot's folder, and have no network
+    network_argument = ""  # an extra argument with these words opens that network
+    skill_folder = ".agents/skills"  # where it finds a bot's skills
+    hook_kinds: Mapping[str, str] = {}  # its names for hooks, and what each tells
+    turn_end_hooks: Mapping[str, str] = {}  # those that end a turn, and with what outcome
+    notification_pattern = ""  # matches the prompts that it makes itself
+
+    def __init_subclass__(cls) -> None:
+        HARNESSES[cls.name] = cls()
 
     @property
     def asks(self) -> bool:
@@ -2949,6 +3102,38 @@ class Harness:
         line = f"{launcher} hook {self.name} 2>/dev/null || true"
         return {"type": "command", "command": line, "timeout": HOOK_SECONDS}
 
+    def parse_hook(self, payload: Data) -> HookEvent:
+        """Turn a hook's input into an event. Claude Code, Codex and Pi's extension share these keys."""
+        name = hook_text(payload, "hook_event_name") or ""
+        source = hook_text(payload, "source") or ""
+        prompt = str(payload.get("prompt") or "")
+        return HookEvent(
+            kind=HookKind.TURN_END if name in self.turn_end_hooks else self.hook_kinds.get(name, HookKind.OTHER),
+            name=name,
+            conversation=hook_text(payload, "session_id") or "",
+            record=hook_text(payload, "transcript_path"),
+            model=hook_text(payload, "model"),
+            turn=hook_text(payload, "turn_id") or hook_text(payload, "prompt_id"),
+            from_subagent="agent_id" in payload,
+            source=source,
+            continues=source in ("resume", "fork", "compact", "reload"),
+            compacted=source == "compact",
+            prompt=prompt,
+            is_notification=bool(self.notification_pattern and re.match(self.notification_pattern, prompt)),
+            outcome=self.turn_end_hooks.get(name, ""),
+            message=str(payload.get("last_assistant_message") or ""),
+        )
+
+    def format_reply(self, event: HookEvent, reply: HookReply) -> str:
+        """Return what the hook prints."""
+        if reply.notice:
+            return reply.notice
+        if reply.refusal:
+            return json.dumps({"decision": "block", "reason": reply.refusal})
+        output = {"hookEventName": event.name, "additionalContext": reply.context}
+        watched = [str(reply.watch)] if reply.watch else []
+        return json.dumps({"hookSpecificOutput": without_unset({**output, "watchPaths": watched})})
+
     def address(self, session: Session, kept: object) -> str | None:
         """The name by which the harness's own messaging finds the session."""
         return None
@@ -3009,10 +3194,6 @@ class Harness:
         """Its own evidence that the turn which its hooks began is over."""
         return None
 
-    def stop_is_last(self, event: Data) -> bool:
-        """False if someone else's Stop hook could still have the turn go on, and `goes_on` would show that."""
-        return False
-
     def goes_on(self, run: Run) -> bool:
         """Whether it is still in the turn whose Stop hook has fired."""
         return False
@@ -3022,7 +3203,7 @@ class Harness:
         return False
 
     def asks_a_person(self, run: Run) -> bool:
-        """Whether its PermissionRequest hook means that a question is coming."""
+        """Whether its hook for a question means that a question is coming."""
         return True
 
     def door_open(self, run: Run) -> bool:
@@ -3036,9 +3217,9 @@ class Harness:
     def queue(self, run: Run, text: str) -> None:
         raise NotImplementedError
 
-    def wrote_outside(self, event: Data, fleet_pids: Iterable[int]) -> bool:
-        """Whether a hook tells of one of its own messages, sent to a session that is not the fleet's."""
-        return False
+    def message_addresses(self, pid: int) -> list[str]:
+        """Return the names by which its own messaging reaches one of its processes."""
+        return []
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         last = lines[-40:]
@@ -3066,21 +3247,31 @@ class Harness:
     def question_in(self, text: str) -> Activity | None:
         return next((Activity("waiting", asks) for words, asks in self.questions.items() if words in text), None)
 
+    # What its records say
 
-def record_lines(record: Path) -> Iterator[bytes]:
-    """A row that is too long comes in pieces."""
-    with suppress(OSError), record.open("rb") as file:
-        yield from iter(lambda: file.readline(MAX_ROW_BYTES), b"")
+    def all_records(self) -> Iterator[Record]:
+        """Yield all of its records on this computer."""
+        raise NotImplementedError
 
+    def forked_from(self, record: Path) -> str:
+        """The conversation that this one was forked from, if any."""
+        raise NotImplementedError
 
-def record_rows(record: Path) -> Iterator[Data]:
-    return map(json_object, record_lines(record))
+    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        """`family` is the same for a conversation and its forks."""
+        raise NotImplementedError
 
+    def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
+        """Who says what in a row. What the harness adds by itself is left out."""
+        raise NotImplementedError
 
-def record_tail(record: Path, size: int) -> bytes:
-    with record.open("rb") as rows:
-        rows.seek(max(record.stat().st_size - size, 0))
-        return rows.read()
+    def settings_in(self, row: Data) -> Data:
+        """What a row shows of the model, effort, context and approval in force."""
+        raise NotImplementedError
+
+    def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        """Whether a setting is as asked. None if that cannot be told."""
+        return asked == seen
 
 
 def folder_in(value: object) -> Path | None:
@@ -3093,6 +3284,14 @@ def written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
 
 def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
     return [flag, form.format(value)] if value else []
+
+
+def hook_text(payload: Data, key: str) -> str | None:
+    """Return a text from a hook's input, unless it could not be stored or used as a path."""
+    value = payload.get(key)
+    if isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value):
+        return value
+    return None
 
 
 def _is_our_hook(handler: Any) -> bool:
@@ -3200,6 +3399,10 @@ class Claude(Harness):
     compaction_mark = rb'"subtype": ?"compact_boundary"'
     nothing_to_compact = "Not enough messages to compact"
     tool_mark = rb'"type": ?"tool_use"'
+    call_mark = rb': ?"(?:assistant|cost-state|compact_boundary|model_call)"'
+    MODES = {"default": ASK, "manual": ASK, "auto": AUTO, "bypassPermissions": SKIP}
+    FAMILIES = ("opus", "sonnet", "haiku")
+    MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
     paste_mark = r"\[Pasted text #\d+[^]]*\]"
     quit_words = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
     default_rules, rules_file = GIT_RULES, ".claude/settings.local.json"
@@ -3211,6 +3414,17 @@ class Claude(Harness):
     MEMORY, MEMORY_KEY = "claude-memory", "autoMemoryDirectory"
     SHARED_FILE = ".claude/settings.json"
     LAUNCHER = '"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"'
+    skill_folder = ".claude/skills"
+    hook_kinds = {
+        "SessionStart": HookKind.START,
+        "UserPromptSubmit": HookKind.PROMPT,
+        "PermissionRequest": HookKind.QUESTION,
+        "FileChanged": HookKind.BELL,
+        "CwdChanged": HookKind.WATCH_ENDED,  # Claude Code 2.1 ends the watch unless it is named again
+        "PostToolUse": HookKind.MESSAGE,
+    }
+    turn_end_hooks = {"Stop": FINISHED, "StopFailure": FAILED}
+    notification_pattern = r"\s*<(task-notification|cross-session-message)"
 
     def check(self, session: Session) -> None:
         if session.context and not session.model:
@@ -3223,6 +3437,17 @@ class Claude(Harness):
         ring = f'n=$({self.LAUNCHER} hook claude 2>/dev/null) && [ -n "$n" ] || exit 0; printf %s "$n" >&2; exit 2'
         rewake = {"command": ring, "asyncRewake": True, "rewakeMessage": "From obk:", "rewakeSummary": "Mail came"}
         return dict.fromkeys([*events, "PostToolUse"], handler) | {"FileChanged": handler | rewake}
+
+    def parse_hook(self, payload: Data) -> HookEvent:
+        event = super().parse_hook(payload)
+        # The same tool reaches its own subagents, and only its answer tells which it was.
+        to = str(dig(payload, "tool_input", "to"))
+        answer = str(dig(payload, "tool_response", "message"))
+        if "another Claude session" in answer or to.startswith(("uds:", "bridge:")):
+            event = event._replace(recipient=to.partition(" [")[0])
+        # A user's own Stop hook can have the turn go on. While a subagent runs, `goes_on` could not show that.
+        has_subagent = any(dig(task, "type") != "shell" for task in as_list(payload.get("background_tasks")))
+        return event._replace(is_final=event.outcome != FINISHED or has_subagent)
 
     def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
         shared_path, local_path = home / self.SHARED_FILE, home / self.rules_file
@@ -3241,7 +3466,7 @@ class Claude(Harness):
 
     def _rules(self, allowed: Allowed) -> list[str]:
         # It asks before it reads a skill's further files, unless each step of the link is allowed.
-        skills = [str(allowed.home / ".claude/skills"), *allowed.skills, *allowed.skills.values()]
+        skills = [str(allowed.home / self.skill_folder), *allowed.skills, *allowed.skills.values()]
         reading = map(read_rule, [str(allowed.letters), *(skills if allowed.skills else ())])
         return [*allowed.own_rules(), *reading, *self.default_rules, *allowed.granted]
 
@@ -3380,9 +3605,6 @@ class Claude(Harness):
         busy = self._live_entry(run.pid or 0).get("status") == "busy"
         return busy and (self.changed_at(run.pid or 0) or 0) <= (run.since or 0)
 
-    def stop_is_last(self, event: Data) -> bool:
-        return any(dig(task, "type") != "shell" for task in as_list(event.get("background_tasks")))
-
     def goes_on(self, run: Run) -> bool:
         return self._busy_since_before(run) or self.activity(run.pid or 0, run) == Activity("waiting", TOOL_QUESTION)
 
@@ -3399,13 +3621,86 @@ class Claude(Harness):
             return None
         return Ending(INTERRUPTED, "", max(self.changed_at(run.pid) or 0, run.since or 0))
 
-    def wrote_outside(self, event: Data, fleet_pids: Iterable[int]) -> bool:
-        # The same tool reaches its own subagents, and only its answer tells which it was.
-        to, answer = str(dig(event, "tool_input", "to")), str(dig(event, "tool_response", "message"))
-        entries = list(map(self._live_entry, fleet_pids))
-        ours = [name for each in entries for name in (each.get("name"), f"uds:{each.get('messagingSocketPath')}")]
-        to_session = "another Claude session" in answer or to.startswith(("uds:", "bridge:"))
-        return to_session and to.partition(" [")[0] not in ours
+    def message_addresses(self, pid: int) -> list[str]:
+        entry = self._live_entry(pid)
+        return [str(entry.get("name")), f"uds:{entry.get('messagingSocketPath')}"]
+
+    # What its records say
+
+    def all_records(self) -> Iterator[Record]:
+        projects = self.folder() / "projects"
+        yield from (Record(path, self.name, path.stem) for path in projects.glob("*/*.jsonl"))
+        for folder in projects.glob("*/*/subagents"):
+            yield from (Record(path, self.name, folder.parent.name, SUBAGENT) for path in folder.rglob("*.jsonl"))
+            # The calls that it makes by itself, such as the one that compacts.
+            yield from (Record(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
+
+    def forked_from(self, record: Path) -> str:
+        first = next(marked_rows(record, re.compile(b'"parentUuid"').search), {})
+        return str(dig(first, "forkedFrom", "sessionId") or "")
+
+    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        sent, at, last, copied = None, None, None, None
+        for row in rows:
+            kind, message = row.get("type"), row.get("message")
+            copied = row.get("timestamp") if "forkedFrom" in row else copied  # a fork's bill leaves these out
+            # A call has a row for each block of its answer. A synthetic one is an error's text.
+            if kind == ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
+                key, usage, at = str(message.get("id") or row.get("uuid")), message.get("usage"), row.get("timestamp")
+                if last != (last := (key, usage)):
+                    yield Call(key, at, message.get("model"), row.get("effort"), self._tokens(usage))
+            elif dig(row, "attachment", "type") == "model_call":
+                sent, usage = dig(row, "attachment", "sent") or sent, dig(row, "attachment", "came", "usage")
+                settings = dig(sent, "model"), dig(sent, "output_config", "effort")
+                if usage:
+                    yield Call(str(row.get("uuid")), row.get("timestamp"), *settings, self._tokens(usage))
+            elif row.get("subtype") == "compact_boundary":
+                yield Compaction(str(row.get("uuid")), at := row.get("timestamp"))
+            elif kind == "cost-state" and not row.get("hasUnknownModelCost"):
+                yield Bill(copied, at, self._costs(row.get("modelUsage")))
+
+    @staticmethod
+    def _tokens(usage: Any) -> Sequence[Any]:
+        get = getter(usage)
+        cached = get("cache_read_input_tokens") or 0, get("cache_creation_input_tokens") or 0
+        reasoning = dig(get("output_tokens_details"), "thinking_tokens") or 0
+        return get("input_tokens"), get("output_tokens"), *cached, reasoning
+
+    @staticmethod
+    def _costs(usage: Any) -> dict[str, float]:
+        costs: dict[str, float] = {}
+        for name, used in usage.items() if isinstance(usage, dict) else ():
+            if is_amount(cost := dig(used, "costUSD")):
+                model = name.partition("[")[0]
+                costs[model] = costs.get(model, 0) + cost
+        return costs
+
+    def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
+        if row.get("type") in (USER, ASSISTANT) and not (row.get("isMeta") or row.get("isCompactSummary")):
+            for role, text in _said_in(row["type"], dig(row, "message", "content")):
+                yield TOOL if re.match("<(task-notification|command-|local-command)", text) else role, text
+        elif dig(row, "attachment", "type") == "queued_command":  # typed in the middle of a turn
+            yield from _said_in(USER, dig(row, "attachment", "prompt"))
+
+    def settings_in(self, row: Data) -> Data:
+        if row.get("type") == USER and (mode := row.get("permissionMode")):
+            return {"approval": self.MODES.get(str(mode), mode)}
+        if row.get("type") != ASSISTANT or row.get("isSidechain") or dig(row, "message", "model") == "<synthetic>":
+            return {}
+        # It drops the suffix for a model whose window is that large anyway, so no suffix tells nothing.
+        context = str(row.get("requestedModel")).partition("[")[2].rstrip("]")
+        return {"model": dig(row, "message", "model"), "effort": row.get("effort"), "context": context}
+
+    def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        if key != "model":
+            return asked == seen
+        if (asked := asked.lower().partition("[")[0]) == seen.lower():
+            return True
+        # A provider's name for a model has Anthropic's inside it. An alias names only a family.
+        wanted, found = (re.search(self.MODEL_NAME, name) for name in (asked, seen))
+        if asked in self.FAMILIES and found:
+            return asked in found[0]
+        return wanted[0] == found[0] if wanted and found else None
 
 
 # ==== Codex ===========================================================================================================
@@ -3478,6 +3773,11 @@ class Codex(Harness):
     clear_lines = ("/clear", "New conversation. Just say ready.")
     compaction_mark = rb'"type": ?"compacted"'
     tool_mark = rb'"type": ?"CommandExecution"'
+    call_mark = rb': ?"(?:token_usage_record|token_count|turn_context|compacted|session_meta)"'
+    LEVELS = {
+        ("on-request", "workspace-write", "auto_review"): AUTO,
+        ("on-request", "workspace-write", "user"): ASK,
+    }
     paste_mark = r"\[Pasted Content \d+ chars\]"
     # Codex 0.177 lets a tall composer push its status line off the screen, but folds a paste of over 1,000 characters.
     paste_padding = 1001
@@ -3487,6 +3787,13 @@ class Codex(Harness):
     prompt_mark, placeholder = "›", "Ask Codex to do anything"
     HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
     command_mark = "!"  # it runs a shell command
+    network_argument = "network_access=true"
+    hook_kinds = {
+        "SessionStart": HookKind.START,
+        "UserPromptSubmit": HookKind.PROMPT,
+        "PermissionRequest": HookKind.QUESTION,
+    }
+    turn_end_hooks = {"Stop": FINISHED, "Interrupt": INTERRUPTED}
 
     def check(self, session: Session) -> None:
         if session.context and not session.context.isdecimal():
@@ -3510,6 +3817,11 @@ class Codex(Harness):
             **dict.fromkeys(("Stop", "UserPromptSubmit", "PermissionRequest"), handler),
             "Interrupt": handler | {"timeout": 3},  # the most that it allows
         }
+
+    def parse_hook(self, payload: Data) -> HookEvent:
+        event = super().parse_hook(payload)
+        # A user's own Stop hook can have the turn go on.
+        return event._replace(is_final=event.outcome != FINISHED)
 
     def settings_files(self, home: Path, allowed: Allowed) -> dict[Path, Data | str]:
         def literal(value: object) -> str:
@@ -3701,6 +4013,77 @@ class Codex(Harness):
         status = max((at for at in below if " · " in lines[at]), default=None)
         return lines if status is None else [*lines[:top], RULE_LINE, *lines[top:status], RULE_LINE, *lines[status:]]
 
+    # What its records say
+
+    def all_records(self) -> Iterator[Record]:
+        folder = self.folder()
+        for path in [*folder.glob("sessions/*/*/*/rollout-*.jsonl"), *folder.glob("archived_sessions/*.jsonl")]:
+            meta = next(record_rows(path), {}).get("payload")
+            source, reviews = dig(meta, "source"), dig(meta, "thread_source") == "guardian_review"
+            part = REVIEW if reviews else SUBAGENT if dig(source, "subagent") else MAIN
+            parent = dig(meta, "session_id") or dig(source, "subagent", "thread_spawn", "parent_thread_id")
+            conversation = (parent if part != MAIN else None) or path.stem[-36:]
+            yield Record(path, self.name, str(conversation), part)
+
+    def forked_from(self, record: Path) -> str:
+        return str(dig(next(record_rows(record), {}), "payload", "forked_from_id") or "")
+
+    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        """Codex 0.177 has a row for each call. Before those came there were only running totals, which it repeats."""
+        context, itemised = None, False
+        for row in rows:
+            kind, payload, at = row.get("type"), row.get("payload"), row.get("timestamp")
+            if kind == "turn_context":
+                context = payload
+            elif kind == "compacted":
+                yield Compaction(f"{family} {dig(payload, 'message') or at}", at)
+            elif kind == "token_usage_record":
+                key = f"{dig(payload, 'response_id')} {dig(payload, 'thread_token_usage', 'total_tokens')}"
+                model, itemised = dig(payload, "model") or dig(context, "model"), True
+                yield Call(key, at, model, dig(context, "effort"), self._tokens(dig(payload, "usage")))
+            elif kind == "session_meta":
+                itemised |= bool(dig(payload, "history_base"))  # such a fork opens with its parent's totals
+            elif not itemised and (totals := dig(payload, "info", "total_token_usage")):
+                tokens = self._tokens(dig(payload, "info", "last_token_usage"))
+                yield Call(
+                    f"{family} {self._tokens(totals)}", at, dig(context, "model"), dig(context, "effort"), tokens
+                )
+
+    @staticmethod
+    def _tokens(usage: Any) -> Sequence[Any]:
+        get = getter(usage)
+        given, read, written = (
+            get("input_tokens"),
+            get("cached_input_tokens") or 0,
+            get("cache_write_input_tokens") or 0,
+        )
+        uncached = max(given - read - written, 0) if {type(given), type(read), type(written)} == {int} else None
+        return uncached, get("output_tokens"), read, written, get("reasoning_output_tokens") or 0
+
+    def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
+        item = row.get("payload") if row.get("type") == "response_item" else None
+        if (role := dig(item, "role")) in (USER, ASSISTANT):
+            for text in texts_in([dig(block, "text") for block in as_list(dig(item, "content"))]):
+                if role == ASSISTANT or not re.match(r"# AGENTS\.md instructions|<\w+_\w+>", text):
+                    yield role, text
+        elif "call" in str(dig(item, "type")):
+            yield TOOL, " ".join(texts_in([dig(item, key) for key in ("arguments", "input", "output")]))
+
+    def settings_in(self, row: Data) -> Data:
+        payload = row.get("payload")
+        if dig(payload, "type") == "task_started":
+            return {"context": dig(payload, "model_context_window")}
+        if row.get("type") != "turn_context":
+            return {}
+        policy, sandbox = str(dig(payload, "approval_policy")), str(dig(payload, "sandbox_policy", "type"))
+        level = self.LEVELS.get((policy, sandbox, str(dig(payload, "approvals_reviewer"))), f"{policy} in {sandbox}")
+        level = SKIP if (policy, sandbox) == ("never", "danger-full-access") else level
+        return {"model": dig(payload, "model"), "effort": dig(payload, "effort"), "approval": level}
+
+    def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        # It records the 95% of the window that it lets a conversation fill.
+        return asked == seen or (key == "context" and asked.isdecimal() and seen == str(int(asked) * 95 // 100))
+
 
 # ==== Pi ==============================================================================================================
 
@@ -3724,7 +4107,11 @@ class Pi(Harness):
     clear_lines = ("/new",)
     compaction_mark, nothing_to_compact = rb'"type": ?"compaction"', "Compaction failed"
     tool_mark = rb'"role": ?"toolResult"'
+    call_mark = rb': ?"(?:assistant|compaction|branch_summary)"'
     paste_mark = r"\[paste #\d+[^]]*\]"
+    # It has no hooks. These are the names that obk's extension gives its events.
+    hook_kinds = {"SessionStart": HookKind.START, "UserPromptSubmit": HookKind.PROMPT, "FileChanged": HookKind.BELL}
+    turn_end_hooks = {"Stop": FINISHED, "StopFailure": FAILED, "Interrupt": INTERRUPTED}
 
     def check(self, session: Session) -> None:
         if session.context:
@@ -3754,7 +4141,7 @@ class Pi(Harness):
         session = launch.session
         return [
             *("--no-approve", "--extension", str(launch.extension)),
-            *option_words("--skill", str(skills) if (skills := session.home / ".agents/skills").is_dir() else None),
+            *option_words("--skill", str(skills) if (skills := session.home / self.skill_folder).is_dir() else None),
             # By path: given an id that it cannot find, it starts empty and says nothing.
             *(
                 ("--session", str(launch.resumes))
@@ -3792,9 +4179,6 @@ class Pi(Harness):
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         return Activity(run.activity) if run and run.activity else None
 
-    def stop_is_last(self, event: Data) -> bool:
-        return True
-
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Its editor has no mark: it is whatever stands between the last two rules.
         rules = self.frame(lines)
@@ -3808,11 +4192,47 @@ class Pi(Harness):
         rules = [at for at, line in enumerate(lines) if line.startswith(RULE_LINE)]
         return [at for at in rules if len(lines[at]) >= len(lines[rules[-1]])][-2:]
 
+    # What its records say
+
+    def all_records(self) -> Iterator[Record]:
+        paths = (self.folder() / "sessions").glob("*/*.jsonl")
+        return (Record(path, self.name, path.stem.partition("_")[2]) for path in paths)
+
+    def forked_from(self, record: Path) -> str:
+        return Path(str(next(record_rows(record), {}).get("parentSession") or "")).stem.partition("_")[2]
+
+    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
+        answer = None
+        for row in rows:
+            key, at = f"{row.get('id')} {row.get('timestamp')}", row.get("timestamp")
+            if row.get("type") == "compaction":
+                yield Compaction(f"{key} compaction", at)
+            # A summary's row has its usage, but does not name the model.
+            if (answers := dig(row, "message", "role") == ASSISTANT) or "usage" in row:
+                answer, usage = (row["message"], row["message"].get("usage")) if answers else (answer, row["usage"])
+                tokens = [dig(usage, "input"), dig(usage, "output")]
+                tokens += [dig(usage, kind) or 0 for kind in ("cacheRead", "cacheWrite", "reasoning")]
+                cost = dig(usage, "cost", "total") or None  # it writes 0 where it knows no price
+                yield Call(key, at, dig(answer, "model"), dig(answer, "thinkingLevel"), tokens, cost)
+
+    def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
+        if (role := dig(row, "message", "role")) in (USER, ASSISTANT, "toolResult"):
+            yield from _said_in(TOOL if role == "toolResult" else role, dig(row, "message", "content"))
+
+    def settings_in(self, row: Data) -> Data:
+        if dig(message := row.get("message"), "role") != ASSISTANT or not dig(message, "model"):
+            return {}
+        model = f"{dig(message, 'provider')}/{dig(message, 'model')}"
+        return {"model": model, "effort": dig(message, "thinkingLevel"), "approval": SKIP}
+
+    def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
+        if key != "model":
+            return asked == seen
+        plain = re.sub(f":({'|'.join(self.efforts)})$", "", asked)
+        return bool({asked, plain} & {seen, seen.partition("/")[2]})
+
 
 # ==== choosing a harness ==============================================================================================
-
-
-HARNESSES: dict[str, Harness] = {harness.name: harness for harness in (Claude(), Codex(), Pi())}
 
 
 def harness_named(name: str, where: str) -> Harness:
@@ -4046,321 +4466,6 @@ def conversations_since(session: Session, launched: str) -> list[str]:
     """The conversations held in a bot's folder since a launch. Nothing in them says whose they are."""
     since = epoch_seconds(launched)
     return [] if since is None else sorted(harness_of(session).held_in(session.home, since))
-
-
-# ==== records =========================================================================================================
-#
-# What the harnesses' records say: the model calls, the words, and the settings in force. Records can be gigabytes, so
-# they are searched as bytes, and only a row that bears a mark is parsed. No text can pose as a mark: its quotes are
-# escaped.
-
-TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")  # reasoning is a part of output
-MAIN, SUBAGENT, REVIEW = "main", "subagent", "review"
-USER, ASSISTANT, TOOL = "user", "assistant", "tool"
-BLOCK_BYTES = 1 << 18
-
-
-class Record(NamedTuple):
-    path: Path
-    harness: str
-    conversation: str  # a subagent's record has that of the session which it works for
-    part: str = MAIN
-
-
-class Call(NamedTuple):
-    """One request to a model, with its values as the record has them."""
-
-    key: str  # the same in every copy
-    at: Any
-    model: Any
-    effort: Any
-    tokens: Sequence[Any]
-    cost: Any = None
-
-
-class Compaction(NamedTuple):
-    key: str
-    at: Any
-
-
-class Bill(NamedTuple):
-    """What a harness says that a conversation's calls between two times cost, for each model."""
-
-    after: Any
-    at: Any
-    costs: dict[str, float]
-
-
-def marked_rows(
-    record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], object] = int
-) -> Iterator[Data]:
-    """A row that is broken is an empty one. So are the pieces of one that is too long."""
-    with record.open("rb") as file:
-        while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
-            yield from map(json_object, filter(is_marked, io.BytesIO(block)))
-            advance(len(block))
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    """The words in a message's content or in a tool's input."""
-    waiting = [value]  # not by recursion, since a model chooses how deep an input is
-    while waiting:
-        if isinstance(value := waiting.pop(), str):
-            yield value
-        elif isinstance(value, list):
-            waiting += reversed(value)
-        elif isinstance(value, dict) and "image" not in str(value.get("type")):
-            waiting += (value[key] for key in reversed(value) if key != "type")
-
-
-def _said_in(role: str, content: Any) -> Iterator[tuple[str, str]]:
-    """Content as Claude Code and Pi hold it: a text, or a list of blocks."""
-    for block in as_list(content):
-        if isinstance(text := dig(block, "text") or block, str):
-            yield role, text
-        elif dig(block, "type") in ("tool_use", "tool_result", "toolCall"):
-            yield TOOL, " ".join(texts_in([block.get(key) for key in ("input", "arguments", "content")]))
-
-
-class Reader:
-    """One harness's records."""
-
-    name = ""
-    call_mark = b""  # matches the rows that `calls` needs
-
-    def catalog(self) -> Iterator[Record]:
-        """All of them on this computer."""
-        raise NotImplementedError
-
-    def parent(self, record: Path) -> str:
-        """The conversation that this one was forked from, if any."""
-        raise NotImplementedError
-
-    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        """`family` is the same for a conversation and its forks."""
-        raise NotImplementedError
-
-    def said(self, row: Data) -> Iterator[tuple[str, str]]:
-        """Who says what in a row. What the harness adds by itself is left out."""
-        raise NotImplementedError
-
-    def settings(self, row: Data) -> Data:
-        """What a row shows of the model, effort, context and approval in force."""
-        raise NotImplementedError
-
-    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
-        """Whether a setting is as asked. None if that cannot be told."""
-        return asked == seen
-
-
-class ClaudeReader(Reader):
-    name = "claude"
-    call_mark = rb': ?"(?:assistant|cost-state|compact_boundary|model_call)"'
-    MODES = {"default": ASK, "manual": ASK, "auto": AUTO, "bypassPermissions": SKIP}
-    FAMILIES = ("opus", "sonnet", "haiku")
-    MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
-
-    def catalog(self) -> Iterator[Record]:
-        projects = HARNESSES[self.name].folder() / "projects"
-        yield from (Record(path, self.name, path.stem) for path in projects.glob("*/*.jsonl"))
-        for folder in projects.glob("*/*/subagents"):
-            yield from (Record(path, self.name, folder.parent.name, SUBAGENT) for path in folder.rglob("*.jsonl"))
-            # The calls that it makes by itself, such as the one that compacts.
-            yield from (Record(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
-
-    def parent(self, record: Path) -> str:
-        first = next(marked_rows(record, re.compile(b'"parentUuid"').search), {})
-        return str(dig(first, "forkedFrom", "sessionId") or "")
-
-    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        sent, at, last, copied = None, None, None, None
-        for row in rows:
-            kind, message = row.get("type"), row.get("message")
-            copied = row.get("timestamp") if "forkedFrom" in row else copied  # a fork's bill leaves these out
-            # A call has a row for each block of its answer. A synthetic one is an error's text.
-            if kind == ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
-                key, usage, at = str(message.get("id") or row.get("uuid")), message.get("usage"), row.get("timestamp")
-                if last != (last := (key, usage)):
-                    yield Call(key, at, message.get("model"), row.get("effort"), self._tokens(usage))
-            elif dig(row, "attachment", "type") == "model_call":
-                sent, usage = dig(row, "attachment", "sent") or sent, dig(row, "attachment", "came", "usage")
-                settings = dig(sent, "model"), dig(sent, "output_config", "effort")
-                if usage:
-                    yield Call(str(row.get("uuid")), row.get("timestamp"), *settings, self._tokens(usage))
-            elif row.get("subtype") == "compact_boundary":
-                yield Compaction(str(row.get("uuid")), at := row.get("timestamp"))
-            elif kind == "cost-state" and not row.get("hasUnknownModelCost"):
-                yield Bill(copied, at, self._costs(row.get("modelUsage")))
-
-    @staticmethod
-    def _tokens(usage: Any) -> Sequence[Any]:
-        get = getter(usage)
-        cached = get("cache_read_input_tokens") or 0, get("cache_creation_input_tokens") or 0
-        reasoning = dig(get("output_tokens_details"), "thinking_tokens") or 0
-        return get("input_tokens"), get("output_tokens"), *cached, reasoning
-
-    @staticmethod
-    def _costs(usage: Any) -> dict[str, float]:
-        costs: dict[str, float] = {}
-        for name, used in usage.items() if isinstance(usage, dict) else ():
-            if is_amount(cost := dig(used, "costUSD")):
-                model = name.partition("[")[0]
-                costs[model] = costs.get(model, 0) + cost
-        return costs
-
-    def said(self, row: Data) -> Iterator[tuple[str, str]]:
-        if row.get("type") in (USER, ASSISTANT) and not (row.get("isMeta") or row.get("isCompactSummary")):
-            for role, text in _said_in(row["type"], dig(row, "message", "content")):
-                yield TOOL if re.match("<(task-notification|command-|local-command)", text) else role, text
-        elif dig(row, "attachment", "type") == "queued_command":  # typed in the middle of a turn
-            yield from _said_in(USER, dig(row, "attachment", "prompt"))
-
-    def settings(self, row: Data) -> Data:
-        if row.get("type") == USER and (mode := row.get("permissionMode")):
-            return {"approval": self.MODES.get(str(mode), mode)}
-        if row.get("type") != ASSISTANT or row.get("isSidechain") or dig(row, "message", "model") == "<synthetic>":
-            return {}
-        # It drops the suffix for a model whose window is that large anyway, so no suffix tells nothing.
-        context = str(row.get("requestedModel")).partition("[")[2].rstrip("]")
-        return {"model": dig(row, "message", "model"), "effort": row.get("effort"), "context": context}
-
-    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
-        if key != "model":
-            return asked == seen
-        if (asked := asked.lower().partition("[")[0]) == seen.lower():
-            return True
-        # A provider's name for a model has Anthropic's inside it. An alias names only a family.
-        wanted, found = (re.search(self.MODEL_NAME, name) for name in (asked, seen))
-        if asked in self.FAMILIES and found:
-            return asked in found[0]
-        return wanted[0] == found[0] if wanted and found else None
-
-
-class CodexReader(Reader):
-    name = "codex"
-    call_mark = rb': ?"(?:token_usage_record|token_count|turn_context|compacted|session_meta)"'
-    LEVELS = {
-        ("on-request", "workspace-write", "auto_review"): AUTO,
-        ("on-request", "workspace-write", "user"): ASK,
-    }
-
-    def catalog(self) -> Iterator[Record]:
-        folder = HARNESSES[self.name].folder()
-        for path in [*folder.glob("sessions/*/*/*/rollout-*.jsonl"), *folder.glob("archived_sessions/*.jsonl")]:
-            meta = next(record_rows(path), {}).get("payload")
-            source, reviews = dig(meta, "source"), dig(meta, "thread_source") == "guardian_review"
-            part = REVIEW if reviews else SUBAGENT if dig(source, "subagent") else MAIN
-            parent = dig(meta, "session_id") or dig(source, "subagent", "thread_spawn", "parent_thread_id")
-            conversation = (parent if part != MAIN else None) or path.stem[-36:]
-            yield Record(path, self.name, str(conversation), part)
-
-    def parent(self, record: Path) -> str:
-        return str(dig(next(record_rows(record), {}), "payload", "forked_from_id") or "")
-
-    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        """Codex 0.177 has a row for each call. Before those came there were only running totals, which it repeats."""
-        context, itemised = None, False
-        for row in rows:
-            kind, payload, at = row.get("type"), row.get("payload"), row.get("timestamp")
-            if kind == "turn_context":
-                context = payload
-            elif kind == "compacted":
-                yield Compaction(f"{family} {dig(payload, 'message') or at}", at)
-            elif kind == "token_usage_record":
-                key = f"{dig(payload, 'response_id')} {dig(payload, 'thread_token_usage', 'total_tokens')}"
-                model, itemised = dig(payload, "model") or dig(context, "model"), True
-                yield Call(key, at, model, dig(context, "effort"), self._tokens(dig(payload, "usage")))
-            elif kind == "session_meta":
-                itemised |= bool(dig(payload, "history_base"))  # such a fork opens with its parent's totals
-            elif not itemised and (totals := dig(payload, "info", "total_token_usage")):
-                tokens = self._tokens(dig(payload, "info", "last_token_usage"))
-                yield Call(
-                    f"{family} {self._tokens(totals)}", at, dig(context, "model"), dig(context, "effort"), tokens
-                )
-
-    @staticmethod
-    def _tokens(usage: Any) -> Sequence[Any]:
-        get = getter(usage)
-        given, read, written = (
-            get("input_tokens"),
-            get("cached_input_tokens") or 0,
-            get("cache_write_input_tokens") or 0,
-        )
-        uncached = max(given - read - written, 0) if {type(given), type(read), type(written)} == {int} else None
-        return uncached, get("output_tokens"), read, written, get("reasoning_output_tokens") or 0
-
-    def said(self, row: Data) -> Iterator[tuple[str, str]]:
-        item = row.get("payload") if row.get("type") == "response_item" else None
-        if (role := dig(item, "role")) in (USER, ASSISTANT):
-            for text in texts_in([dig(block, "text") for block in as_list(dig(item, "content"))]):
-                if role == ASSISTANT or not re.match(r"# AGENTS\.md instructions|<\w+_\w+>", text):
-                    yield role, text
-        elif "call" in str(dig(item, "type")):
-            yield TOOL, " ".join(texts_in([dig(item, key) for key in ("arguments", "input", "output")]))
-
-    def settings(self, row: Data) -> Data:
-        payload = row.get("payload")
-        if dig(payload, "type") == "task_started":
-            return {"context": dig(payload, "model_context_window")}
-        if row.get("type") != "turn_context":
-            return {}
-        policy, sandbox = str(dig(payload, "approval_policy")), str(dig(payload, "sandbox_policy", "type"))
-        level = self.LEVELS.get((policy, sandbox, str(dig(payload, "approvals_reviewer"))), f"{policy} in {sandbox}")
-        level = SKIP if (policy, sandbox) == ("never", "danger-full-access") else level
-        return {"model": dig(payload, "model"), "effort": dig(payload, "effort"), "approval": level}
-
-    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
-        # It records the 95% of the window that it lets a conversation fill.
-        return asked == seen or (key == "context" and asked.isdecimal() and seen == str(int(asked) * 95 // 100))
-
-
-class PiReader(Reader):
-    name = "pi"
-    call_mark = rb': ?"(?:assistant|compaction|branch_summary)"'
-
-    def catalog(self) -> Iterator[Record]:
-        paths = (HARNESSES[self.name].folder() / "sessions").glob("*/*.jsonl")
-        return (Record(path, self.name, path.stem.partition("_")[2]) for path in paths)
-
-    def parent(self, record: Path) -> str:
-        return Path(str(next(record_rows(record), {}).get("parentSession") or "")).stem.partition("_")[2]
-
-    def calls(self, rows: Iterable[Data], family: str) -> Iterator[Call | Compaction | Bill]:
-        answer = None
-        for row in rows:
-            key, at = f"{row.get('id')} {row.get('timestamp')}", row.get("timestamp")
-            if row.get("type") == "compaction":
-                yield Compaction(f"{key} compaction", at)
-            # A summary's row has its usage, but does not name the model.
-            if (answers := dig(row, "message", "role") == ASSISTANT) or "usage" in row:
-                answer, usage = (row["message"], row["message"].get("usage")) if answers else (answer, row["usage"])
-                tokens = [dig(usage, "input"), dig(usage, "output")]
-                tokens += [dig(usage, kind) or 0 for kind in ("cacheRead", "cacheWrite", "reasoning")]
-                cost = dig(usage, "cost", "total") or None  # it writes 0 where it knows no price
-                yield Call(key, at, dig(answer, "model"), dig(answer, "thinkingLevel"), tokens, cost)
-
-    def said(self, row: Data) -> Iterator[tuple[str, str]]:
-        if (role := dig(row, "message", "role")) in (USER, ASSISTANT, "toolResult"):
-            yield from _said_in(TOOL if role == "toolResult" else role, dig(row, "message", "content"))
-
-    def settings(self, row: Data) -> Data:
-        if dig(message := row.get("message"), "role") != ASSISTANT or not dig(message, "model"):
-            return {}
-        model = f"{dig(message, 'provider')}/{dig(message, 'model')}"
-        return {"model": model, "effort": dig(message, "thinkingLevel"), "approval": SKIP}
-
-    def agrees(self, key: str, asked: str, seen: str) -> bool | None:
-        if key != "model":
-            return asked == seen
-        plain = re.sub(f":({'|'.join(HARNESSES[self.name].efforts)})$", "", asked)
-        return bool({asked, plain} & {seen, seen.partition("/")[2]})
-
-
-READERS: dict[str, Reader] = {reader.name: reader for reader in (ClaudeReader(), CodexReader(), PiReader())}
-
-
-def is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e12
 
 
 # ==== host interface ==================================================================================================
@@ -5405,7 +5510,6 @@ def scripts_in(shelf: Path, clone: Path) -> list[str]:
 # A bot gets a skill as a link in each of two folders. A record beside them says which links are obk's, and a link is
 # changed only while it is as the record has it. A running harness takes up a change within 10 s, untold.
 
-SKILL_FOLDERS = {"claude": ".claude/skills", "codex": ".agents/skills"}  # by the record's keys; Pi reads Codex's
 SKILL_RECORD = ".obk-skills.yaml"
 SKILL_RECORD_HEADER = "# The skill links that obk made here. One that no longer matches its line is left alone.\n"
 
@@ -5414,6 +5518,15 @@ class Skill(NamedTuple):
     name: str
     entry: str  # as a list has it
     folder: Path
+
+
+def skill_folders() -> dict[str, str]:
+    """Return each folder of skill links, by its key in the record: the name of the first harness that reads it."""
+    folders: dict[str, str] = {}
+    for harness in HARNESSES.values():
+        if harness.skill_folder not in folders.values():
+            folders[harness.name] = harness.skill_folder
+    return folders
 
 
 def is_skill_path(entry: str) -> bool:
@@ -5511,7 +5624,7 @@ def recorded_links(home: Path) -> Data:
 
 def plan_links(home: Path, skills: Sequence[Skill]) -> Links:
     plan, recorded = Links([], {}, [], {}), recorded_links(home)
-    for key, name in SKILL_FOLDERS.items() if skills or recorded else ():
+    for key, name in skill_folders().items() if skills or recorded else ():
         folder, wanted = inside(home / name, home), {skill.name: skill.folder for skill in skills}
         links = {path.name: os.readlink(path) for path in folder.glob("*") if path.is_symlink()}
         ours = {name: target for name, target in links.items() if dig(recorded, key, name) == target}
@@ -5543,7 +5656,7 @@ def renew_links(home: Path, plan: Links, moved: Container[str]) -> None:
     """Codex 0.177 reads skills again only when their folder changes, and not when what is behind a link does."""
     for key, links in plan.record.items():
         for name in (name for name in links if links[name] in moved):
-            with replacing(home / SKILL_FOLDERS[key] / name) as part:
+            with replacing(home / skill_folders()[key] / name) as part:
                 part.symlink_to(links[name])
 
 
@@ -5553,7 +5666,7 @@ def shadow_words(path: Path) -> str:
 
 def skills_report(bot: Bot, skills: Sequence[Skill], plan: Links) -> Data:
     listed = [{"name": each.name, "from": each.entry, "managed": True, "at": str(each.folder)} for each in skills]
-    for key, name in SKILL_FOLDERS.items():
+    for key, name in skill_folders().items():
         own = (path for path in sorted((bot.home / name).glob("[!.]*")) if path.name not in plan.record.get(key, ()))
         listed += [{"name": path.name, "from": None, "managed": False, "at": str(path)} for path in own]
     linked = sorted({link.name for link in plan.missing})
@@ -5588,6 +5701,11 @@ NETWORK_WARNING = (
 
 def grant_words(grant: Grant) -> str:
     return GRANT_WORDS[grant.kind].format(grant.value)
+
+
+def opens_network(grant: Grant) -> bool:
+    arguments = (harness.network_argument for harness in HARNESSES.values() if harness.network_argument)
+    return grant.kind == NETWORK or any(argument in grant.value for argument in arguments)
 
 
 def withdrawn_mark(bot: str) -> str:
@@ -5878,7 +5996,7 @@ def fleet_standing(state: State, only: str | None) -> Data:
             for fault in map(rule_fault, reach.rules())
             if fault
         ]
-    if any(each["kind"] == NETWORK or "network_access=true" in each["value"] for each in answer["asked"]):
+    if any(opens_network(Grant(**each)) for each in answer["asked"]):
         answer["found"].append(finding("permission", NETWORK_WARNING))
     return answer | {"seen": checksum(json.dumps(answer["asked"]).encode())[:8]}
 
@@ -8540,9 +8658,6 @@ def show_retired(answer: Data) -> Iterator[str]:
 # Every harness reports through `obk hook HARNESS`, with JSON on stdin. A hook never fails a turn.
 
 MAX_LOG_BYTES = 1024 * 1024
-TURN_ENDS = {"Stop": FINISHED, "StopFailure": FAILED, "Interrupt": INTERRUPTED}
-# Sources of a SessionStart whose conversation already holds the start prompt.
-CONTINUED = ("resume", "fork", "compact", "reload")
 OUTSIDE_WARNING = (
     "That message went to a session outside your fleet. Unless your owner asked for it, tell them."
     " Your colleagues are in `obk status`, and `obk message send` reaches them."
@@ -8553,24 +8668,20 @@ UNSET_FIELDS: Data = dict.fromkeys(
 )
 
 
-def hook(fleet: Fleet, harness: str) -> None:
+def hook(fleet: Fleet, name: str) -> None:
+    """Run one hook: read its input, note what it tells, and print the reply."""
     try:
+        harness = harness_named(name, "obk hook")
+        given = sys.stdin.buffer.read(MAX_OUTPUT_BYTES + 1)
+        if len(given) > MAX_OUTPUT_BYTES:
+            raise ObkError("hook", "a hook's input was over 16 MB, and was passed over; put so long a prompt in a file")
+        event = harness.parse_hook(json_object(given))
         with State(fleet, write=True) as state:
-            if answer := take_event(state, harness_named(harness, "obk hook"), read_event()):
-                print(answer if isinstance(answer, str) else json.dumps(answer))
+            reply = take_event(state, harness, event)
+        if reply:
+            print(harness.format_reply(event, reply))
     except Exception as error:
         log_hook_error(fleet, error)
-
-
-def read_event() -> Data:
-    """A hook's input, less any name that could not be stored or used as a path."""
-    if len(given := sys.stdin.buffer.read(MAX_OUTPUT_BYTES + 1)) > MAX_OUTPUT_BYTES:
-        raise ObkError("hook", "a hook's input was over 16 MB, and was passed over; put so long a prompt in a file")
-    event = json_object(given)
-    for key in ("transcript_path", "turn_id", "prompt_id", "model", "source"):
-        if not isinstance(name := event.get(key), str) or re.search("[\0\ud800-\udfff]", name):
-            event.pop(key, None)
-    return event
 
 
 def log_hook_error(fleet: Fleet, error: Exception) -> None:
@@ -8593,68 +8704,65 @@ def logging_troubles(fleet: Fleet) -> Iterator[None]:
         log_hook_error(fleet, error)
 
 
-def take_event(state: State, harness: Harness, event: Data) -> Data | str | None:
-    """Note what a harness says of its session. Returns the hook's answer, if it has one."""
-    name, conversation = event.get("hook_event_name"), event.get("session_id")
-    if not isinstance(conversation, str) or not re.fullmatch(CONVERSATION_ID, conversation):
+def take_event(state: State, harness: Harness, event: HookEvent) -> HookReply | None:
+    """Note what a harness says of its session. Return the hook's reply, if it has one."""
+    if not re.fullmatch(CONVERSATION_ID, event.conversation):
         raise ObkError("hook", f"{harness.title} sent a hook with no usable session_id; check its version")
-    if not (run := reporting_run(state.fleet, state, harness)):
+    run = reporting_run(state.fleet, state, harness)
+    if not run:
         return None
-    if name == "FileChanged":
+    if event.kind == HookKind.BELL:
         return answer_bell(state, run)
-    if name == "CwdChanged":  # Claude Code 2.1 ends the watch unless it is named again
-        return hook_answer(name, watchPaths=[str(bell_of(state.fleet, run))])
-    if name == "PostToolUse":
-        outside = harness.wrote_outside(event, (each.pid for each in state.runs() if each.pid))
-        return hook_answer(name, additionalContext=OUTSIDE_WARNING) if outside else None
-    if conversation != run.conversation and harness.is_aside(Path(str(event.get("transcript_path")))):
+    if event.kind == HookKind.WATCH_ENDED:
+        return HookReply(watch=bell_of(state.fleet, run))
+    if event.kind == HookKind.MESSAGE:
+        ours = [name for each in state.runs() if each.pid for name in harness.message_addresses(each.pid)]
+        return HookReply(OUTSIDE_WARNING) if event.recipient and event.recipient not in ours else None
+    if event.conversation != run.conversation and harness.is_aside(Path(str(event.record))):
         return None
-    if name == "SessionStart":
+    if event.kind == HookKind.START:
         return take_start(state, run, event)
     # After /new, Codex can still run a turn in the conversation before.
-    current = run.conversation in (None, conversation)
+    current = run.conversation in (None, event.conversation)
     if not current and start_was_lost(state, run, event):
         current = state.update(run, told="")  # that hook would have brought the start prompt
-    was_queued = name == "UserPromptSubmit" and harness.own_door == QUEUE and is_notice(str(event.get("prompt")))
+    was_queued = event.kind == HookKind.PROMPT and harness.own_door == QUEUE and is_notice(event.prompt)
     if was_queued and (refusal := refuse_stale_notice(state, run, current)):
         return refusal
-    answer = None
-    if current and "agent_id" not in event and name in (*TURN_ENDS, "UserPromptSubmit", "PermissionRequest"):
-        answer = take_turn_event(state, run, event)
-    if current and name == "PermissionRequest" and harness.asks_a_person(run):
+    if not current or event.kind == HookKind.OTHER:
+        return None
+    reply = None if event.from_subagent else take_turn_event(state, run, event)
+    if event.kind == HookKind.QUESTION and harness.asks_a_person(run):
         note_question(state, state.run(token=run.token) or run, TOOL_QUESTION)
-    return answer
+    return reply
 
 
-def start_was_lost(state: State, run: Run, event: Data) -> bool:
-    """Whether a turn has ended in a new conversation whose start hook failed, as on a full disk.
+def start_was_lost(state: State, run: Run, event: HookEvent) -> bool:
+    """Return whether a turn has ended in a new conversation whose start hook failed, as on a full disk.
 
     Not at the turn's prompt, whose hook could overtake a start hook that is only slow.
     """
-    ended = event.get("hook_event_name") in list(TURN_ENDS) and "agent_id" not in event and "transcript_path" in event
-    return ended and event["session_id"] not in {run.booked, *Book.read(state.fleet, run.bot).held()}
-
-
-def hook_answer(name: object, **fields: Any) -> Data:
-    return {"hookSpecificOutput": {"hookEventName": name, **fields}}
+    if event.kind != HookKind.TURN_END or event.from_subagent or event.record is None:
+        return False
+    return event.conversation not in {run.booked, *Book.read(state.fleet, run.bot).held()}
 
 
 @contextmanager
-def following(state: State, before: Run, event: Data) -> Iterator[Run]:
-    """The run as it is now, in a transaction. After that, what the event says of its conversation is noted and kept."""
-    fleet, conversation, record = state.fleet, event["session_id"], event.get("transcript_path")
-    model = event["model"] if isinstance(event.get("model"), str) else before.model
+def following(state: State, before: Run, event: HookEvent) -> Iterator[Run]:
+    """Give the run as it is now, in a transaction. After the block, note and keep the event's conversation."""
+    fleet = state.fleet
+    model = before.model if event.model is None else event.model
     with state.transaction():
         yield state.run(token=before.token) or before
-        state.update(before, conversation=conversation, record=record, heard=True, model=model)
+        state.update(before, conversation=event.conversation, record=event.record, heard=True, model=model)
     with logging_troubles(fleet):
-        if record:
-            keep_record(fleet, before.bot, HARNESSES[before.harness], conversation, Path(record))
+        if event.record:
+            keep_record(fleet, before.bot, HARNESSES[before.harness], event.conversation, Path(event.record))
     with logging_troubles(fleet):
-        if conversation != before.booked:
-            book_conversation(fleet, before, conversation, str(event.get("source") or "replaced"))
-            state.update(before, booked=conversation)
-        if before.conversation not in (None, conversation) and before.record:
+        if event.conversation != before.booked:
+            book_conversation(fleet, before, event)
+            state.update(before, booked=event.conversation)
+        if before.conversation not in (None, event.conversation) and before.record:
             release_record(fleet, before.bot, str(before.conversation), Path(before.record))
 
 
@@ -8665,72 +8773,69 @@ def close_lost_turn(state: State, run: Run) -> Run:
     return state.run(token=run.token) or run
 
 
-def take_start(state: State, run: Run, event: Data) -> Data:
-    changed, source = event["session_id"] != run.conversation, event.get("source")
+def take_start(state: State, run: Run, event: HookEvent) -> HookReply:
+    changed = event.conversation != run.conversation
     with following(state, run, event) as now:
-        if source != "compact":  # which can come in the middle of a turn
+        if not event.compacted:
             close_lost_turn(state, now)
             state.update(now, activity="idle", since=time.time(), turn=None, asked=None)
             state.update(now, rung=None if changed else now.rung)
             Mailbox(state, run.label).tell_again()
-    cleared = changed and (run.conversation or run.by_host) and source not in CONTINUED
+    cleared = changed and (run.conversation or run.by_host) and not event.continues
     owed = run.prompt_way == BY_HOOK and not run.record and not run.heard
-    context = start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS)))
-    answer = hook_answer("SessionStart", additionalContext=context)
+    reply = HookReply(start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS))))
     with logging_troubles(state.fleet):
         # Codex reports a start only with a prompt, and the hook for that tells it of its mail.
         if HARNESSES[run.harness].own_door == BELL:
-            answer["hookSpecificOutput"]["watchPaths"] = [str(bell_of(state.fleet, run))]
+            reply = reply._replace(watch=bell_of(state.fleet, run))
             chase_mail(state, state.runs(token=run.token))
-    return answer
+    return reply
 
 
-def take_turn_event(state: State, run: Run, event: Data) -> Data | None:
-    name, turn = event["hook_event_name"], event.get("turn_id") or event.get("prompt_id")
-    answer = None
+def take_turn_event(state: State, run: Run, event: HookEvent) -> HookReply | None:
+    reply = None
     with following(state, run, event) as now:
-        if turn != now.turn:
+        if event.turn != now.turn:
             now = close_lost_turn(state, now)
-        if name == "UserPromptSubmit":
-            answer = take_prompt(state, now, turn, str(event.get("prompt") or ""))
-        elif name in TURN_ENDS:
+        if event.kind == HookKind.PROMPT:
+            reply = take_prompt(state, now, event)
+        elif event.kind == HookKind.TURN_END:
             take_ending(state, now, event)
         elif now.activity != "working":  # a question, in a turn that no prompt's hook began or that a Stop hook renewed
             state.update(now, activity="working", since=time.time(), closing=None)
-        state.update(now, turn=turn)
-    if name in ("Stop", "Interrupt"):
+        state.update(now, turn=event.turn)
+    if event.outcome in (FINISHED, INTERRUPTED):
         chase_mail(state, state.runs(token=run.token))
-    return answer
+    return reply
 
 
-def take_ending(state: State, run: Run, event: Data) -> None:
-    ending = Ending(TURN_ENDS[event["hook_event_name"]], str(event.get("last_assistant_message") or ""), time.time())
-    if ending.outcome == FINISHED and not HARNESSES[run.harness].stop_is_last(event):
-        state.update(run, activity="idle", since=ending.at, closing=json.dumps(ending), asked=None)
-    else:
+def take_ending(state: State, run: Run, event: HookEvent) -> None:
+    ending = Ending(event.outcome, event.message, time.time())
+    if event.is_final:
         end_turn(state, run, ending)
+    else:
+        state.update(run, activity="idle", since=ending.at, closing=json.dumps(ending), asked=None)
     if ending.outcome == INTERRUPTED:  # Escape stops Codex's queue, with our notice in it
         state.update(run, rung=None)
 
 
-def take_prompt(state: State, run: Run, turn: str | None, prompt: str) -> Data | None:
+def take_prompt(state: State, run: Run, event: HookEvent) -> HookReply | None:
     # A prompt that comes in the middle of a turn has that turn's id.
-    if not (joined := turn is not None and turn == run.turn):
+    joined = event.turn is not None and event.turn == run.turn
+    if not joined:
         state.update(run, activity="working", since=time.time(), closing=None, asked=None)
     mailbox = Mailbox(state, run.label)
-    if is_notice(prompt):
+    if is_notice(event.prompt):
         mailbox.mark_signalled()
         state.update(run, rung=None)
-    # Claude Code fires this hook for its own notifications too, and ours is one of them.
-    elif not re.match(r"\s*<(task-notification|cross-session-message)", prompt):
+    elif not event.is_notification:
         announce(state, PROMPTED, run.label, {"joined": joined})
         if mailbox.unread(1):
-            reminder = f"You have {mailbox.summary()}; `obk message check` shows your mail."
-            return hook_answer("UserPromptSubmit", additionalContext=reminder)
+            return HookReply(f"You have {mailbox.summary()}; `obk message check` shows your mail.")
     return None
 
 
-def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
+def refuse_stale_notice(state: State, run: Run, current: bool) -> HookReply | None:
     """A queued notice may run when its mail has been read, or in a conversation that has been left."""
     unseen = not current or (run.rung and HARNESSES[run.harness].moved_on(run))
     # Unread, not pending: a typed notice counts as given once it has waited long enough for this hook.
@@ -8738,10 +8843,10 @@ def refuse_stale_notice(state: State, run: Run, current: bool) -> Data | None:
         return None
     state.update(run, rung=None)
     chase_mail(state, [run])
-    return {"decision": "block", "reason": "obk: this notice of mail is no longer needed"}
+    return HookReply(refusal="obk: this notice of mail is no longer needed")
 
 
-def answer_bell(state: State, run: Run) -> str | None:
+def answer_bell(state: State, run: Run) -> HookReply | None:
     mailbox = Mailbox(state, run.label)
     with state.transaction():
         # One ring can reach a watcher twice.
@@ -8750,7 +8855,7 @@ def answer_bell(state: State, run: Run) -> str | None:
         if not (rung and mailbox.pending()) or was_told(state, run):
             return None
         mailbox.mark_signalled()
-        return mailbox.notice()
+        return HookReply(notice=mailbox.notice())
 
 
 def reporting_run(fleet: Fleet, state: State, harness: Harness) -> Run | None:
@@ -8804,16 +8909,17 @@ def run_from_book(fleet: Fleet, bot: str, session: str, harness: Harness) -> Run
     return Run(bot, session, harness.name, "", 0, conversation, conversation)
 
 
-def book_conversation(fleet: Fleet, run: Run, conversation: str, source: str) -> None:
+def book_conversation(fleet: Fleet, run: Run, event: HookEvent) -> None:
+    conversation = event.conversation
     with Book.editing(fleet, run.bot) as book:
         # A book that came through git names another conversation, which did not end by this clear.
         if (other := book.conversation(run.session)) and other not in (run.booked, conversation):
             book.end(run.session, other, "replaced" if HARNESSES[run.harness].find(other) else NO_CONVERSATION)
         for ours in dict.fromkeys(filter(None, [run.booked, run.conversation])):
-            book.end(run.session, ours, source)
+            book.end(run.session, ours, event.source or "replaced")
         book.begin(run.session, conversation)
         book.note_unclaimed(run.session)
-        if run.booked and source not in CONTINUED:
+        if run.booked and not event.continues:
             book.note(run.session, rules=rules_sum(fleet.home(run.bot)))
 
 
@@ -9481,7 +9587,7 @@ def retire(args: Args) -> Data:
 
 CHARTER_FLAG = Flag("--charter", "TEXT", "what it owns, what good work looks like, and what it asks first")
 MODEL_FLAGS = (
-    Flag("--harness", "NAME", "claude, codex or pi", among=list(HARNESSES)),
+    Flag("--harness", "NAME", f"{one_of(HARNESSES)}", among=list(HARNESSES)),
     Flag("--model", "MODEL", "default: the harness's own"),
     Flag("--effort", "LEVEL", "reasoning effort, such as low or high"),
     Flag("--context", "SIZE", "context window: 1m on Claude Code, a number of tokens on Codex"),
@@ -9795,7 +9901,7 @@ def role_remove(args: Args) -> Data:
 
 TEAM_FLAGS = (
     Flag("team", "NAME", "a line-up, as `obk team show` lists them"),
-    Flag("--harness", "NAME", "what its bots run on: claude, codex or pi (default: as Bot Father)"),
+    Flag("--harness", "NAME", f"what its bots run on: {one_of(HARNESSES)} (default: as Bot Father)"),
     Flag("--prefix", "WORD", "goes before each bot's name, as for a second team of one kind"),
 )
 
@@ -9907,7 +10013,7 @@ def show_new_bots(answer: Data) -> Iterator[str]:
 @command(
     "bot create",
     Flag("--name", "NAME", "lower-case words joined by hyphens", required=True),
-    Flag("--harness", "NAME", "what its sessions run on: claude, codex or pi (default: as Bot Father)"),
+    Flag("--harness", "NAME", f"what its sessions run on: {one_of(HARNESSES)} (default: as Bot Father)"),
     CHARTER_FLAG,
     Flag("--template", "NAME", "with a role's charter, sessions, skills and grants; `obk team show` lists the roles"),
     DRY_RUN_FLAG,
@@ -10026,7 +10132,7 @@ def show_init(answer: Data) -> Iterator[str]:
 
 @command(
     "init",
-    Flag("--harness", "NAME", "what Bot Father runs on: claude, codex or pi", required=True),
+    Flag("--harness", "NAME", f"what Bot Father runs on: {one_of(HARNESSES)}", required=True),
     HOST_FLAG,
     Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered"),
     example="--bots ~/my-bots --harness claude",
@@ -10236,7 +10342,7 @@ def skills_list(args: Args) -> Data:
             )
     for bot in bots:
         homemade = {
-            name: path for folder in SKILL_FOLDERS.values() for name, path in skills_on(bot.home / folder).items()
+            name: path for folder in skill_folders().values() for name, path in skills_on(bot.home / folder).items()
         }
         for name in sorted(homemade.keys() - set(map(skill_name, skill_entries(fleet, bot)))):
             found.append(finding("skill", f"{bot.name} also has {homemade[name]}, which no list names", bot.name))
@@ -12572,7 +12678,7 @@ class Catalog:
     def __init__(self, state: State) -> None:
         self.state, self.fleet, self.records = state, state.fleet, dict[str, list[Record]]()
         self._parents: dict[str, str] = {}
-        for record in sorted(record for reader in READERS.values() for record in reader.catalog()):
+        for record in sorted(record for harness in HARNESSES.values() for record in harness.all_records()):
             self.records.setdefault(record.conversation, []).append(record)
         for conversation in self.records:
             self._drop_others_copies(conversation)
@@ -12623,7 +12729,7 @@ class Catalog:
                 self._parents[each] = ""
                 with suppress(OSError, IndexError):
                     first = self._mains(each)[0]
-                    self._parents[each] = READERS[first.harness].parent(first.path)
+                    self._parents[each] = HARNESSES[first.harness].forked_from(first.path)
             line += {self._parents[each]} - {"", *line}
         return line[::-1]
 
@@ -12784,11 +12890,11 @@ class Ledger:
         self, source: int, record: Record, family: str, gaps: dict[str, int], advance: Callable[[int], None]
     ) -> None:
         def rows() -> Iterator[Data]:
-            for row in marked_rows(record.path, re.compile(reader.call_mark).search, advance):
+            for row in marked_rows(record.path, re.compile(harness.call_mark).search, advance):
                 gaps["broken_lines"] += not row
                 yield row
 
-        reader = READERS[record.harness]
+        harness = HARNESSES[record.harness]
         # The first row of a streamed answer has only its first tokens.
         later = ", ".join(f"{kind} = excluded.{kind}" for kind in TOKEN_KINDS)
         insert = f"""
@@ -12796,7 +12902,7 @@ class Ledger:
             ON CONFLICT (key) DO UPDATE SET {later} WHERE excluded.output > output
         """
         try:
-            self.db.executemany(insert, self._entries(source, record.part, reader.calls(rows(), family), gaps))
+            self.db.executemany(insert, self._entries(source, record.part, harness.model_calls(rows(), family), gaps))
         except OSError:
             gaps["unreadable_transcripts"] += 1
 
@@ -13092,7 +13198,7 @@ def hits_in(
     for row in marked_rows(record.path, lambda row: mark in row.lower(), advance):
         if not row and broken not in found[-1:]:
             found.append(broken)
-        for role, text in READERS[record.harness].said(row):
+        for role, text in HARNESSES[record.harness].messages_in(row):
             if (args.tools or role != TOOL) and (snippet := snippet_of(text, words)):
                 at, role = epoch_seconds(row.get("timestamp")) or 0, role if record.part == MAIN else record.part
                 yield Hit(at, shelf.bot, shelf.session or "", record.conversation, role, snippet)
@@ -13880,7 +13986,7 @@ def show_groom(answer: Data) -> Iterator[str]:
     Flag("--now", "", "once, now"),
     Flag("--compact", "", "does nothing", hidden=True),
     AT_FLAG,
-    Flag("--run-on", "HARNESS", "claude, codex or pi (default: as Bot Father, like the settings below)"),
+    Flag("--run-on", "HARNESS", f"{one_of(HARNESSES)} (default: as Bot Father, like the settings below)"),
     Flag("--model", "MODEL", "of its runs"),
     MODEL_FLAGS[2],
     EXTRA_FLAG,
@@ -15891,7 +15997,7 @@ def check_skills(checkup: Checkup, reach: Reach, pack: Path) -> None:
         checkup.add(
             "skill-unlisted", bot.name, f"{bot.name} still has the skill {link.name}, which no list names", fix, link
         )
-    for link in (link for folder in SKILL_FOLDERS.values() for link in sorted((bot.home / folder).glob("*"))):
+    for link in (link for folder in skill_folders().values() for link in sorted((bot.home / folder).glob("*"))):
         if link.is_symlink() and not link.exists() and link not in plan.stale:
             says = f"{link} leads to {os.readlink(link)}, where there is nothing"
             checkup.add("skill-link-broken", bot.name, says, f"rm {shell_word(link)}", link)
@@ -16061,7 +16167,7 @@ def observed_settings(state: State, sight: Sight) -> Data:
     for row in map(json_object, reversed(record_tail(record, OBSERVED_BYTES).splitlines())):
         if (at := str(row.get("timestamp") or "")) and at < started:
             continue
-        seen = without_unset(READERS[sight.harness].settings(row) if at else {}) | seen
+        seen = without_unset(HARNESSES[sight.harness].settings_in(row) if at else {}) | seen
         if len(seen) == len(OBSERVED_KEYS):
             break
     return seen
@@ -16072,7 +16178,7 @@ def compared_settings(sight: Sight, seen: Data) -> dict[str, Data]:
     asked = {key: getattr(session, key) for key in OBSERVED_KEYS}
     asked["approval"] = HARNESSES[sight.harness].approval(session)
     for key, value in asked.items():
-        agrees = READERS[sight.harness].agrees(key, value, str(seen[key])) if value and key in seen else None
+        agrees = HARNESSES[sight.harness].setting_agrees(key, value, str(seen[key])) if value and key in seen else None
         state = NOT_ASKED if not value else UNKNOWN if agrees is None else MATCH if agrees else MISMATCH
         compared[key] = {"state": state, "configured": value or None, "observed": seen.get(key)}
     return compared

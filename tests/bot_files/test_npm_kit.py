@@ -41,7 +41,7 @@ def old_bot(world, name, keys, conversations):
     hooks |= {"PostToolUse": [{"matcher": "SendMessage", "hooks": [old_hook("sent", name, f"{PACKAGE}/src/cli.js")]}]}
     settings = {"hooks": hooks, "permissions": {"allow": [*DEFAULTS, *OWN_RULES]}, "env": {"MINE": "1"}}
     world.write(f"{home}/.claude/settings.json", json.dumps(settings, indent=2))
-    world.write(f"{home}/.obk-skills.yaml", yaml_dump({key: {"obk-tdd": skill} for key in obk.SKILL_FOLDERS}))
+    world.write(f"{home}/.obk-skills.yaml", yaml_dump({key: {"obk-tdd": skill} for key in obk.skill_folders()}))
 
 
 def check_out(world):
@@ -50,7 +50,7 @@ def check_out(world):
         if not (home / "CLAUDE.md").exists():
             (home / "CLAUDE.md").symlink_to("AGENTS.md")
         for key, links in yaml_load((home / ".obk-skills.yaml").read_text()).items():
-            (folder := home / obk.SKILL_FOLDERS[key]).mkdir(parents=True)
+            (folder := home / obk.skill_folders()[key]).mkdir(parents=True)
             for name, target in links.items():
                 (folder / name).symlink_to(target)
     world.git("init")

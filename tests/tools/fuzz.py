@@ -181,7 +181,7 @@ def records(rng, fleet):
     obk.HARNESSES[name].ending(run)
     obk.HARNESSES[name].activity(0, run)
     for row in obk.record_rows(path):
-        obk.READERS[name].settings(row)
+        obk.HARNESSES[name].settings_in(row)
     lines = ["usage", "usage --since 2026-01-01", "search orders --tools", "up", "health"]
     return run_some(rng, fleet, lines)
 

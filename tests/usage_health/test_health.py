@@ -292,13 +292,13 @@ def test_settings_that_differ_from_those_asked_for_where_cannot_tell_is_no_match
     ],
 )
 def test_what_counts_as_the_setting_asked_for(harness, key, asked, seen, agrees):
-    assert obk.READERS[harness].agrees(key, asked, seen) is agrees
+    assert obk.HARNESSES[harness].setting_agrees(key, asked, seen) is agrees
 
 
 def test_a_codex_without_its_sandbox_is_not_taken_for_a_level_that_has_one():
     def level(policy):
         row = codex_row("turn_context", approval_policy=policy, sandbox_policy={"type": "danger-full-access"})
-        return obk.READERS["codex"].settings(row)["approval"]
+        return obk.HARNESSES["codex"].settings_in(row)["approval"]
 
     assert (level("never"), level("on-request")) == ("dangerously-skip", "on-request in danger-full-access")
 
