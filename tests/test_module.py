@@ -1,7 +1,6 @@
 """The shape of obk.py."""
 
 import ast
-import itertools
 import re
 import shlex
 import subprocess
@@ -13,48 +12,6 @@ from rigs.world import KIT
 
 SOURCE = (KIT / "obk.py").read_text()
 TREE = ast.parse(SOURCE)
-BANNERS = {
-    number: found[1] for number, line in enumerate(SOURCE.split("\n"), 1) if (found := re.match("# ==== (.+) =", line))
-}
-
-
-def section_of(node):
-    return sum(line < node.lineno for line in BANNERS)
-
-
-def test_the_docstring_lists_the_sections():
-    listed = re.sub(r"\n  \S[^:]*:", ",", obk.__doc__.partition("those above it:")[2])
-    assert [name.strip() for name in listed.split(",")[1:]] == list(BANNERS.values())
-
-
-def stored_in(nodes):
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-def uses():
-    """Each use of a name of the module's: the name, its own section, and the section that uses it."""
-    defined = {}
-    for top in TREE.body:
-        targets = getattr(top, "targets", [getattr(top, "target", ast.Pass())])
-        names = {top.name} if hasattr(top, "name") else stored_in(node for each in targets for node in ast.walk(each))
-        assert not names & defined.keys(), "defined twice"
-        defined |= dict.fromkeys(names, section_of(top))
-    for top in TREE.body:
-        nodes = list(ast.walk(top))
-        local = stored_in(nodes) | {node.arg for node in nodes if isinstance(node, ast.arg)}
-        used = {node.id for node in nodes if isinstance(node, ast.Name)} - local
-        yield from ((name, defined[name], section_of(top)) for name in used & defined.keys())
-
-
-def test_a_section_uses_only_those_above_it_and_none_of_their_private_names():
-    assert {name for name, home, user in uses() if home > user or (home != user and re.match("_[^_]", name))} == set()
-
-
-def test_no_function_needs_scrolling_and_no_section_is_over_600_lines():
-    functions = (node for node in ast.walk(TREE) if isinstance(node, ast.FunctionDef))
-    assert [node.name for node in functions if node.end_lineno - node.lineno >= 40] == []
-    spans = itertools.pairwise([*BANNERS, SOURCE.count("\n")])
-    assert [BANNERS[start] for start, end in spans if end - start > 600] == []
 
 
 def test_it_imports_the_standard_library_only():

@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import obk
 from benchmarks import scale
+from rigs.inside import state_of
 from rigs.model import ScriptedModel
 from rigs.world import HARNESSES, World
 
@@ -48,7 +49,7 @@ class Bench:
         self.label = labels[2]  # on Pi, whose every event changes the state
         [self.record] = world.records(world.entry(self.label)["session"])
         self.conversation = world.entry(self.label)["session"]
-        with obk.State(obk.Fleet(world.bots), write=True) as state:
+        with state_of(world.bots) as state:
             me = obk.Processes().get(os.getpid())
             bot, session = self.label.split("/")
             state.update(state.run(bot=bot, session=session), pid=me.pid, born=me.born)
@@ -84,7 +85,7 @@ class Bench:
         took, output = seconds([self.launcher, "message", "send", "--to", to, "--text", "Hello."], world.env)
         assert output.startswith("Sent letter"), output
         world.heard(to, "Fleet mail", before)
-        with obk.State(obk.Fleet(world.bots), write=True) as state:
+        with state_of(world.bots) as state:
             (mailbox := obk.Mailbox(state, to)).mark_read(mailbox.unread())
         world.until(lambda: not world.own_processes())
         return took
@@ -97,7 +98,7 @@ class Bench:
 
 def with_old_letters(world, count):
     world.seed()
-    with obk.State(obk.Fleet(world.bots), write=True) as state, state.transaction():
+    with state_of(world.bots) as state, state.transaction():
         mailbox = obk.Mailbox(state, "@owner")
         old = [mailbox.post("dev/daily", "Old news", "Nothing to report. " * 10, None, False)[0] for _ in range(count)]
         mailbox.mark_read(old)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.scenes import DEV, running
 from rigs.world import FATHER, HARNESSES
 
@@ -21,13 +22,13 @@ def add(world, *flags, task=TASK):
 
 
 def timer(world):
-    with obk.State(obk.Fleet(world.bots)) as state:
-        return state.timer("dev", "rounds")
+    with state_of(world.bots) as state:
+        return obk.timer_of(state, "dev", "rounds")
 
 
 def turn_back(world, **seconds):
     """As if that much more time had passed since then."""
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
+    with state_of(world.bots) as state:
         for field, span in seconds.items():
             state.db.execute(f"UPDATE timers SET {field} = {field} - ?", [span])
 
@@ -36,7 +37,7 @@ def make_due(world):
     turn_back(world, began=3600, seen=3600)
 
 
-def state_of(world):
+def duty_state(world):
     return world.obk("duty", "list")["duties"][0]["state"]
 
 
@@ -109,17 +110,17 @@ def test_letters_do_not_pile_up_for_a_session_that_does_not_read(world):
 def test_a_duty_is_on_only_here_and_only_on_the_terms_that_were_switched_on(world):
     add(world)
     world.replace("bots/dev/bot.yaml", TASK, "Do them twice.")
-    assert state_of(world) == "on"
+    assert duty_state(world) == "on"
     world.replace("bots/dev/bot.yaml", "every: 1h", "every: 1m")
     make_due(world)
-    assert (state_of(world), world.obk("duty", "run-due")["runs"]) == ("changed", [])
+    assert (duty_state(world), world.obk("duty", "run-due")["runs"]) == ("changed", [])
     assert world.obk("duty", "add", *ROUNDS, "--prompt", TASK)["duty"]["state"] == "changed"
     assert "may not run" in world.refusal("duty", "on", *ROUNDS, env=world.acting_as(DEV))
     assert world.obk("duty", "on", *ROUNDS)["duty"]["state"] == "on"
     world.commit()
     world.git("clone", "--quiet", world.bots, world.folder / "clone")
     world.bots = world.folder / "clone"
-    assert state_of(world) == "off"
+    assert duty_state(world) == "off"
 
 
 def test_an_editor_caught_in_the_middle_of_a_save_ends_no_duty_and_no_run(world):
@@ -187,7 +188,7 @@ def test_a_retired_bot_passes_no_duty_on_to_its_namesake(world):
     world.obk("retire", "--bot", "dev")
     world.add(DEV)
     world.write("bots/dev/bot.yaml", written)
-    assert state_of(world) == "off"
+    assert duty_state(world) == "off"
 
 
 @pytest.mark.thorough("tmux")

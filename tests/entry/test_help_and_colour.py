@@ -48,7 +48,7 @@ def test_each_command_has_help_with_an_example_that_parses(words, capsys):
     assert obk.main([*words.split(), "--help"]) == 0
     example = shlex.split(capsys.readouterr().out.splitlines()[-1])
     chosen, rest = obk.split_command(example[1:])
-    assert (chosen.words, obk.parse_arguments(chosen, rest, None).json) == (words, "--json" in rest)
+    assert (chosen.words, obk.parse_arguments(chosen, rest, None).as_json) == (words, "--json" in rest)
 
 
 def test_the_commands_page_has_a_row_for_every_command_and_no_other():

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.scenes import DEV, running
 from rigs.scripts import NOTICE, reads_mail
 from rigs.world import FATHER, HARNESSES
@@ -35,7 +36,7 @@ def states(world):
 
 
 def row(world, started):
-    with obk.State(obk.Fleet(world.bots)) as state:
+    with state_of(world.bots) as state:
         return obk.jobs(state, "id = ?", started["job"]["id"])[0]
 
 

@@ -9,6 +9,7 @@ import time
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.model import ESCALATE
 from rigs.scenes import DEV, running
 from rigs.scripts import NOTICE, reads_mail
@@ -256,7 +257,7 @@ def test_a_queued_notice_calls_no_model_once_its_mail_is_read(make_world):
 def test_no_notice_is_queued_for_mail_that_was_signalled_since_the_courier_looked(make_world):
     world = running(make_world(), "codex")
     woken(world, world.send(DEV, "hello"))
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
+    with state_of(world.bots) as state:
         obk.queue_notice(state, state.run_of(DEV), obk.Mailbox(state, DEV))
         assert state.run_of(DEV).rung is None
     world.say(DEV, "anything else?")
@@ -265,7 +266,7 @@ def test_no_notice_is_queued_for_mail_that_was_signalled_since_the_courier_looke
 
 def test_a_typed_notice_whose_hook_comes_late_is_not_dropped_as_stale(make_world):
     world = running(make_world(), "codex")
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
+    with state_of(world.bots) as state:
         (mailbox := obk.Mailbox(state, DEV)).post("@owner", "", "hello", None, quiet=False)
         mailbox.mark_signalled()
         assert world.say(DEV, mailbox.notice()) and len(notices(world)) == 1
@@ -298,7 +299,7 @@ def test_a_session_without_hooks_gets_its_notice_typed_once_even_if_a_sender_die
 def test_a_signal_that_a_killed_sender_never_gave_is_given_by_the_next_hook_send_or_up(make_world):
     world = running(make_world())
     for retry in (lambda: world.say(DEV, "hello"), lambda: world.send("@owner", "a note"), world.up):
-        with obk.State(obk.Fleet(world.bots), write=True) as state:
+        with state_of(world.bots) as state:
             sent = {"id": str(obk.Mailbox(state, DEV).post("@owner", "Hello", "hello", None, quiet=False)[0].id)}
         assert "`obk up` or its next letter tries again" in world.letter(sent)["waits"]
         retry()
@@ -307,7 +308,7 @@ def test_a_signal_that_a_killed_sender_never_gave_is_given_by_the_next_hook_send
 
 
 def seed_wakes(world, sender, receiver, ages):
-    with obk.State(obk.Fleet(world.bots), write=True) as state, state.transaction():
+    with state_of(world.bots) as state, state.transaction():
         for age in ages:
             letter, _ = obk.Mailbox(state, receiver).post(sender, "", "again", None, quiet=False)
             state.db.execute(
@@ -343,7 +344,7 @@ def test_a_slow_loop_is_held_too_the_owner_never_is_and_up_releases_mail_once_th
     assert "150 in a day" in held["waits"] and held["notInterrupted"]
     fleet.up("--bot", "dev")
     assert (fleet.session(DEV)["held_from"], fleet.own_processes()) == (["other/daily"], [])
-    with obk.State(obk.Fleet(fleet.bots), write=True) as state:
+    with state_of(fleet.bots) as state:
         state.db.execute("UPDATE letters SET signalled = signalled - 86400")
     fleet.up("--bot", "dev")
     woken(fleet, held)

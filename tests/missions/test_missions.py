@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.scenes import DEV
 from rigs.shop import STALL, VERIFY, Crew, Shop, write
 from rigs.world import FATHER
@@ -57,8 +58,8 @@ def test_a_codex_worker_passes_the_gate_at_its_second_try_and_a_claude_reviewer_
     assert harnesses == ["codex", "claude", "codex"]
 
     # At approval `ask`, a question would be in the news.
-    with obk.State(obk.Fleet(world.bots)) as state:
-        assert obk.read_news(state, "kind = 'attention' AND facts LIKE '%tool%'") == []
+    with state_of(world.bots) as state:
+        assert obk.EVENTS.select(state, "kind = 'attention' AND facts LIKE '%tool%'") == []
     log = [each["detail"] for each in world.obk("log", "--verify")["events"]]
     assert (log.count("approval ask"), sum("(authority: " in each for each in log)) == (5, len(shop.steps(1)))
     [letter] = world.check("@owner")

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.shop import STALL, Shop, write
 
 
@@ -29,7 +30,7 @@ def test_obk_killed_at_any_step_of_a_mission(make_world, request):
         assert shop.row(1).state == state, shop.row(1).why
 
     # This process stands in for the clock, so that no other takes a step.
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
+    with state_of(world.bots) as state:
         me = obk.Processes().get(os.getpid())
         state.remember(obk.CLOCK, json.dumps({"pid": me.pid, "born": me.born, "fleet": str(world.bots)}))
     survive("mission", "start", "--bot", "dev", "--text", f"Stock the shop.{STALL}")
@@ -69,7 +70,7 @@ def test_the_host_or_a_session_killed_at_each_stage(make_world, host):
     shop.submit(number, {})
 
     def gate_job():
-        with obk.State(obk.Fleet(world.bots)) as state:
+        with state_of(world.bots) as state:
             return next((job for job in obk.running_jobs(state, worker) if job.child), None)
 
     job = world.until(gate_job)

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import obk
+from rigs.inside import context_of, state_of
 from rigs.scenes import write_skill
 from rigs.world import FATHER, KIT
 
@@ -60,7 +61,7 @@ def test_accept_with_seen_grants_only_what_the_owner_was_shown(fleet):
     before = fleet.snapshot()
     shown = fleet.run("permission", "list", "--bot", "dev").stdout
     assert "the network" in shown and "sockets" in shown and LOG_RULE not in shown and fleet.snapshot() == before
-    accept = shown.rpartition(": obk ")[2].split()
+    accept = shown.rpartition(": obk ")[2].splitlines()[0].split()
     fleet.replace(YAML, "approval: auto", f"approval: {SKIP}")
     assert "ask for something else by now" in fleet.refusal(*accept) and len(asked(fleet)) == 3
     fleet.replace(YAML, f"approval: {SKIP}", "approval: auto")
@@ -320,7 +321,7 @@ def reach(tmp_path):
         (home / "bot.yaml").write_text(json.dumps({"harness": harness} | keys))
         return obk.Reach(state, state.fleet.bot("dev"))
 
-    with obk.State(obk.Fleet(tmp_path), write=True) as state:
+    with state_of(tmp_path) as state:
         yield with_yaml
 
 
@@ -332,8 +333,9 @@ def beyond(reach):
     return reach.missing(reach.asked())
 
 
-def built(reach):
-    return obk.build_bots(reach.state, KIT, ["dev"])
+def built(reach, names=("dev",)):
+    with context_of(reach.state.fleet.root) as ctx:
+        return obk.whole_answer(ctx, obk.build_bots(ctx, names))
 
 
 def claude_allows(reach):
@@ -363,7 +365,11 @@ def test_a_session_asks_for_just_what_goes_beyond_the_baseline(reach, harness, s
     if wanted:
         assert f"nobody has granted it {obk.grant_words(wanted[0])}; show" in dev.refusal(dev.bot.session("a"))
         dev.give(wanted)
-        assert (dev.refusal(dev.bot.session("a")), set(wanted) - dev.state.grants(), dev.lapsed()) == ("", set(), set())
+        assert (dev.refusal(dev.bot.session("a")), set(wanted) - obk.stored_grants(dev.state), dev.lapsed()) == (
+            "",
+            set(),
+            set(),
+        )
 
 
 def test_a_yes_to_pi_for_one_session_covers_no_other_and_one_for_the_bot_covers_all(reach):
@@ -383,7 +389,7 @@ def test_a_session_has_one_approval_and_once_narrowed_needs_a_yes_to_widen(reach
     assert beyond(dev := reach("codex", sessions=["a"])) == [grant("approval", "auto", "a")]
     for _ in range(2):
         dev.give([grant("approval", "auto", "a"), grant("work-dir", "/", "b")])
-    assert dev.state.grants() == {grant("approval", "auto", "a"), grant("work-dir", "/", "b"), *others}
+    assert obk.stored_grants(dev.state) == {grant("approval", "auto", "a"), grant("work-dir", "/", "b"), *others}
     assert grant("approval", "auto", "a") not in dev.lapsed()
 
 
@@ -403,7 +409,7 @@ def test_what_is_no_longer_asked_for_lapses_unless_it_narrows_or_names_or_cannot
     lapsing = [grant("approval", SKIP, "b"), grant("harness", "pi", "b"), grant("rule", "Bash(make)")]
     reach().give(lasting + lapsing)
     built(dev := reach(allow=[LOG_RULE], sessions=["a", "b", {"name": "unread", "network": "yes"}]))
-    assert dev.state.grants() == set(lasting)
+    assert obk.stored_grants(dev.state) == set(lasting)
 
 
 def test_the_book_names_makers_only_at_first_sight_and_only_of_sessions_in_bot_yaml(reach):
@@ -419,7 +425,7 @@ def test_the_book_names_makers_only_at_first_sight_and_only_of_sessions_in_bot_y
     assert (dev.values("role", "a"), dev.values("role", "b"), dev.made_by("boss")) == (["scout"], [], ["a"])
     # Out of bot.yaml, it is its maker's for as long as it may be running.
     assert reach().made_by("boss") == []
-    dev.state.begin(obk.Run("dev", "a", "claude", "token", 0), None)
+    dev.state.add_run(obk.Run("dev", "a", "claude", "token", 0), None)
     assert reach().made_by("boss") == ["a"]
 
 
@@ -479,7 +485,7 @@ def test_a_granted_setting_outlasts_a_build_that_cannot_read_its_file_and_lapses
     for text, kinds in [("{", {"harness", "setting"}), ("{}", {"harness"})]:
         settings.write_text(text)
         built(dev)
-        assert {each.kind for each in dev.state.grants()} == kinds
+        assert {each.kind for each in obk.stored_grants(dev.state)} == kinds
 
 
 def test_settings_need_no_yes_for_a_second_harness_that_has_no_limits_to_get_round(reach):
@@ -531,6 +537,7 @@ def test_a_skill_that_the_owner_lists_for_every_bot_needs_no_grant_and_a_missing
 
 def test_a_build_waits_for_whoever_is_changing_bot_yaml(reach, monkeypatch):
     dev, taken, locked = reach(), [], obk.locked
+    built(dev)  # makes state.db, which takes a lock of its own
     monkeypatch.setattr(obk, "locked", lambda path, wait: taken.append(path) or locked(path, wait))
     built(dev)
     with obk.changing_bot(dev.state, "dev"):
@@ -541,7 +548,7 @@ def test_a_build_writes_no_settings_through_a_link_and_goes_on_past_a_broken_bot
     (dev := reach("codex")).give([grant("harness", "pi")])
     (tmp_path / "bots/broken").mkdir()
     (tmp_path / "bots/broken/bot.yaml").write_text("[")
-    answer = obk.build_bots(dev.state, KIT, ["broken", "dev"])
+    answer = built(dev, ["broken", "dev"])
     assert [[each["bot"] for each in answer[key]] for key in ("found", "rules")] == [["broken"], ["dev"]]
     assert [report["harness"] for report in answer["permissions"]] == ["codex"]
     assert '["obk", "status"]' in (dev.bot.home / ".codex/rules/obk.rules").read_text()

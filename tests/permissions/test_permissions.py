@@ -121,7 +121,9 @@ def test_two_rules_are_the_same_only_in_their_text_or_their_commands_words():
 )  # fmt: skip
 def test_only_listed_extra_arguments_pass_without_a_grant(tmp_path, harness, listed, unlisted):
     def passes(line):
-        return not obk.unlisted_argument(obk.Session("dev", "a", tmp_path, {}, harness, extra_args=shlex.split(line)))
+        return not obk.unlisted_argument(
+            obk.Session("dev", "a", tmp_path, {}, harness=harness, extra_args=shlex.split(line))
+        )
 
     assert list(filter(passes, listed + unlisted)) == listed
 
@@ -308,7 +310,7 @@ def test_an_ordinary_bot_is_refused_every_command_beyond_its_own(fleet, monkeypa
     fleet.add("ops/daily")
     # In this process, since there are many. A handler that is reached only says so.
     for words, each in obk.COMMANDS.items():
-        monkeypatch.setitem(obk.COMMANDS, words, each._replace(handler=lambda args: {}, show=lambda answer: ()))
+        monkeypatch.setitem(obk.COMMANDS, words, each._replace(handler=lambda ctx, **flags: {}, show=lambda answer: ()))
     monkeypatch.delenv("OBK_BOTS", raising=False)
 
     def may_run(caller, bot):

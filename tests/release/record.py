@@ -29,8 +29,7 @@ PLAYS = 3
 # The one place that knows obk's own names, since --help leaves out the hidden flags.
 INTROSPECT = """
 def words(flag):
-    many = flag.many and flag.name != "--bots"  # collected only to refuse a second
-    facts = {"required": flag.required, "repeatable": many, "hidden": flag.hidden}
+    facts = {"required": flag.required, "repeatable": flag.many, "hidden": flag.hidden}
     return " ".join([flag.value or "switch", *(f"({name})" for name, holds in facts.items() if holds)])
 
 commands = {name: {flag.name: words(flag) for flag in obk.all_flags(each)} for name, each in obk.COMMANDS.items()}

@@ -10,9 +10,11 @@ RULE = "─" * 40
 class Pane(obk.Host):
     """It shows a composer, or else `menu`. It also stands in for the module `time`, so no wait is real."""
 
-    def __init__(self, fleet, state):
-        super().__init__(fleet, state)
-        self.session = obk.Session("dev", "daily", fleet.home("dev"), {}, "claude")
+    def __init__(self, ctx):
+        super().__init__(ctx.fleet, ctx.state)
+        self.ctx = ctx
+        ctx.host = self
+        self.session = obk.Session("dev", "daily", ctx.fleet.home("dev"), {}, harness="claude")
         self.tab, self.turn = obk.Tab("dev", "1", "%1"), "first"
         self.signal, self.waiting_for = "idle", None
         self.draft, self.footer, self.menu, self.readable, self.scrolled = "", "? for shortcuts", None, True, False

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import obk
+from rigs.inside import context_of, state_of
 from rigs.scripts import NOTICE
 from rigs.world import PYTHON
 
@@ -61,7 +62,7 @@ class Shop:
         return self.act("show", number)["mission"]
 
     def row(self, number):
-        with obk.State(obk.Fleet(self.world.bots)) as state:
+        with state_of(self.world.bots) as state:
             return obk.missions(state, "id = ?", number)[0]
 
     def steps(self, number, *kinds):
@@ -97,8 +98,7 @@ class Shop:
         self.review(number)
 
     def set(self, number, **fields):
-        fleet = obk.Fleet(self.world.bots)
-        with obk.State(fleet, write=True) as state, obk.Course.taken(obk.Tmux(fleet, state), int(number)) as course:
+        with context_of(self.world.bots) as ctx, obk.Course.taken(ctx, int(number)) as course:
             course.change(**fields)
 
 

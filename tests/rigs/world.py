@@ -14,9 +14,10 @@ from pathlib import Path
 from unittest import mock
 
 import obk
-from obk import Fleet, Processes, State, drop_jobs, jobs, main, wait_until, yaml_load
+from obk import Processes, drop_jobs, jobs, main, wait_until, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
+from rigs.inside import state_of
 
 KIT = Path(__file__).parents[2]
 HARNESSES = ("claude", "codex", "pi")
@@ -194,7 +195,7 @@ class World:
     def stop_jobs(self):
         """They outlive the host, as they are meant to."""
         if (self.bots / ".obk/jobs").exists():
-            with State(Fleet(self.bots), write=True) as state:
+            with state_of(self.bots) as state:
                 drop_jobs(state, jobs(state, "1"))
 
     # Mail

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import obk
+from rigs.inside import context_of
 
 CLAUDE, PI = obk.HARNESSES["claude"], obk.HARNESSES["pi"]
 
@@ -14,11 +15,12 @@ CLAUDE, PI = obk.HARNESSES["claude"], obk.HARNESSES["pi"]
 class Desk:
     """dev/daily on Claude Code, in a fleet with nothing running."""
 
-    def __init__(self, folder, state):
-        self.fleet, self.state, self.host = state.fleet, state, obk.Host(state.fleet, state)
+    def __init__(self, folder, ctx):
+        ctx.host = obk.Host(ctx.fleet, ctx.state)
+        self.ctx, self.fleet, self.state, self.host = ctx, ctx.fleet, ctx.state, ctx.host
         self.home, self.away = self.fleet.home("dev"), folder / "away/bots/dev"
         self.home.mkdir(parents=True)
-        self.session = obk.Session("dev", "daily", self.home, {}, "claude")
+        self.session = obk.Session("dev", "daily", self.home, {}, harness="claude")
         self.book = obk.Book(self.home / "sessions.yaml", {})
 
     def text(self, *rows, home=None, whole=True):
@@ -36,7 +38,7 @@ class Desk:
 
     def choose(self, last=None):
         sight = obk.Sight(self.session, last, self.session.harness, None)
-        return obk.choose_conversation(self.host, sight, self.book, obk.Processes())
+        return obk.choose_conversation(self.ctx, sight, self.book, obk.Processes())
 
     def history(self):
         return [(past["session"], past["ended"]) for past in self.book.history("daily")]
@@ -46,8 +48,8 @@ class Desk:
 def desk(tmp_path, monkeypatch):
     for harness in obk.HARNESSES.values():
         monkeypatch.setenv(harness.folder_variable, str(tmp_path / harness.name))
-    with obk.State(obk.Fleet(tmp_path / "fleet")) as state:
-        yield Desk(tmp_path, state)
+    with context_of(tmp_path / "fleet") as ctx:
+        yield Desk(tmp_path, ctx)
 
 
 def write(path, text):
@@ -128,7 +130,7 @@ def test_a_restored_record_is_private_and_what_stood_in_its_place_is_saved(desk)
 
 def test_a_pi_record_that_is_restored_after_a_move_names_the_new_folder(desk):
     kept = write(desk.home / "1_one.jsonl", json.dumps({"type": "session", "cwd": str(desk.away)}) + "\nlater\n")
-    place = obk.restore_record(desk.fleet, desk.session._replace(harness="pi"), "one", [kept])
+    place = obk.restore_record(desk.fleet, desk.session.replace(harness="pi"), "one", [kept])
     assert (PI.origin(place), place.read_text().splitlines()[1:]) == (desk.home, ["later"])
 
 
@@ -276,7 +278,7 @@ def test_a_change_of_harness_takes_the_conversation_that_the_book_names_for_the_
 
 
 def test_no_id_is_made_up_for_a_harness_that_names_its_own_conversations(desk):
-    desk.session = desk.session._replace(harness="codex")
+    desk.session = desk.session.replace(harness="codex")
     assert (desk.choose().conversation, desk.book.conversation("daily")) == (None, None)
 
 
@@ -291,8 +293,8 @@ def test_a_conversation_is_not_started_while_another_session_has_it_or_is_about_
         ("other", {"sent": 0}, False),
         ("daily", {"sent": time.time() + 3600}, False),
     ]:
-        desk.state.forget("dev")
-        desk.state.begin(run_of("one", name, **fields), None)
+        obk.forget_sessions(desk.state, "dev")
+        desk.state.add_run(run_of("one", name, **fields), None)
         if is_open:
             with pytest.raises(obk.ObkError, match="is open in dev/other"):
                 desk.choose()
@@ -304,8 +306,8 @@ def test_a_conversation_is_not_started_while_a_harness_outside_the_fleet_has_it(
     processes = obk.Processes()
     processes.all = lambda: {7: obk.Process(7, 1, 7, 7, "born", ["claude", "--resume", "one"])}
     with pytest.raises(obk.ObkError, match="is open in process 7"):
-        obk.check_not_open(desk.host, desk.session, "one", processes)
-    obk.check_not_open(desk.host, desk.session, "one", processes, own=[7])
+        obk.check_not_open(desk.ctx, desk.session, "one", processes)
+    obk.check_not_open(desk.ctx, desk.session, "one", processes, own=[7])
 
 
 @pytest.mark.parametrize(
@@ -323,10 +325,10 @@ def test_a_stray_conversation_is_told_of_once_and_only_if_hooks_could_have_misse
 ):
     desk.record("a")
     write(PI.place(desk.home, "1_one.jsonl"), json.dumps({"type": "session", "cwd": str(desk.home)}))
-    session, desk.host.resumes_harnesses = desk.session._replace(harness=harness.name), host_resumes
+    session, desk.host.resumes_harnesses = desk.session.replace(harness=harness.name), host_resumes
     for launched, new in [(None, []), ("lately", []), *(("2020-01-01T00:00:00Z", new) for new in (["one"], []))]:
         desk.book.note("daily", launched=launched)
-        assert obk.note_unclaimed(desk.host, session, desk.book, last) == new * is_listed
+        assert obk.note_unclaimed(desk.ctx, session, desk.book, last) == new * is_listed
 
 
 def test_only_the_conversation_of_the_last_run_is_known_to_have_had_its_prompt(desk):

@@ -25,6 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import obk
 from rigs.furnished import BOT, Furnished
+from rigs.inside import context_of, state_of
 from rigs.model import ScriptedModel
 from rigs.mutations import JSON_VALUES, REPEATS, damaged_file, damaged_text, damaged_value
 from rigs.world import World
@@ -165,7 +166,8 @@ def files(rng, fleet):
 
 def plans(rng, fleet):
     path = fleet.world.write("plan.yaml", damaged_file(rng, "plan.yaml", PLAN, repeats(rng)))
-    fleet.inside(obk.read_plan, obk.Fleet(fleet.world.bots), str(path), {}, [])
+    with context_of(fleet.world.bots) as ctx:
+        fleet.inside(obk.read_plan, ctx, str(path), {}, [])
 
 
 def records(rng, fleet):
@@ -189,14 +191,14 @@ def records(rng, fleet):
 def hooks(rng, fleet):
     fleet.restore()
     (name, path), bound = rng.choice(list(fleet.records.items())), obk.Fleet(fleet.world.bots)
-    with obk.State(bound, write=True) as state:
-        state.begin(obk.Run("dev", "daily", name, "token", 0), None)
+    with state_of(bound.root) as state:
+        state.add_run(obk.Run("dev", "daily", name, "token", 0), None)
     for event in rng.choices(list(EVENTS), k=6):
         payload = {"hook_event_name": event, "session_id": fleet.ids[name], "transcript_path": str(path)}
         given = json.dumps(payload | EVENTS[event])
         given = damaged_file(rng, "event.json", given, repeats(rng)) if rng.random() < 0.4 else given.encode()
         # No harness is this process's parent, so obk is told whose hook it is.
-        told = mock.patch("obk.reporting_run", lambda _, state, __: state.run(token="token"))
+        told = mock.patch("obk.reporting_run", lambda ctx, _: ctx.state.run(token="token"))
         with told, mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(given))):
             assert fleet.inside(obk.dispatch, ["hook", name], bound)[0] == 0
     run_some(rng, fleet, ["status", "log"])
@@ -206,7 +208,7 @@ def hooks(rng, fleet):
 def mcp(rng, fleet):
     requests = [{"jsonrpc": "2.0", **request} for request in rng.sample(REQUESTS, 2)]
     line = damaged_file(rng, "request.json", json.dumps(rng.choice([requests, *requests])), repeats(rng))
-    said = fleet.inside(obk.Server(obk.Fleet(fleet.world.bots), "@mcp").take, line)[1]
+    said = fleet.inside(obk.Server(obk.Fleet(fleet.world.bots), obk.Caller(), "@mcp").take, line)[1]
     replies = obk.as_list(json.loads(said or "[]"))
     assert all(reply["jsonrpc"] == "2.0" and ("result" in reply) != ("error" in reply) for reply in replies)
     return REFUSED if any("error" in reply for reply in replies) else READ

@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 
 import obk
+from rigs.inside import context_of
 from rigs.model import ESCALATE
 from rigs.scenes import DEV, running
 from rigs.world import HARNESSES, PROGRAM
@@ -129,11 +130,11 @@ def test_the_death_of_a_harness_that_orca_resumed_without_hooks_ends_a_wait(make
     world.host.fake.reboot({before["tab"]: f"pi --session '{world.records(before['conversation'])[0]}'"})
     world.until(lambda: world.session(DEV)["resumed_by_host"])
     row = world.wait(DEV)
-    with obk.State(fleet := obk.Fleet(world.bots), write=True) as state, mock.patch.dict(os.environ, world.env):
-        obk.settle_news(state)
-        host, cursor = obk.fleet_host(fleet, state), state.written("news")
-        obk.announce(state, "a mark, to come back after the first look", DEV, {})
-        news = obk.follow_news(host, "dev", None, cursor, 30)
+    with context_of(world.bots) as ctx, mock.patch.dict(os.environ, world.env):
+        obk.settle_news(ctx.state)
+        cursor = obk.EVENTS.last_id(ctx.state)
+        obk.announce(ctx.state, "a mark, to come back after the first look", DEV, {})
+        news = obk.follow_news(ctx, "dev", None, cursor, 30)
         next(news)
         world.kill(row)
         assert next(news).kind == "stopped"

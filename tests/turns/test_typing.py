@@ -9,6 +9,7 @@ import pytest
 import obk
 from obk import DOWN, ENTER, ESCAPE
 from rigs import homes, standin
+from rigs.inside import context_of
 from rigs.pane import RULE, Pane
 from rigs.scenes import DEV, DUTY, running
 
@@ -406,8 +407,8 @@ OFFER_MENU = "Teach auto mode about your environment?\n❯ Yes\n\t No\nesc to ca
 
 @pytest.fixture
 def pane(tmp_path, monkeypatch):
-    with obk.State(fleet := obk.Fleet(tmp_path)) as state:
-        pane = Pane(fleet, state)
+    with context_of(tmp_path) as ctx:
+        pane = Pane(ctx)
         monkeypatch.setattr(obk, "time", pane)
         monkeypatch.setattr(obk, "look", pane.look)
         yield pane
@@ -415,7 +416,7 @@ def pane(tmp_path, monkeypatch):
 
 def keyboard(pane, **how):
     vars(pane).update(how)
-    return obk.Keyboard(pane, pane.look(pane, pane.session))
+    return obk.Keyboard(pane.ctx, pane.look(pane, pane.session))
 
 
 def trust_menu(folder):
@@ -424,7 +425,7 @@ def trust_menu(folder):
 
 def answered(pane, **how):
     vars(pane).update(how)
-    return obk.answer_questions(pane, pane.session, [obk.TRUST, obk.OFFER])
+    return obk.answer_questions(pane.ctx, pane.session, [obk.TRUST, obk.OFFER])
 
 
 @pytest.mark.parametrize("way", ["enter", "paste"])
@@ -564,7 +565,7 @@ def test_no_enter_follows_if_the_composer_changes_in_the_pause_before_it(pane, c
 
 
 def test_only_a_tall_paste_is_filled_up_until_codex_folds_it(pane):
-    keys = keyboard(pane, session=pane.session._replace(harness="codex"), footer="model · ~")
+    keys = keyboard(pane, session=pane.session.replace(harness="codex"), footer="model · ~")
     for lines in (4, 5):
         keys.paste("\n".join("x" * lines), 0)
     assert [len(text) > 1000 for text in pane.entered] == [False, True]
@@ -625,7 +626,7 @@ def test_an_offer_with_no_line_to_pick_gets_one_escape_however_slow_and_is_logge
     pane.after(3, readable=True)
     report = answered(pane, menu=OFFER_MENU, lag=4, readable=False)
     assert (report["sent"], pane.keys) == (["Escape"], [ESCAPE])
-    assert [(event.action, event.detail) for event in pane.state.events()] == [("answered", "offer: Escape")]
+    assert [(event.action, event.detail) for event in obk.LOG.select(pane.state)] == [("answered", "offer: Escape")]
 
 
 def test_a_menu_gets_no_key_while_it_is_out_of_sight_and_is_given_up_if_it_takes_none(pane):
@@ -648,7 +649,7 @@ def test_a_question_that_comes_late_is_waited_for_and_the_next_one_gets_its_own_
 
 def test_a_question_of_a_kind_that_was_not_asked_for_or_in_a_scrolled_pane_gets_no_key(pane):
     pane.menu = trust_menu(pane.fleet.root)
-    assert "asks whether to trust the folder" in obk.answer_questions(pane, pane.session, [obk.HOOKS])["trouble"]
+    assert "asks whether to trust the folder" in obk.answer_questions(pane.ctx, pane.session, [obk.HOOKS])["trouble"]
     assert ("scrolled" in answered(pane, scrolled=True)["trouble"], pane.keys) == (True, [])
 
 
@@ -662,7 +663,7 @@ def test_a_bots_own_folder_is_trusted_only_while_its_git_folder_is_empty(pane):
 
 def test_a_review_of_more_hooks_than_obk_has_is_not_obks_to_answer(pane, monkeypatch):
     monkeypatch.setenv("CODEX_HOME", str(pane.fleet.root / "codex"))
-    keys = keyboard(pane, session=pane.session._replace(harness="codex"))
+    keys = keyboard(pane, session=pane.session.replace(harness="codex"))
     ours = len(keys.harness._hooks())
     reviews = [standin.CODEX_MENUS["review"].format(hooks=f"{count} hooks are") for count in (ours, ours + 1)]
     assert keys.known_menu(reviews[0].split("\n"), [obk.HOOKS]).choice == "2. Trust all"
@@ -671,13 +672,13 @@ def test_a_review_of_more_hooks_than_obk_has_is_not_obks_to_answer(pane, monkeyp
 
 
 def test_one_command_at_a_time_has_a_sessions_keyboard(pane):
-    other = pane.session._replace(name="other")
-    with obk.Keyboard.taken(pane, pane.session, 0), obk.Keyboard.taken(pane, other, 0):  # noqa: SIM117
-        with pytest.raises(obk.ObkError, match="another obk"), obk.Keyboard.taken(pane, pane.session, 0):
+    other = pane.session.replace(name="other")
+    with obk.Keyboard.taken(pane.ctx, pane.session, 0), obk.Keyboard.taken(pane.ctx, other, 0):  # noqa: SIM117
+        with pytest.raises(obk.ObkError, match="another obk"), obk.Keyboard.taken(pane.ctx, pane.session, 0):
             pass
 
 
 def test_a_draft_that_the_host_keeps_apart_counts_and_a_harness_that_has_gone_has_no_keyboard(pane):
     assert keyboard(pane, view=lambda tab: obk.View(pane.lines(), draft="mine")).draft() == "mine"
     with pytest.raises(obk.ObkError, match="is stopped"):
-        obk.Keyboard(pane, pane.look(pane, pane.session)._replace(pid=None, state="stopped"))
+        obk.Keyboard(pane.ctx, pane.look(pane, pane.session)._replace(pid=None, state="stopped"))

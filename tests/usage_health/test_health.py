@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import obk
+from rigs.inside import state_of
 from rigs.records import claude_call, claude_prompt, codex_row
 from rigs.scenes import DEV, DUTY, make_source, running
 from rigs.world import HARNESSES, KIT
@@ -50,7 +51,7 @@ def edited(world, name, old, new):
 
 
 def change_state(world, statement):
-    with obk.State(obk.Fleet(world.bots), write=True) as state:
+    with state_of(world.bots) as state:
         state.db.execute(statement)
 
 
