@@ -52,7 +52,7 @@ class Bench:
         with state_of(world.bots) as state:
             me = obk.Processes().get(os.getpid())
             bot, session = self.label.split("/")
-            state.update(state.run(bot=bot, session=session), pid=me.pid, born=me.born)
+            state.update_run(state.run(bot=bot, session=session), pid=me.pid, start_id=me.start_id)
 
     def python(self):
         return seconds([sys.executable, "-c", "pass"], self.world.env)[0]

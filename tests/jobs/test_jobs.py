@@ -41,7 +41,7 @@ def row(world, started):
 
 
 def printed(world, started, size=1):
-    world.until(lambda: obk.Output(obk.Fleet(world.bots), row(world, started)).size() >= size)
+    world.until(lambda: obk.JobOutput(obk.Fleet(world.bots), row(world, started)).size() >= size)
 
 
 def letters(world, address=DEV):

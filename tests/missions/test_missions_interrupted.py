@@ -32,7 +32,7 @@ def test_obk_killed_at_any_step_of_a_mission(make_world, request):
     # This process stands in for the clock, so that no other takes a step.
     with state_of(world.bots) as state:
         me = obk.Processes().get(os.getpid())
-        state.remember(obk.CLOCK, json.dumps({"pid": me.pid, "born": me.born, "fleet": str(world.bots)}))
+        state.remember(obk.CLOCK, json.dumps({"pid": me.pid, "born": me.start_id, "fleet": str(world.bots)}))
     survive("mission", "start", "--bot", "dev", "--text", f"Stock the shop.{STALL}")
     for content, outcome in (("broken", "working"), ("tea", "review")):
         write(shop.folder(1), {"tea.txt": content})

@@ -39,9 +39,9 @@ def anew(ctx, argv=()):
 
 def test_a_sessions_process_outweighs_the_variables_but_a_reused_pid_does_not(ctx):
     parent = obk.Processes().get(os.getpid())
-    start(ctx, "earlier", pid=parent.pid, born="earlier")
+    start(ctx, "earlier", pid=parent.pid, start_id="earlier")
     assert caller(ctx) == Caller()
-    start(ctx, "daily", pid=parent.pid, born=parent.born)
+    start(ctx, "daily", pid=parent.pid, start_id=parent.start_id)
     assert caller(ctx, OBK_SESSION="bot-father/daily") == DEV
 
 

@@ -319,7 +319,7 @@ def reach(tmp_path):
 
     def with_yaml(harness="claude", **keys):
         (home / "bot.yaml").write_text(json.dumps({"harness": harness} | keys))
-        return obk.Reach(state, state.fleet.bot("dev"))
+        return obk.Permissions(state, state.fleet.bot("dev"))
 
     with state_of(tmp_path) as state:
         yield with_yaml
@@ -536,9 +536,9 @@ def test_a_skill_that_the_owner_lists_for_every_bot_needs_no_grant_and_a_missing
 
 
 def test_a_build_waits_for_whoever_is_changing_bot_yaml(reach, monkeypatch):
-    dev, taken, locked = reach(), [], obk.locked
+    dev, taken, locked = reach(), [], obk.file_lock
     built(dev)  # makes state.db, which takes a lock of its own
-    monkeypatch.setattr(obk, "locked", lambda path, wait: taken.append(path) or locked(path, wait))
+    monkeypatch.setattr(obk, "file_lock", lambda path, wait: taken.append(path) or locked(path, wait))
     built(dev)
     with obk.changing_bot(dev.state, "dev"):
         assert taken == [dev.state.fleet.lock("dev.bot")] * 2

@@ -29,4 +29,8 @@ def test_ps_tells_the_same_as_proc():
         seen, usual = by_ps.get(child.pid), obk.Processes().get(child.pid)
         child.kill()
     assert seen[:3] == usual[:3] == (child.pid, os.getpid(), child.pid)
-    assert (seen.name, by_ps.alive(child.pid, seen.born), by_ps.alive(child.pid, "earlier")) == ("sleep", seen, None)
+    assert (seen.name, by_ps.alive(child.pid, seen.start_id), by_ps.alive(child.pid, "earlier")) == (
+        "sleep",
+        seen,
+        None,
+    )

@@ -38,7 +38,7 @@ def test_the_fuzzer_sees_a_fault_that_a_hook_only_logs(furnished, monkeypatch):
 
 
 def test_the_fuzzer_stops_a_reader_that_never_ends(monkeypatch):
-    monkeypatch.setattr(obk, "moment", lambda *_: obk.re.match("(a+)+b", "a" * 99))
+    monkeypatch.setattr(obk, "parse_time", lambda *_: obk.re.match("(a+)+b", "a" * 99))
     monkeypatch.setattr(fuzz, "CASE_SECONDS", 0.05)
     with pytest.raises(fuzz.TooSlow):
         fuzz.try_case("times", 0, None)

@@ -37,5 +37,5 @@ def connect(*args, real=sqlite3.connect, **options):
 sqlite3.connect = connect
 sys.addaudithook(audit)
 if sys.argv[2] == "advance":
-    sys.exit(obk.mind_missions(obk.Context(obk.Fleet(Path(sys.argv[4])))))
+    sys.exit(obk.advance_missions(obk.Context(obk.Fleet(Path(sys.argv[4])))))
 sys.exit(obk.main(sys.argv[2:]))

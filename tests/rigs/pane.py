@@ -41,7 +41,7 @@ class Pane(obk.Host):
 
     def look(self, host, session):
         run = obk.Run("dev", "daily", session.harness, "token", 0, turn=self.turn)
-        return obk.Sight(session, run, session.harness, None, self.tab, 1, False, self.signal, self.waiting_for)
+        return obk.SessionStatus(session, run, session.harness, None, self.tab, 1, False, self.signal, self.waiting_for)
 
     def lines(self):
         mark = obk.HARNESSES[self.session.harness].prompt_mark
@@ -52,7 +52,7 @@ class Pane(obk.Host):
         return {self.tab: self.lines()} if self.readable else {}
 
     def view(self, tab):
-        return obk.View(self.lines(), scrolled=self.scrolled) if self.readable and tab == self.tab else None
+        return obk.Screen(self.lines(), scrolled=self.scrolled) if self.readable and tab == self.tab else None
 
     def paste(self, tab, text):
         self.press(tab, text)

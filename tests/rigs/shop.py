@@ -73,7 +73,7 @@ class Shop:
 
         def there():
             row = self.row(number)
-            assert row.hold in (None, hold, obk.STOPPED, obk.ATTENTION), row.why
+            assert row.hold in (None, hold, obk.EventKind.STOPPED, obk.EventKind.ATTENTION), row.why
             return (row.state, row.hold) == (state, hold) and (row.token or state not in ("working", "review"))
 
         self.world.until(there)
@@ -98,7 +98,7 @@ class Shop:
         self.review(number)
 
     def set(self, number, **fields):
-        with context_of(self.world.bots) as ctx, obk.Course.taken(ctx, int(number)) as course:
+        with context_of(self.world.bots) as ctx, obk.LockedMission.taken(ctx, int(number)) as course:
             course.change(**fields)
 
 

@@ -37,7 +37,7 @@ class Desk:
         return obk.own_records(self.fleet, self.session, "one", last)
 
     def choose(self, last=None):
-        sight = obk.Sight(self.session, last, self.session.harness, None)
+        sight = obk.SessionStatus(self.session, last, self.session.harness, None)
         return obk.choose_conversation(self.ctx, sight, self.book, obk.Processes())
 
     def history(self):
@@ -261,7 +261,7 @@ def test_from_the_history_comes_only_the_latest_that_another_computer_missed_and
     for name in ("earlier", "later", "cleared"):
         desk.kept("a", name=name)
     desk.record("a", name="unkept")
-    assert obk.candidates(desk.fleet, desk.session, desk.book, None) == ["later", "earlier"]
+    assert obk.resume_candidates(desk.fleet, desk.session, desk.book, None) == ["later", "earlier"]
 
 
 @pytest.mark.parametrize("conversation", ["one", None])
@@ -285,13 +285,13 @@ def test_no_id_is_made_up_for_a_harness_that_names_its_own_conversations(desk):
 def test_a_conversation_is_not_started_while_another_session_has_it_or_is_about_to(desk):
     desk.record("a")
     desk.book.begin("daily", "one")
-    living = {"pid": os.getpid(), "born": obk.Processes().get(os.getpid()).born}
+    living = {"pid": os.getpid(), "start_id": obk.Processes().get(os.getpid()).start_id}
     for name, fields, is_open in [
         ("other", living, True),
-        ("other", living | {"born": "earlier", "sent": time.time()}, False),
-        ("other", {"sent": time.time() + 3600}, True),
-        ("other", {"sent": 0}, False),
-        ("daily", {"sent": time.time() + 3600}, False),
+        ("other", living | {"start_id": "earlier", "sent_at": time.time()}, False),
+        ("other", {"sent_at": time.time() + 3600}, True),
+        ("other", {"sent_at": 0}, False),
+        ("daily", {"sent_at": time.time() + 3600}, False),
     ]:
         obk.forget_sessions(desk.state, "dev")
         desk.state.add_run(run_of("one", name, **fields), None)
@@ -315,9 +315,9 @@ def test_a_conversation_is_not_started_while_a_harness_outside_the_fleet_has_it(
     [
         (CLAUDE, None, False, True),
         (CLAUDE, run_of("two"), False, True),
-        (CLAUDE, run_of("two", heard=True), True, False),
-        (PI, run_of("two", heard=True), False, False),
-        (PI, run_of("two", heard=True), True, True),
+        (CLAUDE, run_of("two", hook_seen=True), True, False),
+        (PI, run_of("two", hook_seen=True), False, False),
+        (PI, run_of("two", hook_seen=True), True, True),
     ],
 )
 def test_a_stray_conversation_is_told_of_once_and_only_if_hooks_could_have_missed_it(
@@ -333,7 +333,7 @@ def test_a_stray_conversation_is_told_of_once_and_only_if_hooks_could_have_misse
 
 def test_only_the_conversation_of_the_last_run_is_known_to_have_had_its_prompt(desk):
     run = run_of("one")
-    lasts = [run_of("one", told="sum"), run_of("two", told="sum"), None]
-    assert [obk.told_before(desk.fleet, run, last) for last in lasts] == ["sum", None, None]
+    lasts = [run_of("one", prompt_checksum="sum"), run_of("two", prompt_checksum="sum"), None]
+    assert [obk.earlier_prompt_checksum(desk.fleet, run, last) for last in lasts] == ["sum", None, None]
     write(obk.adoption_mark(desk.fleet, "dev", "one"), "")
-    assert [obk.told_before(desk.fleet, run, last) for last in lasts] == ["sum", "", ""]
+    assert [obk.earlier_prompt_checksum(desk.fleet, run, last) for last in lasts] == ["sum", "", ""]

@@ -146,7 +146,7 @@ def schedules(rng, fleet):
 
 
 def times(rng, fleet):
-    at = obk.moment(damaged_text(rng, rng.choice(MOMENTS), repeats(rng)), "--since", 0)
+    at = obk.parse_time(damaged_text(rng, rng.choice(MOMENTS), repeats(rng)), "--since", 0)
     obk.local_time(obk.timestamp(at))
 
 
@@ -179,7 +179,7 @@ def records(rng, fleet):
     damaged = [damaged_file(rng, "row.json", row) if rng.random() < 0.5 else row.encode() for row in rows]
     path.write_bytes(b"\n".join(damaged) + b"\n")
     # Only a running session brings obk to these.
-    run = obk.Run("dev", "daily", name, "", 0, record=str(path), heard=True, turn="t")
+    run = obk.Run("dev", "daily", name, "", 0, record=str(path), hook_seen=True, turn="t")
     obk.HARNESSES[name].ending(run)
     obk.HARNESSES[name].activity(0, run)
     for row in obk.record_rows(path):
@@ -208,7 +208,7 @@ def hooks(rng, fleet):
 def mcp(rng, fleet):
     requests = [{"jsonrpc": "2.0", **request} for request in rng.sample(REQUESTS, 2)]
     line = damaged_file(rng, "request.json", json.dumps(rng.choice([requests, *requests])), repeats(rng))
-    said = fleet.inside(obk.Server(obk.Fleet(fleet.world.bots), obk.Caller(), "@mcp").take, line)[1]
+    said = fleet.inside(obk.McpServer(obk.Fleet(fleet.world.bots), obk.Caller(), "@mcp").take, line)[1]
     replies = obk.as_list(json.loads(said or "[]"))
     assert all(reply["jsonrpc"] == "2.0" and ("result" in reply) != ("error" in reply) for reply in replies)
     return REFUSED if any("error" in reply for reply in replies) else READ
@@ -236,7 +236,7 @@ def try_case(target, seed, fleet):
     explain, faults = obk.explain, []
 
     def explaining(error):
-        faults.extend([] if isinstance(error, obk.TROUBLES) else [error])
+        faults.extend([] if isinstance(error, obk.EXPECTED_ERRORS) else [error])
         return explain(error)
 
     with mock.patch("obk.explain", explaining), cpu_limit(CASE_SECONDS):

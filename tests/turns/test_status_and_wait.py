@@ -131,10 +131,10 @@ def test_the_death_of_a_harness_that_orca_resumed_without_hooks_ends_a_wait(make
     world.until(lambda: world.session(DEV)["resumed_by_host"])
     row = world.wait(DEV)
     with context_of(world.bots) as ctx, mock.patch.dict(os.environ, world.env):
-        obk.settle_news(ctx.state)
+        obk.settle_events(ctx.state)
         cursor = obk.EVENTS.last_id(ctx.state)
-        obk.announce(ctx.state, "a mark, to come back after the first look", DEV, {})
-        news = obk.follow_news(ctx, "dev", None, cursor, 30)
+        obk.add_event(ctx.state, "a mark, to come back after the first look", DEV, {})
+        news = obk.follow_events(ctx, "dev", None, cursor, 30)
         next(news)
         world.kill(row)
         assert next(news).kind == "stopped"

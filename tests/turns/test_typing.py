@@ -410,7 +410,7 @@ def pane(tmp_path, monkeypatch):
     with context_of(tmp_path) as ctx:
         pane = Pane(ctx)
         monkeypatch.setattr(obk, "time", pane)
-        monkeypatch.setattr(obk, "look", pane.look)
+        monkeypatch.setattr(obk, "observe_one", pane.look)
         yield pane
 
 
@@ -425,7 +425,7 @@ def trust_menu(folder):
 
 def answered(pane, **how):
     vars(pane).update(how)
-    return obk.answer_questions(pane.ctx, pane.session, [obk.TRUST, obk.OFFER])
+    return obk.answer_questions(pane.ctx, pane.session, [obk.MenuKind.TRUST, obk.MenuKind.OFFER])
 
 
 @pytest.mark.parametrize("way", ["enter", "paste"])
@@ -603,7 +603,7 @@ def test_escape_is_pressed_only_in_a_turn_with_an_empty_composer_in_sight(pane, 
 
 
 def test_a_session_with_no_recorded_run_can_be_interrupted(pane, monkeypatch):
-    monkeypatch.setattr(obk, "look", lambda host, session: pane.look(host, session)._replace(run=None))
+    monkeypatch.setattr(obk, "observe_one", lambda host, session: pane.look(host, session)._replace(run=None))
     assert (keyboard(pane, signal="working", lag=1).interrupt(), pane.keys) == ("", [ESCAPE])
 
 
@@ -649,7 +649,10 @@ def test_a_question_that_comes_late_is_waited_for_and_the_next_one_gets_its_own_
 
 def test_a_question_of_a_kind_that_was_not_asked_for_or_in_a_scrolled_pane_gets_no_key(pane):
     pane.menu = trust_menu(pane.fleet.root)
-    assert "asks whether to trust the folder" in obk.answer_questions(pane.ctx, pane.session, [obk.HOOKS])["trouble"]
+    assert (
+        "asks whether to trust the folder"
+        in obk.answer_questions(pane.ctx, pane.session, [obk.MenuKind.HOOKS])["trouble"]
+    )
     assert ("scrolled" in answered(pane, scrolled=True)["trouble"], pane.keys) == (True, [])
 
 
@@ -666,9 +669,9 @@ def test_a_review_of_more_hooks_than_obk_has_is_not_obks_to_answer(pane, monkeyp
     keys = keyboard(pane, session=pane.session.replace(harness="codex"))
     ours = len(keys.harness._hooks())
     reviews = [standin.CODEX_MENUS["review"].format(hooks=f"{count} hooks are") for count in (ours, ours + 1)]
-    assert keys.known_menu(reviews[0].split("\n"), [obk.HOOKS]).choice == "2. Trust all"
+    assert keys.known_menu(reviews[0].split("\n"), [obk.MenuKind.HOOKS]).choice == "2. Trust all"
     with pytest.raises(obk.ObkError, match="not all of them are obk's"):
-        keys.known_menu(reviews[1].split("\n"), [obk.HOOKS])
+        keys.known_menu(reviews[1].split("\n"), [obk.MenuKind.HOOKS])
 
 
 def test_one_command_at_a_time_has_a_sessions_keyboard(pane):
@@ -679,6 +682,6 @@ def test_one_command_at_a_time_has_a_sessions_keyboard(pane):
 
 
 def test_a_draft_that_the_host_keeps_apart_counts_and_a_harness_that_has_gone_has_no_keyboard(pane):
-    assert keyboard(pane, view=lambda tab: obk.View(pane.lines(), draft="mine")).draft() == "mine"
+    assert keyboard(pane, view=lambda tab: obk.Screen(pane.lines(), draft="mine")).draft() == "mine"
     with pytest.raises(obk.ObkError, match="is stopped"):
         obk.Keyboard(pane.ctx, pane.look(pane, pane.session)._replace(pid=None, state="stopped"))
