@@ -8248,7 +8248,7 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 # The way of `up`:
 #   1. `up` selects the bots, writes the launcher and checks the host.
 #   2. `Startup.bring_up` applies each bot's plan, and observes which sessions are running.
-#   3. For each that is not, `check_start` may refuse it; else `record_run` picks its conversation and writes its script.
+#   3. `check_start` may refuse one that is not. Else `record_run` picks its conversation and writes its script.
 #   4. The host runs the scripts. Each claims its run (`claim_run`), and becomes the harness.
 #   5. `Startup.watch` waits until each shows a prompt, asks a question or has quit.
 #   6. `start_bots` then takes up lost jobs, waiting mail and the clock.

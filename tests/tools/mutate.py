@@ -171,9 +171,14 @@ class Audit:
 
     def mutants(self, section, functions):
         lines = enumerate(self.copy.source.split("\n"), 1)
-        banners = [(number, found[1]) for number, line in lines if (found := re.match("# ==== (.+) =", line))]
+        banners = []
+        for number, line in lines:
+            if found := re.match("# ==== (.+) =", line):
+                part = found[1]
+            elif found := re.match("# ---- (.+) -", line):
+                banners.append((number, f"{part}/{found[1]}"))
         sections = {top: max((each for each in banners if each[0] < top.lineno), default=(0, "")) for top in self.parts}
-        if not (tops := [top for top, (_, name) in sections.items() if name == section]):
+        if not (tops := [top for top, (_, name) in sections.items() if section in (name, name.partition("/")[0])]):
             sys.exit(f"mutate: obk.py has no section {section!r}; it has {', '.join(name for _, name in banners)}")
         mutants = [mutant for top in tops for mutant in mutants_of(top, self.numbers)]
         names = {mutant.function: {mutant.function, *mutant.function.split(".")} for mutant in mutants}
@@ -236,7 +241,7 @@ class Audit:
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("section", help="as obk.py's docstring names it")
+    parser.add_argument("section", help="a part of obk.py, or PART/HEADING, such as plumbing/locks")
     parser.add_argument("tests", nargs="*", help="test files, named from the kit's folder (default: all)")
     parser.add_argument("--only", nargs="+", default=[], metavar="FUNCTION", help="or class")
     parser.add_argument("--sample", type=int, metavar="N", help="a larger one with the same seed holds a smaller one")
