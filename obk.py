@@ -2244,6 +2244,7 @@ class Table(Generic[Row]):
         name: str,
         record: type[Row],
         key: str = "",  # the primary key, in SQL
+        unique: str = "",  # a further column that no two rows share
         indexes: Sequence[str] = (),
         stored_as: Mapping[str, str] = {},  # the columns that are not named as their fields; SQL text uses these
         repairs: Sequence[str] = (),  # statements that make it agree with other tables after rows were lost
@@ -2252,6 +2253,7 @@ class Table(Generic[Row]):
         self.name = name
         self.record: Any = record
         self.key = key
+        self.unique = unique
         self.indexes = indexes
         self.repairs = repairs
         self.if_lost = if_lost
@@ -2272,6 +2274,8 @@ class Table(Generic[Row]):
             parts.append(column)
         if self.key:
             parts.append(f"PRIMARY KEY ({self.key})")
+        if self.unique:
+            parts.append(f"UNIQUE ({self.unique})")
         return [f"CREATE TABLE {self.name} ({', '.join(parts)})", *self.indexes]
 
     def select(self, state: State, where: str = "1", *values: object) -> list[Row]:
@@ -2371,7 +2375,7 @@ RUNS = Table(
     "runs",
     Run,
     "bot, session",
-    indexes=["CREATE UNIQUE INDEX tokens ON runs (token)"],
+    unique="token",
     stored_as={
         "sent_at": "sent",
         "start_id": "born",

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+import obk
 from rigs.world import FATHER
 
 
@@ -66,3 +67,30 @@ def test_output_to_a_reader_that_has_gone_is_quiet(fleet):
     with fleet.start("roster") as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_no_repeated_flag_is_dropped_in_silence(fleet):
+    line = fleet.refusal("message", "send", "--to", "@a", "--to", "@b", "--text", "Hi", status=2)
+    assert "--to is given twice" in line
+    assert fleet.obk("message", "list")["messages"] == []
+    assert fleet.obk("message", "send", "--to", "@a", "--to", "@a", "--text", "Hi")["to"] == "@a"
+    for command in obk.COMMANDS.values():
+        required = [f"{flag.name}=1" for flag in command.flags if flag.required]
+        for flag in obk.all_flags(command):
+            if flag.value and not (flag.many or flag.is_positional):
+                with pytest.raises(obk.ObkError, match=f"{flag.name} is given twice"):
+                    obk.parse_arguments(command, [*required, f"{flag.name}=1", f"{flag.name}=2"], None)
+
+
+def test_a_new_command_acts_as_its_caller_without_having_to_ask_who_that_is(fleet, monkeypatch):
+    monkeypatch.setattr(obk, "COMMANDS", dict(obk.COMMANDS))
+
+    @obk.command("wave", example="", callers=obk.EVERY_BOT, show=lambda answer: ())
+    def wave(ctx):
+        ctx.state.log("waved")
+        return {}
+
+    fleet.add("dev/daily")
+    fleet.obk("wave", env=fleet.acting_as("dev/daily"))
+    last = fleet.obk("log")["events"][-1]
+    assert (last["action"], last["who"]) == ("waved", "dev/daily")

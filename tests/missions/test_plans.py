@@ -3,6 +3,7 @@
 import pytest
 
 import obk
+from rigs.inside import context_of
 from rigs.shop import Shop, write
 from rigs.world import FATHER
 
@@ -175,3 +176,20 @@ def test_a_cancelled_predecessor_is_a_hold_and_a_successor_never_merges_work_tha
     mission = shop.reaches(last, "held", "approval")
     assert "1 commit that origin/main lacks" in mission["hold"]["why"]
     assert shop.files(mission["branch"]) == {"prices.txt": "2", "sum.txt": "2"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "|\n      Paint the shop",
+        "'Paint the shop'  # in green",
+        "|  # in green\n      Paint the shop",
+        "Paint the shop",
+    ],
+)
+def test_a_comment_that_cuts_no_text_short_is_accepted(tmp_path, text):
+    plan = tmp_path / "plan.yaml"
+    plan.write_text(f"repo: shop  # ours\ntasks:\n  - name: paint  # shop #1\n    text: {text}\n")
+    with context_of(tmp_path) as ctx:
+        [task] = obk.read_plan(ctx, str(plan), {}, [])
+    assert (task.text, task.keys) == ("Paint the shop", {"repo": "shop"})

@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -103,6 +104,19 @@ def record_fleet(kit, folder):
         save(folder, "fleet/conversations.json", as_json(conversations))
 
 
+def record_kit(kit, folder):
+    """The program itself, for tests of an upgrade under its running processes."""
+
+    def anonymous(entry):
+        entry.uid = entry.gid = entry.mtime = 0
+        entry.uname = entry.gname = ""
+        return entry
+
+    with tarfile.open(folder / "kit.tar.xz", "w:xz") as archive:
+        for name in ("obk.py", "rules", "skills", "templates"):
+            archive.add(kit / name, name, filter=anonymous)
+
+
 def main(kit):
     facts = json.loads(subprocess.check_output(program(kit, INTROSPECT)))
     folder = HERE / facts["version"]
@@ -112,6 +126,7 @@ def main(kit):
         record_offer(kit, Path(draft), facts)
         record_answers(kit, Path(draft), facts["commands"])
         record_fleet(kit, Path(draft))
+        record_kit(kit, Path(draft))
         shutil.copytree(draft, folder, copy_function=shutil.copyfile)
     folder.chmod(0o755)
     print(f"Recorded {folder}")
