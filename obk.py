@@ -21,12 +21,16 @@ A foundation uses only the parts above it. A feature uses the foundations, and t
 banner lists. The entry parts may use everything.
 
 Words with a meaning of their own:
+  fleet     a bots folder with its bots, which the first of them, Bot Father, manages
   book      a bot's sessions.yaml, which says what conversation each session has
   record    the file in which a harness writes a conversation down
   run       one start of a session on this computer; of a duty, one time that it is done
   label     a session's full name, BOT/SESSION
   composer  the box in which a harness takes its next prompt
+  maker     whoever made a temporary session
+  notice    the line that tells a session of its mail, without any letter's text
   kit       this module with its pack, which is the rules, skills and templates
+  npm kit   obk's predecessor, whose bots folders it takes over
   launcher  .obk/bin/obk, the script by which hooks and sessions run this kit for their fleet
   courier   the short-lived process that tries again to wake sessions which have mail
   keeper    the process that runs one job
@@ -2190,7 +2194,7 @@ class Book:
             retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
             self.data["retired"] = [*as_list(self.data.get("retired")), retired]
 
-    def held(self) -> set[str]:
+    def conversations(self) -> set[str]:
         """Return every conversation that a session has or had."""
         entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
         return {each for entry in entries if isinstance(entry, dict) for each in conversations_in(entry)}
@@ -2198,7 +2202,7 @@ class Book:
     def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
         """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
         listed = dict.fromkeys([*map(str, as_list(self.entry(session).get("unclaimed"))), *found])
-        held = self.held() if listed else set()
+        held = self.conversations() if listed else set()
         unclaimed = [conversation for conversation in listed if conversation not in held]
         self.note(session, unclaimed=unclaimed or None)
         return unclaimed
@@ -2336,14 +2340,14 @@ class Run(NamedTuple):
     session: str
     harness: str
     token: str  # names its start script and, on tmux, its tab
-    sent_at: float  # when the host was last told to run that script
+    sent_at: float  # when the host was last told to run that script; 0 if obk gave up, or did not start it
     conversation: str | None = None
     booked: str | None = None  # what this computer last wrote in the book; behind only while that cannot be written
     record: str | None = None  # the one it resumed, then the one that the harness says it writes
     tab: str | None = None
     leaf: str | None = None
     pid: int | None = None  # None until the script has claimed the run
-    start_id: str | None = None
+    start_id: str | None = None  # tells its process from a later one with the same pid
     activity: str | None = None  # working or idle, by the latest hook
     hook_seen: bool = False  # a hook has come from it
     prompt_way: str | None = None  # how its start prompt travels
@@ -2357,9 +2361,7 @@ class Run(NamedTuple):
     pending_end: str | None = None  # what that turn's Stop hook said, as JSON, until an event tells of it
     asked_at: float | None = None  # when an event told of the question that it waits on
     gone_at: float | None = None  # when an event told of its end
-    signalled_at: float | None = (
-        None  # since when a signal for its mail is on the way; None once taken, needless or lost
-    )
+    wake_sent_at: float | None = None  # of a signal for its mail that no hook has confirmed yet
     retry_until: float | None = None  # until when the courier tries to wake it
 
     @property
@@ -2384,7 +2386,7 @@ RUNS = Table(
         "pending_end": "closing",
         "asked_at": "asked",
         "gone_at": "gone",
-        "signalled_at": "rung",
+        "wake_sent_at": "rung",
         "retry_until": "chase",
     },
 )
@@ -5628,12 +5630,16 @@ def given_text(ctx: Context, text: str | None, text_file: str | None, most: int,
 
 Handler = Callable[..., Data]
 
-# Which sessions may run a command. The first two make the default allow rules; for the others, the harness asks.
-EVERY_BOT = "every bot"
-BOT_FATHER = "Bot Father"
-ASKED_BOT = "Bot Father, or another bot about itself, after a yes"
-ASKED_ANY = "every bot, after a yes"
-ASKED_FATHER = "Bot Father, after a yes"
+
+class Callers:
+    """Which sessions may run a command. The first two make the default allow rules. For the rest the harness asks."""
+
+    EVERY_BOT = "every bot"
+    FATHER = "Bot Father"
+    ASKED_BOT = "Bot Father, or another bot about itself, after a yes"
+    ASKED_ANY = "every bot, after a yes"
+    ASKED_FATHER = "Bot Father, after a yes"
+
 
 EXISTING = "existing"
 NEW_OR_EXISTING = "new or existing"
@@ -6004,7 +6010,7 @@ def show_unit_change(answer: Data) -> Iterator[str]:
     Flag("--text", "TEXT", "write the unit first, with this text"),
     Flag("--title", "TEXT", "and this heading (default: its name)"),
     example="--bot api-bot --rule kit:review",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_unit_change,
 )
 def rules_add(
@@ -6022,7 +6028,9 @@ def rules_add(
     return {"bot": bot_name, "rule": rule, "state": outcome, **build_bots(ctx, names)}
 
 
-@command("rules remove", *UNIT_FLAGS, example="--defaults --rule kit:review", callers=BOT_FATHER, show=show_unit_change)
+@command(
+    "rules remove", *UNIT_FLAGS, example="--defaults --rule kit:review", callers=Callers.FATHER, show=show_unit_change
+)
 def rules_remove(ctx: Context, bot_name: str | None, defaults: bool, rule: str) -> Data:
     """Take a rule unit off a bot's list, or off the defaults. Its file stays."""
     names = bots_meant(ctx.fleet, bot_name, defaults)
@@ -6051,7 +6059,7 @@ def show_units(answer: Data) -> Iterator[str]:
     BOT_FLAG,
     Flag("--defaults", "", "only those of every bot"),
     example="--bot api-bot",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_units,
 )
 def rules_list(ctx: Context, bot_name: str | None, defaults: bool) -> Data:
@@ -6289,7 +6297,7 @@ def show_skills_built(answer: Data) -> list[str]:
     return list(show_linked(answer)) or ["No link needed a change."]
 
 
-@command("skills build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_skills_built)
+@command("skills build", BOT_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_skills_built)
 def skills_build(ctx: Context, bot_name: str | None) -> Data:
     """Link the skills that each bot's lists name, and take out obk's other links. Running sessions need no restart."""
     return relink(ctx, ctx.fleet.bot_names(bot_name))
@@ -6371,7 +6379,11 @@ def show_skill_change(answer: Data) -> Iterator[str]:
 
 
 @command(
-    "skills add", *SKILL_FLAGS, example="--bot api-bot --skill kit:obk-tdd", callers=BOT_FATHER, show=show_skill_change
+    "skills add",
+    *SKILL_FLAGS,
+    example="--bot api-bot --skill kit:obk-tdd",
+    callers=Callers.FATHER,
+    show=show_skill_change,
 )
 def skills_add(ctx: Context, bot_name: str | None, defaults: bool, skill: str) -> Data:
     """Give a bot, or every bot, a skill."""
@@ -6379,7 +6391,11 @@ def skills_add(ctx: Context, bot_name: str | None, defaults: bool, skill: str) -
 
 
 @command(
-    "skills remove", *SKILL_FLAGS, example="--bot api-bot --skill obk-tdd", callers=BOT_FATHER, show=show_skill_change
+    "skills remove",
+    *SKILL_FLAGS,
+    example="--bot api-bot --skill obk-tdd",
+    callers=Callers.FATHER,
+    show=show_skill_change,
 )
 def skills_remove(ctx: Context, bot_name: str | None, defaults: bool, skill: str) -> Data:
     """Take a skill off a bot's list, or off the defaults, by its entry or its name. The skill's own folder stays."""
@@ -6404,7 +6420,7 @@ def offered_skills(fleet: Fleet, pack: Path, sources: Iterable[Source]) -> list[
     ]
 
 
-@command("skills list", BOT_FLAG, example="--json", callers=BOT_FATHER, show=show_skills)
+@command("skills list", BOT_FLAG, example="--json", callers=Callers.FATHER, show=show_skills)
 def skills_list(ctx: Context, bot_name: str | None) -> Data:
     """List the skills of the kit, of your own and of each source, and who has each. With --bot, only that bot's."""
     bots = ctx.fleet.select(bot_name, findings=ctx.findings)
@@ -6681,7 +6697,7 @@ def show_source_added(answer: Data) -> Iterator[str]:
     Flag("--ref", "REF", "a branch, a tag or a commit", required=True),
     Flag("--path", "FOLDER", "where in the repository the skills' folders are"),
     example="--name team --repo ~/team-skills.bundle --ref v1.2 --path skills",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_source_added,
 )
 def source_add(ctx: Context, name: str, repo: str, ref: str, path: str | None) -> Data:
@@ -6704,7 +6720,7 @@ def show_source_removed(answer: Data) -> Iterator[str]:
     yield from show_linked(answer)
 
 
-@command("source remove", SOURCE_NAME, example="--name team", callers=ASKED_FATHER, show=show_source_removed)
+@command("source remove", SOURCE_NAME, example="--name team", callers=Callers.ASKED_FATHER, show=show_source_removed)
 def source_remove(ctx: Context, name: str) -> Data:
     """Take a source out of skills.yaml, and delete its clone."""
     check_name(name, "a source")
@@ -6788,13 +6804,13 @@ def show_fetched(answer: Data) -> Iterator[str]:
         yield "skills.yaml lists no source; see `obk source add`."
 
 
-@command("skills fetch", SOURCE_FLAG, example="--source team", callers=ASKED_FATHER, show=show_fetched)
+@command("skills fetch", SOURCE_FLAG, example="--source team", callers=Callers.ASKED_FATHER, show=show_fetched)
 def skills_fetch(ctx: Context, source: str | None) -> Data:
     """Clone each source at the commit that skills.yaml pins, and pin one that is new. A branch's later commits wait."""
     return fetch_sources(ctx, source, update=False)
 
 
-@command("skills update", SOURCE_FLAG, example="--source team", callers=ASKED_FATHER, show=show_fetched)
+@command("skills update", SOURCE_FLAG, example="--source team", callers=Callers.ASKED_FATHER, show=show_fetched)
 def skills_update(ctx: Context, source: str | None) -> Data:
     """Move each source to where its ref is now, and pin it there. Every bot that has its skills gets the change."""
     return fetch_sources(ctx, source, update=True)
@@ -6994,7 +7010,7 @@ def show_built(answer: Data) -> Iterator[str]:
     yield from show_build_warnings(answer)
 
 
-@command("rules build", BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_built)
+@command("rules build", BOT_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_built)
 def rules_build(ctx: Context, bot_name: str | None) -> Data:
     """Build each bot's AGENTS.md and its harnesses' settings. Sessions read AGENTS.md at a start or a clear."""
     return build_bots(ctx, ctx.fleet.bot_names(bot_name))
@@ -7027,7 +7043,7 @@ def show_changed_bot(answer: Data) -> Iterator[str]:
     Flag("--allow", "VALUE", "refused, with the reason", hidden=True),
     Flag("--disallow", "VALUE", "refused, with the reason", hidden=True),
     example="--bot api-bot --charter 'Looks after the orders and billing services.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_changed_bot,
 )
 def bot_change(
@@ -7080,7 +7096,7 @@ def show_roster(answer: Data) -> Iterator[str]:
     "roster",
     BOT_FLAG,
     example="--json",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_roster,
     tool=Tool(READS, lambda answer: f"ok: {counted(len(answer['roster']), 'bot')}"),
 )
@@ -7234,7 +7250,7 @@ def show_new_bots(answer: Data) -> Iterator[str]:
     Flag("--template", "NAME", "with a role's charter, sessions, skills and grants; `obk team show` lists the roles"),
     DRY_RUN_FLAG,
     example="--name api-bot --harness codex --charter 'Looks after the orders service.'",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_new_bots,
 )
 def bot_create(
@@ -7252,7 +7268,12 @@ def bot_create(
 
 
 @command(
-    "team create", *TEAM_FLAGS, DRY_RUN_FLAG, example="developers --dry-run", callers=ASKED_FATHER, show=show_new_bots
+    "team create",
+    *TEAM_FLAGS,
+    DRY_RUN_FLAG,
+    example="developers --dry-run",
+    callers=Callers.ASKED_FATHER,
+    show=show_new_bots,
 )
 def team_create(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, dry_run: bool) -> Data:
     """Make a whole line-up of bots, with their sessions, skills and grants. Starts nothing."""
@@ -7277,7 +7298,7 @@ def show_teams(answer: Data) -> Iterator[str]:
         yield from [heading, *table([(f"  {each['name']}", each["about"]) for each in answer[key]])]
 
 
-@command("team show", *TEAM_FLAGS, example="developers", callers=BOT_FATHER, show=show_teams)
+@command("team show", *TEAM_FLAGS, example="developers", callers=Callers.FATHER, show=show_teams)
 def team_show(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None) -> Data:
     """List the line-ups and roles that the kit offers. With a name, show all that `obk team create` would make."""
     if team is not None:
@@ -7342,7 +7363,7 @@ def show_role(answer: Data) -> Iterator[str]:
     Flag("--for", "TEXT", "when to pick that option", dest="purpose"),
     *TEMPORARY_FLAGS,
     example="--bot api-bot --name reviewer --cap 2 --option deep --effort high --prompt 'Review; change nothing.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_role,
 )
 def role_add(
@@ -7380,7 +7401,7 @@ def show_role_removed(answer: Data) -> Iterator[str]:
     ROLE_FLAG,
     Flag("--option", "NAME", "only this option of it"),
     example="--bot api-bot --name reviewer",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_role_removed,
 )
 def role_remove(ctx: Context, bot_name: str, name: str, option: str | None) -> Data:
@@ -7413,7 +7434,7 @@ def show_profiles(answer: Data) -> Iterator[str]:
         yield "There are no notes."
 
 
-@command("profile show", BOT_FLAG, example="--bot api-bot", callers=EVERY_BOT, show=show_profiles)
+@command("profile show", BOT_FLAG, example="--bot api-bot", callers=Callers.EVERY_BOT, show=show_profiles)
 def profile_show(ctx: Context, bot_name: str | None) -> Data:
     """Show the notes on what each bot does well and badly."""
     texts = {bot: read_optional(profile_path(ctx.fleet, bot)).strip() for bot in ctx.fleet.bot_names(bot_name)}
@@ -7426,7 +7447,7 @@ def profile_show(ctx: Context, bot_name: str | None) -> Data:
     Flag("--text", "TEXT", "one observation, which gets today's date"),
     Flag("--drop", "WORDS", "take out the one dated note that has these words"),
     example="--bot api-bot --text 'Finds the cause of a failed build in one turn.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_profiles,
 )
 def profile_note(ctx: Context, bot_name: str, text: str | None, drop: str | None) -> Data:
@@ -7556,7 +7577,7 @@ def skills_mark(bot: str) -> str:
 
 
 def default_commands(bot: str) -> list[str]:
-    unasked = (EVERY_BOT, BOT_FATHER) if bot == FATHER else (EVERY_BOT,)
+    unasked = (Callers.EVERY_BOT, Callers.FATHER) if bot == FATHER else (Callers.EVERY_BOT,)
     return sorted(words for words, each in COMMANDS.items() if each.callers in unasked)
 
 
@@ -7566,18 +7587,18 @@ class Permissions:
     def __init__(self, state: State, bot: Bot) -> None:
         self.state = state
         self.bot = bot
-        self.held = stored_grants(state, bot.name)
+        self.granted = stored_grants(state, bot.name)
         # The harness that a bot has when this computer first sees it is its own. Later, bot.yaml proves nothing.
         if not self.values(GrantKind.HARNESS) and bot.harness in HARNESSES:
-            self.held |= set(self._booked_makers())
+            self.granted |= set(self._booked_makers())
             if HARNESSES[bot.harness].asks:
-                self.held.add(self.grant(GrantKind.HARNESS, bot.harness))
+                self.granted.add(self.grant(GrantKind.HARNESS, bot.harness))
 
     def grant(self, kind: str, value: str = "", session: str = "") -> Grant:
         return Grant(self.bot.name, session, kind, os.fsencode(value).decode(errors="backslashreplace"))
 
     def values(self, kind: str, session: str = "") -> list[str]:
-        return sorted(grant.value for grant in self.held if (grant.kind, grant.session) == (kind, session))
+        return sorted(grant.value for grant in self.granted if (grant.kind, grant.session) == (kind, session))
 
     def _booked_makers(self) -> Iterator[Grant]:
         with suppress(*EXPECTED_ERRORS):
@@ -7601,7 +7622,7 @@ class Permissions:
         return next(iter(self.values(GrantKind.MAKER, session)), "")
 
     def made_by(self, maker: str) -> list[str]:
-        made = sorted(grant.session for grant in self.held if (grant.kind, grant.value) == (GrantKind.MAKER, maker))
+        made = sorted(grant.session for grant in self.granted if (grant.kind, grant.value) == (GrantKind.MAKER, maker))
         return [name for name in made if self.bot.has(name) or self.state.run(bot=self.bot.name, session=name)]
 
     def rules(self) -> list[str]:
@@ -7714,7 +7735,7 @@ class Permissions:
         return list(dict.fromkeys([*asked, *self._asked_settings(rules)]))
 
     def missing(self, grants: Iterable[Grant]) -> list[Grant]:
-        return [grant for grant in grants if grant not in self.held]
+        return [grant for grant in grants if grant not in self.granted]
 
     def refusal(self, session: Session) -> str:
         """Return why a session may not start. Empty if it may."""
@@ -7747,13 +7768,15 @@ class Permissions:
         before = self.harnesses()
         # A session has one approval.
         levels = {grant.session for grant in given if grant.kind == GrantKind.APPROVAL}
-        taken |= {grant for grant in self.held - given if grant.kind == GrantKind.APPROVAL and grant.session in levels}
-        self.held = (self.held | given) - taken
+        taken |= {
+            grant for grant in self.granted - given if grant.kind == GrantKind.APPROVAL and grant.session in levels
+        }
+        self.granted = (self.granted | given) - taken
         # Until a second harness came, the first one's settings were safe.
         if len(before) == 1 < len(self.harnesses()):
-            self.held |= {*self.settings(before[0])}
+            self.granted |= {*self.settings(before[0])}
         self.withdraw({grant.value for grant in taken if grant.kind == GrantKind.RULE})
-        store_grants(self.state, self.held - stored_grants(self.state, self.bot.name), taken)
+        store_grants(self.state, self.granted - stored_grants(self.state, self.bot.name), taken)
 
     def withdraw(self, rules: set[str]) -> None:
         if rules:
@@ -7772,7 +7795,7 @@ class Permissions:
                 or (grant.kind == GrantKind.HARNESS and not grant.session)
             )
 
-        return {grant for grant in self.held if not (grant in asked or grant.session in unread or lasts(grant))}
+        return {grant for grant in self.granted if not (grant in asked or grant.session in unread or lasts(grant))}
 
 
 def with_temporaries(permissions: Permissions, name: str) -> list[str]:
@@ -7788,7 +7811,7 @@ def grants_report(permissions: Permissions) -> Data:
         return [grant._asdict() | {"session": grant.session or None} for grant in grants if grant.kind in GRANT_WORDS]
 
     return {
-        "granted": listed(sorted(permissions.held - permissions.lapsed())),
+        "granted": listed(sorted(permissions.granted - permissions.lapsed())),
         "asked": listed(permissions.missing(permissions.asked())),
     }
 
@@ -7860,10 +7883,10 @@ def with_bot_data(permissions: Permissions, data: Data) -> Permissions:
 def check_may_run(ctx: Context, chosen: Command, bot_name: str | None) -> None:
     """Refuse a caller that may not run a command. `bot_name` is its --bot."""
     # Telling who calls takes time, so it is not done for a command that is open to everyone.
-    if chosen.callers in (EVERY_BOT, ASKED_ANY):
+    if chosen.callers in (Callers.EVERY_BOT, Callers.ASKED_ANY):
         return
     caller = ctx.caller
-    if caller.oversees or (chosen.callers == ASKED_BOT and bot_name == caller.bot):
+    if caller.oversees or (chosen.callers == Callers.ASKED_BOT and bot_name == caller.bot):
         return
     rules = [Rule.parse(grant.value) for grant in stored_grants(ctx.state, caller.bot) if grant.kind == GrantKind.RULE]
     for rule in rules:
@@ -7871,7 +7894,7 @@ def check_may_run(ctx: Context, chosen: Command, bot_name: str | None) -> None:
         begins_alike = rule.prefix and ctx.argv[: len(rule.prefix) - 1] == rule.prefix[1:]
         if is_for_obk and (rule.words[1:] == ctx.argv or begins_alike):
             return
-    only = f" only with --bot {caller.bot}" if chosen.callers == ASKED_BOT else ""
+    only = f" only with --bot {caller.bot}" if chosen.callers == Callers.ASKED_BOT else ""
     may = "may" if only else "may not"
     raise ObkError("refused", f"{caller.label} {may} run `obk {chosen.words}`{only}; ask Bot Father or the owner")
 
@@ -7992,7 +8015,7 @@ def disallow_rules(rules: list[str], data: Data, permissions: Permissions) -> No
         if rule not in permissions.bot.allow:
             raise ObkError("not-found", f"{name} has no rule {rule}; see `obk permission list --bot {name}`")
     named = [each for each in [*known, *permissions.bot.allow] if any(same_rule(each, rule.strip()) for rule in rules)]
-    permissions.give([], taken=permissions.held & {permissions.grant(GrantKind.RULE, rule) for rule in named})
+    permissions.give([], taken=permissions.granted & {permissions.grant(GrantKind.RULE, rule) for rule in named})
     permissions.withdraw(set(named))  # the npm kit put each in Claude Code's settings, granted or not
     kept = [listed for listed in permissions.bot.allow if listed not in named]
     if kept != permissions.bot.allow:
@@ -8065,7 +8088,7 @@ def show_grants(answer: Data) -> Iterator[str]:
     "permission allow",
     *GRANT_FLAGS,
     example="--bot api-bot --rule 'Bash(gh pr view:*)'",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_grants,
 )
 def permission_allow(
@@ -8085,7 +8108,7 @@ def permission_allow(
     "permission disallow",
     *GRANT_FLAGS,
     example="--bot api-bot --session daily --network",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_grants,
 )
 def permission_disallow(
@@ -8117,7 +8140,7 @@ def show_approval(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     Flag("--temps", "", "instead: the widest that its temporary sessions may have beyond their maker's"),
     example="--bot api-bot --session daily --approval ask",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_approval,
 )
 def permission_approval(ctx: Context, bot_name: str, approval: str, session_name: str | None, temps: bool) -> Data:
@@ -8147,12 +8170,12 @@ def show_permissions(answer: Data) -> Iterator[str]:
     yield from way_to_accept(answer)
 
 
-@command("permission list", BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_permissions)
+@command("permission list", BOT_FLAG, example="--bot api-bot", callers=Callers.ASKED_BOT, show=show_permissions)
 def permission_list(ctx: Context, bot_name: str | None) -> Data:
     """Show what each bot has been granted, and what its files ask for besides."""
     everyone = default_commands("")
     defaults = {
-        EVERY_BOT: everyone,
+        Callers.EVERY_BOT: everyone,
         "Bot Father also": [each for each in default_commands(FATHER) if each not in everyone],
     }
     return {"bot": bot_name, **fleet_grants_report(ctx, bot_name), "defaults": defaults}
@@ -8169,7 +8192,7 @@ def show_accepted(answer: Data) -> Iterator[str]:
     BOT_FLAG,
     Flag("--seen", "DIGEST", "only if they still ask for just what `obk permission list` showed"),
     example="--bot api-bot --seen 7403787c",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_accepted,
 )
 def permission_accept(ctx: Context, bot_name: str | None, seen: str | None) -> Data:
@@ -8229,7 +8252,7 @@ def show_log(answer: Data) -> Iterator[str]:
     Flag("--limit", "N", "the last N events; 0 for all (default: 100)", type=whole_number, default=100),
     Flag("--verify", "", "check that no event was changed or taken out, and that each grant has one"),
     example="--bot api-bot --limit 20",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_log,
 )
 def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
@@ -8252,7 +8275,7 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 # The way of `up`:
 #   1. `up` selects the bots, writes the launcher and checks the host.
 #   2. `Startup.bring_up` applies each bot's plan, and observes which sessions are running.
-#   3. `check_start` may refuse one that is not. Else `record_run` picks its conversation and writes its script.
+#   3. `check_start` may refuse one that is not. Else `prepare_run` picks its conversation and writes its script.
 #   4. The host runs the scripts. Each claims its run (`claim_run`), and becomes the harness.
 #   5. `Startup.watch` waits until each shows a prompt, asks a question or has quit.
 #   6. `start_bots` then takes up lost jobs, waiting mail and the clock.
@@ -8264,7 +8287,7 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 #
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
 #   current_record, stale_reasons, rules_checksum, prompt_checksum, NOT_RUNNING, goes_on_from, keep_record,
-#   release_record, last_home, is_compact, NO_CONVERSATION, new_token, WATCH_SECONDS, write_start_script,
+#   release_record, last_home, is_compact, NO_CONVERSATION, WATCH_SECONDS, new_token, write_start_script,
 #   instructions_file, check_start, booked_tabs, prepare_to_start, is_inside, defer, show_deferred, in_key_order,
 #   restart_needed, show_restart_needed, TEMP_NAME, TEMP_BOT, TempRequest, maker_session, approval_of, temp_settings,
 #   inherited_grants, plan_temp, add_temporary, way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
@@ -8551,30 +8574,37 @@ def kept_records(fleet: Fleet, bot: str, conversation: str) -> list[Path]:
 
 
 def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | None) -> list[Path]:
-    """Return this bot's records of a conversation on this computer, the harness's before ours.
-
-    Empty if none is whole.
-    """
+    """Return this bot's records of a conversation here, the harness's before ours, or none if none is whole."""
     harness = harness_of(session)
     kept = kept_records(fleet, session.bot, conversation)
     ran_here = last is not None and last.conversation == conversation
-    written = [Path(last.record)] if last and ran_here and last.record and os.path.isfile(last.record) else []
-    found = written or harness.find(conversation)
-    homes = {record: last_home(record) or harness.origin(record) or session.home for record in found}
-    away = {record: home for record, home in homes.items() if real_path(home) != session.home}
-    adopted = adoption_mark(fleet, session.bot, conversation).exists()
-    if adopted or ran_here or kept:
-        # A copy of the fleet has the same claim as this folder, so each leaves the other's record alone.
-        claims = sessions_with if adopted else _is_in_book
-        theirs = [record for record, home in away.items() if claims(home, conversation)]
-        if any(harness.place(session.home, record.name) == record for record in theirs):
-            return []
+    if last and ran_here and last.record and os.path.isfile(last.record):
+        found = [Path(last.record)]
     else:
-        # Only the book speaks for it. If the folder it was held in still exists, or keeps a link to it, we are a clone.
-        cloned = any(os.path.exists(home) or record.stat().st_nlink > 1 for record, home in away.items())
-        theirs = list(away) if cloned else []
+        found = harness.find(conversation)
+    adopted = adoption_mark(fleet, session.bot, conversation).exists()
+    is_proven = bool(adopted or ran_here or kept)  # by more than the book
+    theirs = records_of_another_fleet(session, conversation, found, is_proven, adopted)
+    if is_proven and any(harness.place(session.home, record.name) == record for record in theirs):
+        return []
     records = [record for record in found if record not in theirs] + kept
     return records if any(map(harness.origin, records)) else []
+
+
+def records_of_another_fleet(
+    session: Session, conversation: str, records: Iterable[Path], is_proven: bool, adopted: bool
+) -> list[Path]:
+    """Return those of a conversation's records that belong to a copy or a clone of this fleet, or to its original."""
+    harness = harness_of(session)
+    homes = {record: last_home(record) or harness.origin(record) or session.home for record in records}
+    away = {record: home for record, home in homes.items() if real_path(home) != session.home}
+    if is_proven:
+        # A copy of the fleet has the same claim as this folder, so each leaves the other's record alone.
+        claims = sessions_with if adopted else _is_in_book
+        return [record for record, home in away.items() if claims(home, conversation)]
+    # Only the book speaks for it. If the folder it was held in still exists, or keeps a link to it, we are a clone.
+    cloned = any(os.path.exists(home) or record.stat().st_nlink > 1 for record, home in away.items())
+    return list(away) if cloned else []
 
 
 def _is_in_book(home: Path, conversation: str) -> bool:
@@ -8755,13 +8785,6 @@ def second_holders(status: SessionStatus, processes: Processes) -> list[int]:
     return [holder.pid for holder in holders if own and holder.group != own.group]
 
 
-def earlier_prompt_checksum(fleet: Fleet, run: Run, last: Run | None) -> str | None:
-    """Return which start prompt a resumed conversation has had."""
-    if last and last.conversation == run.conversation:
-        return last.prompt_checksum
-    return "" if adoption_mark(fleet, run.bot, str(run.conversation)).exists() else None
-
-
 # ---- starting --------------------------------------------------------------------------------------------------------
 #
 # Starting a session exactly once:
@@ -8772,14 +8795,14 @@ def earlier_prompt_checksum(fleet: Fleet, run: Run, last: Run | None) -> str | N
 # So a script can be sent twice, and `up` can die anywhere: whatever is left over can no longer start anything.
 
 
+SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a harness on its way out
+WATCH_SECONDS = 30  # for a session to show a prompt
+STEADY_SECONDS = 1.5  # for the start hook of one that shows a prompt
+SWALLOWED_SECONDS = 3  # of a still screen, after which a start script is sent again
+
+
 def new_token(bot: str) -> str:
     return f"{bot}.{os.urandom(6).hex()}"
-
-
-SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a harness on its way out
-WATCH_SECONDS = 30
-STEADY_SECONDS = 1.5
-SWALLOWED_SECONDS = 3
 
 
 def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str], lasting: bool = True) -> None:
@@ -8828,8 +8851,11 @@ def instructions_file(fleet: Fleet, label: str) -> Path:
     return fleet.local / "prompts" / f"{checksum(label.encode())}.md"
 
 
-def record_run(ctx: Context, status: SessionStatus, book: Book, processes: Processes) -> tuple[Run, Data]:
-    """Record a new run and write its script, under the book's lock. Return the run and what to report."""
+def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Processes) -> tuple[Run, Data]:
+    """Settle a session's conversation in the book, restore its record, store a new run and write its start script.
+
+    The caller holds the book's lock. Return the run, and what to report.
+    """
     import shlex
 
     session = status.session
@@ -8856,17 +8882,27 @@ def record_run(ctx: Context, status: SessionStatus, book: Book, processes: Proce
     launch = Launch(
         session, ctx.fleet.extension, choice.conversation, choice.resumes, address, first_words, instructions
     )
-    token = new_token(session.bot)
-    record = str(choice.resumes) if choice.resumes else None
-    run = Run(session.bot, session.name, harness.name, token, time.time(), record=record, prompt_way=way)
-    run = run._replace(conversation=choice.conversation, booked=choice.conversation, who=ctx.caller.label)
-    run = run._replace(
-        prompt_checksum=earlier_prompt_checksum(ctx.fleet, run, last) if choice.resumes else prompt_checksum(prompt)
+    if choice.resumes:
+        known_prompt = earlier_prompt_checksum(ctx.fleet, session.bot, str(choice.conversation), last)
+    else:
+        known_prompt = prompt_checksum(prompt)
+    run = Run(
+        bot=session.bot,
+        session=session.name,
+        harness=harness.name,
+        token=new_token(session.bot),
+        sent_at=time.time(),
+        conversation=choice.conversation,
+        booked=choice.conversation,
+        record=str(choice.resumes) if choice.resumes else None,
+        prompt_way=way,
+        prompt_checksum=known_prompt,
+        settings=json.dumps(launch_settings(session)),
+        who=ctx.caller.label,
     )
-    run = run._replace(settings=json.dumps(launch_settings(session)))
     steps = [
         *ctx.host.first_steps(),
-        f"{shlex.join([str(ctx.fleet.launcher), 'launch', run.token])} $$ || exit 1",
+        f"{shlex.join([str(ctx.fleet.launcher), 'launch', run.token])} $$ || exit 1",  # which calls claim_run
         f"export OBK_SESSION={shlex.quote(session.label)}",
         *(f"export {name}={value}" for name, value in harness.without_hints.items() if not ctx.host.sees_dim),
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
@@ -8882,6 +8918,13 @@ def record_run(ctx: Context, status: SessionStatus, book: Book, processes: Proce
     book.note(session.name, launched=timestamp(), launched_with=session.written.get("extra_args") or [])
     book.note(session.name, rules=rules_checksum(session.home), address=address)
     return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
+
+
+def earlier_prompt_checksum(fleet: Fleet, bot: str, conversation: str, last: Run | None) -> str | None:
+    """Return which start prompt a resumed conversation has had."""
+    if last and last.conversation == conversation:
+        return last.prompt_checksum
+    return "" if adoption_mark(fleet, bot, conversation).exists() else None
 
 
 def settled_tabs(ctx: Context) -> list[Tab]:
@@ -8907,8 +8950,8 @@ def paused_in(bot: Bot) -> list[Data]:
 def check_start(ctx: Context, session: Session, permissions: Permissions | None = None, here: bool = True) -> Harness:
     """Refuse a session that could not start, and return its harness. Every command that must know asks this.
 
-    Without `here` only its settings count, since a bot may be set up for another computer. With `reach` its grants do
-    too. They come last, so the code `not-granted` means that nothing else is in the way.
+    Without `here` only its settings count, since a bot may be set up for another computer. With `permissions` its
+    grants do too. They come last, so the code `not-granted` means that nothing else is in the way.
     """
     harness = check_session(session)
     session.start_prompt()
@@ -9024,7 +9067,7 @@ class Startup:
                 statuses = observe(self.ctx, sessions, self.books, tabs)
                 processes = Processes()
                 for bot in counting(bots, "Preparing bots", show, len(bots)):
-                    self.record_runs(bot, [status for status in statuses if status.session.bot == bot.name], processes)
+                    self.prepare_runs(bot, [status for status in statuses if status.session.bot == bot.name], processes)
                     if ops and bot.name == FATHER:
                         self.plan_ops(tabs)
                 self.open(show)
@@ -9091,7 +9134,7 @@ class Startup:
                 return bot._replace(sessions=[session for session in sessions if not session.paused])
         return None
 
-    def record_runs(self, bot: Bot, statuses: Sequence[SessionStatus], processes: Processes) -> None:
+    def prepare_runs(self, bot: Bot, statuses: Sequence[SessionStatus], processes: Processes) -> None:
         """Record a run and write a start script for each of a bot's sessions that needs one."""
         missing = []
         planned = []
@@ -9108,7 +9151,7 @@ class Startup:
             with Book.editing(self.fleet, bot.name) as book, self.state.transaction():
                 for start, status, reuse in missing:
                     with start.attempt():
-                        run, notes = record_run(self.ctx, status, book, processes)
+                        run, notes = prepare_run(self.ctx, status, book, processes)
                         start.notes |= notes
                         start.request = TabRequest(bot.name, run.session, run.token, reuse, self.beside)
                         planned.append(run)
@@ -9258,7 +9301,10 @@ def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
 # ---- up --------------------------------------------------------------------------------------------------------------
 
 HOST_FLAG = Flag(
-    "--host", "orca|tmux", "where tabs open; remembered (default: Orca where installed, else tmux)", dest="host_kind"
+    "--host",
+    "|".join(HOSTS),
+    "where tabs open; remembered (default: Orca where installed, else tmux)",
+    dest="host_kind",
 )
 OUTCOMES = {
     StartOutcome.RUNNING: "already running",
@@ -9371,11 +9417,11 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
     settle_jobs(ctx.state)
     runs = ctx.state.runs()
     for run in runs:
-        Mailbox(ctx.state, run.label).release()
+        Mailbox(ctx.state, run.label).unthrottle()
     retry_waking(ctx.state, runs)
     with ctx.findings.catch("duty"):
         open_clock(ctx)
-    return {"created": [], "completed": [], **answer}
+    return {"created": [], "completed": [], **answer}  # only `init` fills in the first two
 
 
 @command(
@@ -9385,7 +9431,7 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
     HOST_FLAG,
     DRY_RUN_FLAG,
     example="--bot api-bot",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=lambda answer: show_dry_run(answer) if "dry_run" in answer else show_up(answer),
     tool=Tool(DIRECTS, up_headline),
 )
@@ -9516,7 +9562,7 @@ def check_would_return(ctx: Context, status: SessionStatus, book: Book, pausing:
     if not status.tab or not (status.pid or pausing) or status.harness != session.harness or is_adopting(session, book):
         return
     named = resume_candidates(ctx.fleet, session, book, run)
-    held = book.held()
+    held = book.conversations()
     launched = book.entry(session.name).get("launched")
     no_hook_seen = not (run and run.hook_seen) or (status.by_host and harness_of(session).needs_flags)
     loose = [each for each in conversations_since(session, str(launched)) if each not in held] if no_hook_seen else []
@@ -9716,7 +9762,7 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
     run = ctx.state.run(bot=bot_name, session=name)
     bot = ctx.fleet.bot(bot_name)
     with Book.editing(ctx.fleet, bot_name) as book:
-        if run and run.conversation and run.conversation not in book.held():
+        if run and run.conversation and run.conversation not in book.conversations():
             book.end(name, run.conversation, "retired")
         if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
             note_unclaimed(ctx, bot.session(name), book, run)
@@ -9828,7 +9874,9 @@ def show_down(answer: Data) -> Iterator[str]:
     yield "`obk up` brings the sessions back with their conversations." if closed else "No tab was closed."
 
 
-@command("down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_down))
+@command(
+    "down", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=Callers.ASKED_BOT, show=show_deferred(show_down)
+)
 def down(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
     """Close sessions' tabs. Their conversations are kept, and nothing is marked paused."""
     unreadable = Findings()
@@ -9986,7 +10034,7 @@ def show_restart(answer: Data) -> Iterator[str]:
     Flag("--stale", "", "only what Orca resumed or runs on outdated settings, each once it is idle"),
     Flag("--timeout", "SECONDS", f"how long --stale waits for that (default: {IDLE_SECONDS})", type=seconds),
     example="--bot api-bot --session daily",
-    callers=ASKED_BOT,
+    callers=Callers.ASKED_BOT,
     show=show_restart,
 )
 def restart(ctx: Context, bot_name: str | None, session_name: str | None, stale: bool, timeout: float | None) -> Data:
@@ -10036,7 +10084,14 @@ def show_paused(answer: Data) -> Iterator[str]:
     yield f"  obk unpause {session_flags(answer['bot'], answer['session'])}"
 
 
-@command("pause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=ASKED_BOT, show=show_deferred(show_paused))
+@command(
+    "pause",
+    THE_BOT,
+    WHOLE_BOT_FLAG,
+    example="--bot api-bot",
+    callers=Callers.ASKED_BOT,
+    show=show_deferred(show_paused),
+)
 def pause(ctx: Context, bot_name: str, session_name: str | None) -> Data:
     """Close a bot or a session until it is unpaused. Its conversations are kept."""
     check_not_father(bot_name, session_name, "paused")
@@ -10054,7 +10109,7 @@ def pause(ctx: Context, bot_name: str, session_name: str | None) -> Data:
         return {"bot": bot.name, "session": session_name, "changed": changed, "closed": close_sessions(ctx, statuses)}
 
 
-@command("unpause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_up)
+@command("unpause", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_up)
 def unpause(ctx: Context, bot_name: str, session_name: str | None) -> Data:
     """Bring a paused bot or session back with its conversations."""
     if ctx.fleet.bot(bot_name).paused and session_name is not None:
@@ -10071,7 +10126,7 @@ def unpause(ctx: Context, bot_name: str, session_name: str | None) -> Data:
     THE_BOT,
     WHOLE_BOT_FLAG,
     example="--bot api-bot --session old",
-    callers=ASKED_BOT,
+    callers=Callers.ASKED_BOT,
     show=show_deferred(show_retired),
 )
 def retire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
@@ -10148,7 +10203,7 @@ def show_added(answer: Data) -> Iterator[str]:
     *SESSION_FLAGS,
     NO_APPROVAL_FLAG,
     example="--bot api-bot --name daily --effort high --work-dir work/api --prompt 'Fix failing builds.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_added,
 )
 def session_add(ctx: Context, bot_name: str, name: str, settings: Data, approval: str | None) -> Data:
@@ -10210,7 +10265,7 @@ def show_changed(answer: Data) -> Iterator[str]:
     *SESSION_FLAGS,
     NO_APPROVAL_FLAG,
     example="--bot api-bot --session daily --effort low --model ''",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_changed,
 )
 def session_change(ctx: Context, bot_name: str, session_name: str | None, settings: Data, approval: str | None) -> Data:
@@ -10281,7 +10336,7 @@ def show_adopted(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     Flag("--conversation", "ID", "an unclaimed one, one from its history, or one held elsewhere", required=True),
     example="--bot api-bot --session daily --conversation 7d1c2f0a-5b8e-4c39-9a41-0e6f3b2d8c57",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_adopted,
 )
 def session_adopt(ctx: Context, bot_name: str, session_name: str | None, conversation: str) -> Data:
@@ -10320,7 +10375,7 @@ def show_attach(answer: Data) -> Iterator[str]:
     "attach",
     Flag("target", "BOT[/SESSION]", "default: Bot Father, and a bot's first open session"),
     example="api-bot/daily",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_attach,
 )
 def attach(ctx: Context, target: str | None) -> Data:
@@ -10462,7 +10517,7 @@ def inherited_grants(permissions: Permissions, session: Session, maker: str, lim
             "not-granted", f"{session.name} would have approval {approval}, and its maker may give {limit}; {fix}"
         )
     passed = [
-        each for each in needs if each.kind == GrantKind.APPROVAL or each._replace(session=maker) in permissions.held
+        each for each in needs if each.kind == GrantKind.APPROVAL or each._replace(session=maker) in permissions.granted
     ]
     if beyond := permissions.missing(
         [*(each for each in needs if each not in passed), *permissions.settings(harness_of(session))]
@@ -10583,7 +10638,7 @@ def show_made(answer: Data) -> Iterator[str]:
     setting_flag("extra_args"),
     Flag("--beside", "", "open it as a pane to the right of yours"),
     example="--role reviewer --name pr-41 --prompt 'Review pull request 41.'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_made,
     tool=Tool(DIRECTS, lambda answer: f"{up_state(answer)}: {next(show_made(answer))}"),
 )
@@ -10617,7 +10672,7 @@ def show_roles(answer: Data) -> Iterator[str]:
     "temp roles",
     TEMP_BOT,
     example="--json",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_roles,
     tool=Tool(READS, lambda answer: f"ok: {answer['bot']} has {counted(len(answer['roles']), 'role')}"),
 )
@@ -10647,7 +10702,7 @@ def own_temp(ctx: Context, bot: str | None, name: str) -> Caller:
     TEMP_NAME,
     TEMP_BOT,
     example="--name reviewer-pr-41",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_deferred(show_retired),
     tool=Tool(ENDS, lambda answer: f"retired: {answer['bot']}/{answer['session']}"),
 )
@@ -10920,7 +10975,7 @@ OUTSIDE_WARNING = (
 )
 # What a run does not pass on to a harness that takes its place.
 UNSET_FIELDS: Data = dict.fromkeys(
-    ("activity", "prompt_way", "settings", "model", "turn", "pending_end", "asked_at", "gone_at", "signalled_at")
+    ("activity", "prompt_way", "settings", "model", "turn", "pending_end", "asked_at", "gone_at", "wake_sent_at")
 )
 
 
@@ -10999,7 +11054,7 @@ def start_was_lost(state: State, run: Run, event: HookEvent) -> bool:
     """
     if event.kind != HookKind.TURN_END or event.from_subagent or event.record is None:
         return False
-    return event.conversation not in {run.booked, *Book.read(state.fleet, run.bot).held()}
+    return event.conversation not in {run.booked, *Book.read(state.fleet, run.bot).conversations()}
 
 
 @contextmanager
@@ -11038,11 +11093,12 @@ def handle_start(state: State, run: Run, event: HookEvent) -> HookReply:
         if not event.compacted:
             close_lost_turn(state, now)
             state.update_run(now, activity=SessionState.IDLE, since=time.time(), turn=None, asked_at=None)
-            state.update_run(now, signalled_at=None if changed else now.signalled_at)
+            state.update_run(now, wake_sent_at=None if changed else now.wake_sent_at)
             Mailbox(state, run.label).mark_unsignalled()
     cleared = changed and (run.conversation or run.by_host) and not event.continues
-    owed = run.prompt_way == BY_HOOK and not run.record and not run.hook_seen
-    reply = HookReply(start_context(state, run, due=bool(owed or (cleared and run.prompt_way != AS_INSTRUCTIONS))))
+    first_prompt_by_hook = run.prompt_way == BY_HOOK and not run.record and not run.hook_seen
+    needs_start_prompt = first_prompt_by_hook or (cleared and run.prompt_way != AS_INSTRUCTIONS)
+    reply = HookReply(start_context(state, run, due=bool(needs_start_prompt)))
     with logging_errors(state.fleet):
         # Codex reports a start only with a prompt, and the hook for that tells it of its mail.
         if HARNESSES[run.harness].wake_method == WakeMethod.BELL:
@@ -11079,7 +11135,7 @@ def handle_turn_end(state: State, run: Run, event: HookEvent) -> None:
             run, activity=SessionState.IDLE, since=ending.at, pending_end=json.dumps(ending), asked_at=None
         )
     if ending.outcome == TurnOutcome.INTERRUPTED:  # Escape stops Codex's queue, with our notice in it
-        state.update_run(run, signalled_at=None)
+        state.update_run(run, wake_sent_at=None)
 
 
 def handle_prompt(state: State, run: Run, event: HookEvent) -> HookReply | None:
@@ -11469,7 +11525,7 @@ def show_cleared(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     TIMEOUT_FLAG,
     example="--bot api-bot --session daily",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_deferred(show_cleared),
 )
 def session_clear(ctx: Context, bot_name: str, session_name: str | None, timeout: float) -> Data:
@@ -11515,7 +11571,7 @@ def show_compacted(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     TIMEOUT_FLAG,
     example="--bot api-bot --session daily",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_deferred(show_compacted),
 )
 def session_compact(ctx: Context, bot_name: str, session_name: str | None, timeout: float) -> Data:
@@ -11565,7 +11621,7 @@ def show_screen(answer: Data) -> Iterator[str]:
     THE_BOT,
     ITS_SESSION,
     example="--bot api-bot --session daily",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_screen,
     tool=Tool(READS, lambda answer: f"{answer['state']}: the screen of {answer['bot']}/{answer['session']}"),
 )
@@ -11610,13 +11666,15 @@ def show_answers(answer: Data) -> Iterator[str]:
         yield "No tab waits on a question."
 
 
-@command("session answer", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_answers)
+@command("session answer", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_answers)
 def session_answer(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
     """Answer start-up questions in every tab. It trusts this bots folder and obk's own hooks, and declines offers."""
     return answer_tabs(ctx, bot_name, session_name, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
 
 
-@command("session trust-hooks", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=BOT_FATHER, show=show_answers)
+@command(
+    "session trust-hooks", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_answers
+)
 def session_trust_hooks(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
     """Answer Codex's review of hooks in every tab where they are all obk's own. Other questions are shown."""
     return answer_tabs(ctx, bot_name, session_name, (MenuKind.HOOKS,))
@@ -11627,7 +11685,7 @@ def session_trust_hooks(ctx: Context, bot_name: str | None, session_name: str | 
     TEMP_NAME,
     TEMP_BOT,
     example="--name reviewer-pr-41",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_answers,
     tool=Tool(CHANGES, lambda answer: f"ok: {counted(len(answer['sent']), 'question')} answered"),
 )
@@ -11640,7 +11698,14 @@ def temp_answer(ctx: Context, name: str, bot_name: str | None) -> Data:
     }
 
 
-@command("temp trust-hooks", TEMP_NAME, TEMP_BOT, example="--name reviewer-pr-41", callers=EVERY_BOT, show=show_answers)
+@command(
+    "temp trust-hooks",
+    TEMP_NAME,
+    TEMP_BOT,
+    example="--name reviewer-pr-41",
+    callers=Callers.EVERY_BOT,
+    show=show_answers,
+)
 def temp_trust_hooks(ctx: Context, name: str, bot_name: str | None) -> Data:
     """Trust obk's own hooks in a temporary Codex session that you made."""
     caller = own_temp(ctx, bot_name, name)
@@ -11833,7 +11898,7 @@ def show_event(answer: Data) -> Iterator[str]:
     Flag("--since", "CURSOR", "go on from an earlier answer, so that nothing in between is missed"),
     Flag("--timeout", "SECONDS", f"then exit 124 (default: {WAIT_SECONDS})", type=seconds, default=WAIT_SECONDS),
     example="--bot api-bot --for turn-end --since 41",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_event,
     tool=Tool(READS, event_headline),
 )
@@ -11970,7 +12035,7 @@ def prompted_headline(answer: Data) -> str:
         type=seconds,
     ),
     example="--bot api-bot --text 'Which tests fail on main?' --wait",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_prompted,
     tool=Tool(DIRECTS, prompted_headline),
 )
@@ -12069,7 +12134,7 @@ def show_verified(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     Flag("--timeout", "SECONDS", f"for each turn (default: {VERIFY_SECONDS})", type=seconds, default=VERIFY_SECONDS),
     example="--bot api-bot --session daily",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_verified,
 )
 def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeout: float) -> Data:
@@ -12104,7 +12169,7 @@ def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeou
 #   - A notice has a count and senders, and no letter's text.
 #
 # Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, LETTERS, unread_counts, overdue_mail,
-#   Mailbox, COURIER, bell_of, is_notice, retry_waking, deliver, return_mail, answer_bell, confirm_notice,
+#   Mailbox, return_mail, COURIER, bell_of, is_notice, retry_waking, deliver, answer_bell, confirm_notice,
 #   refuse_stale_notice, find_address, one_line.
 
 
@@ -12125,7 +12190,7 @@ class Mute:
     """Why a letter wakes nobody."""
 
     QUIET = "quiet"  # it was sent with --quiet
-    HELD = "held"  # its sender has woken the receiver too often
+    THROTTLED = "held"  # its sender has woken the receiver too often
 
 
 NOTICE_START = "Fleet mail:"
@@ -12212,6 +12277,7 @@ def mute_words(letter: Letter) -> str:
 class Mailbox:
     """That of a session, named `bot/session`, or of someone outside, named `@name`."""
 
+    # In SQL, Letter.mute has its stored name `hush`.
     UNREAD = "mailbox = ? AND read IS NULL"
     PENDING = f"{UNREAD} AND signalled IS NULL AND hush IS NULL"
 
@@ -12259,7 +12325,7 @@ class Mailbox:
             self.mark_unsignalled()  # of those that did not fit
             run = self.state.run_of(self.address)
             if run and not self.pending():
-                self.state.update_run(run, signalled_at=None)
+                self.state.update_run(run, wake_sent_at=None)
 
     def _woken_enough(self, sender: str) -> bool:
         wakes = "SELECT count(DISTINCT signalled) FROM letters WHERE sender = ? AND mailbox = ? AND signalled > ?"
@@ -12268,12 +12334,12 @@ class Mailbox:
             for span, most in MAX_WAKES.items()
         )
 
-    def release(self) -> None:
-        """Let held letters wake it after all, where their sender is within the limits again."""
-        for sender in self.senders(Mute.HELD):
+    def unthrottle(self) -> None:
+        """Let throttled letters wake it after all, where their sender is within the limits again."""
+        for sender in self.senders(Mute.THROTTLED):
             if not self._woken_enough(sender):
-                held = f"{self.UNREAD} AND sender = ? AND hush = ?"
-                LETTERS.update(self.state, {"mute": None}, held, self.address, sender, Mute.HELD)
+                throttled = f"{self.UNREAD} AND sender = ? AND hush = ?"
+                LETTERS.update(self.state, {"mute": None}, throttled, self.address, sender, Mute.THROTTLED)
 
     def post(self, sender: str, subject: str, text: str, thread: str | None, quiet: bool) -> tuple[Letter, int]:
         """Store a letter. Return it, and the number of its event."""
@@ -12290,21 +12356,21 @@ class Mailbox:
             if quiet:
                 mute = Mute.QUIET
             elif self._woken_enough(sender):
-                mute = Mute.HELD
+                mute = Mute.THROTTLED
             else:
                 mute = None
             number = LETTERS.last_id(state) + 1
             letter = Letter(number, time.time(), sender, address, address, subject, thread, file, size, mute)
             LETTERS.insert(state, letter)
             LETTER_TEXTS.insert(state, LetterText(number, text))
-            self._announce(letter)
+            self._add_mail_event(letter)
             return letter, EVENTS.last_id(state)
 
-    def take_back(self, letter: Letter) -> None:
+    def receive_returned(self, letter: Letter) -> None:
         LETTERS.update(self.state, {"mailbox": self.address, "signalled": None}, "id = ?", letter.id)
-        self._announce(letter)
+        self._add_mail_event(letter)
 
-    def _announce(self, letter: Letter) -> None:
+    def _add_mail_event(self, letter: Letter) -> None:
         add_event(
             self.state,
             EventKind.MAIL,
@@ -12345,13 +12411,28 @@ def letter_body(ctx: Context, letter: Letter) -> str:
     return f"This letter has {letter.size:,} bytes. Read it in {path}"
 
 
+def return_mail(state: State, bot: str, session: str | None = None) -> None:
+    """Send a retired session's unread letters back to their senders, or to the owner where those are gone too."""
+    takers = set()
+    with state.transaction():
+        for letter in LETTERS.select(state, "read IS NULL"):
+            if is_within(letter.mailbox, bot, session) and letter.sender.startswith(JOB_SENDER):
+                Mailbox(state, letter.mailbox).mark_read([letter])  # its jobs have gone with it
+            elif is_within(letter.mailbox, bot, session):
+                back = letter.sender if letter.sender[0] == "@" or state.run_of(letter.sender) else OWNER
+                takers.add(back)
+                Mailbox(state, back).receive_returned(letter)
+    retry_waking(state, [run for run in state.runs() if run.label in takers])
+
+
 # ---- waking ----------------------------------------------------------------------------------------------------------
 #
 # A harness is woken by its own method where that can work now, and else by typing the notice.
 #   bell   Claude Code and obk's Pi extension watch a file. When it changes they call the hook, which gives the notice.
 #   queue  `codex queue` holds the notice, and Codex runs it as a prompt. The hook drops one that has gone stale.
 # A signal can get lost, so it counts only when a hook confirms it. Until then the courier, one short-lived process per
-# fleet, tries again. It leaves a turn alone where it can, since the hook at the turn's end calls it back.
+# fleet, tries again. It leaves a turn alone where it can, since the hook at the turn's end calls it back. Only a typed
+# notice also counts after a few seconds with no hook, so that it is not typed again and again.
 
 # Claude Code 2.1 answers a bell 0.6 s after the last ring, so steady ringing would hold it off.
 RING_SECONDS = 2
@@ -12364,9 +12445,9 @@ COURIER = "courier"
 class WakePlan(NamedTuple):
     """What can be done now for a session's mail."""
 
-    method: str | None
-    why: str  # the mail waits
-    soon: bool = False  # is worth another try
+    method: str | None  # None if nothing
+    why_waiting: str
+    retry: bool = False  # another try is worth making soon
 
 
 def bell_of(fleet: Fleet, run: Run) -> Path:
@@ -12394,34 +12475,34 @@ def plan_waking(ctx: Context, session: Session) -> WakePlan:
     harness = HARNESSES[run.harness]
     turning = in_turn(run)
     if was_told(ctx.state, run):
-        # Soon, because on Claude Code Escape ends that turn with no hook.
-        return WakePlan(None, "it has a notice of earlier mail, and gets another when its turn ends", soon=True)
+        # Retried, because on Claude Code Escape ends that turn with no hook.
+        return WakePlan(None, "it has a notice of earlier mail, and gets another when its turn ends", retry=True)
     if not harness.can_be_signalled(run):
         starting = harness.wake_method == WakeMethod.BELL and time.time() - run.sent_at < SIGNAL_SECONDS
-        return WakePlan(None, "it is starting", soon=True) if starting else plan_typing(ctx, session)
+        return WakePlan(None, "it is starting", retry=True) if starting else plan_typing(ctx, session)
     busy = turning or harness.activity(run.pid, run) not in (None, Activity(SessionState.IDLE))
     if not busy and ignores_signal(run) and (typing := plan_typing(ctx, session)).method:
         return typing
-    return WakePlan(harness.wake_method, "it is in a turn" if busy else "it is being woken", soon=not turning)
+    return WakePlan(harness.wake_method, "it is in a turn" if busy else "it is being woken", retry=not turning)
 
 
 def ignores_signal(run: Run) -> bool:
     idle_since = max(run.since or 0, HARNESSES[run.harness].changed_at(run.pid or 0) or 0)
-    return run.signalled_at is not None and time.time() - max(run.signalled_at, idle_since) > SIGNAL_SECONDS
+    return run.wake_sent_at is not None and time.time() - max(run.wake_sent_at, idle_since) > SIGNAL_SECONDS
 
 
 def plan_typing(ctx: Context, session: Session) -> WakePlan:
     status = observe_one(ctx, session)
     if status.state == SessionState.STARTING and not status.pid:
-        return WakePlan(None, "it is starting", soon=True)
+        return WakePlan(None, "it is starting", retry=True)
     if not status.pid:
         return WakePlan(
             None, f"the session is {status.state}, and is told at `obk {'unpause' if session.paused else 'up'}`"
         )
     keys = Keyboard(ctx, status)
     if blocker := keys.find_blocker(status, ours=list(filter(is_notice, [keys.draft() or ""]))):
-        return WakePlan(None, f"the notice has to be typed, and {blocker.why}", soon=True)
-    return WakePlan(WakeMethod.KEYS, "its notice is about to be typed", soon=True)
+        return WakePlan(None, f"the notice has to be typed, and {blocker.why}", retry=True)
+    return WakePlan(WakeMethod.KEYS, "its notice is about to be typed", retry=True)
 
 
 def wake(ctx: Context, session: Session) -> WakePlan:
@@ -12438,26 +12519,26 @@ def wake(ctx: Context, session: Session) -> WakePlan:
         elif plan.method == WakeMethod.KEYS:
             type_notice(ctx, session, mailbox)
     except EXPECTED_ERRORS as error:
-        return WakePlan(None, f"obk will try again to wake it ({explain(error)})", soon=True)
+        return WakePlan(None, f"obk will try again to wake it ({explain(error)})", retry=True)
     return plan
 
 
 def ring(state: State, run: Run) -> None:
     bell = bell_of(state.fleet, run)
-    if not (run.signalled_at and bell.exists() and time.time() - bell.stat().st_mtime < RING_SECONDS):
-        state.update_run(run, signalled_at=run.signalled_at or time.time())
+    if not (run.wake_sent_at and bell.exists() and time.time() - bell.stat().st_mtime < RING_SECONDS):
+        state.update_run(run, wake_sent_at=run.wake_sent_at or time.time())
         bell.write_text(timestamp())
 
 
 def queue_notice(state: State, run: Run, mailbox: Mailbox) -> bool:
     """Have one notice in its queue. False if the queue takes none."""
     with state.transaction():  # or the hook could take the last notice between these two
-        is_due = mailbox.pending() and state.update_run(run, {"signalled_at": None}, signalled_at=time.time())
+        is_due = mailbox.pending() and state.update_run(run, {"wake_sent_at": None}, wake_sent_at=time.time())
     try:
         if is_due:
             HARNESSES[run.harness].queue(run, mailbox.notice())
     except EXPECTED_ERRORS:
-        state.update_run(run, signalled_at=None)
+        state.update_run(run, wake_sent_at=None)
         return False
     return True
 
@@ -12468,7 +12549,7 @@ def type_notice(ctx: Context, session: Session, mailbox: Mailbox) -> None:
             return
         before = time.time()
         if run := ctx.state.run_of(session.label):
-            ctx.state.update_run(run, signalled_at=None)
+            ctx.state.update_run(run, wake_sent_at=None)
         left = keys.draft()
         if is_notice(left):  # by an obk that was killed
             keys.enter(str(left), 0)
@@ -12499,29 +12580,17 @@ def deliver(ctx: Context, letter: Letter, session: Session | None, interrupt: bo
         return {"waits": why} | ({"notInterrupted": "this letter wakes nobody"} if interrupt else {})
     why_not = interrupt_turn(ctx, session) if interrupt else ""
     waking = wake(ctx, session)
-    if waking.soon:
+    if waking.retry:
         retry_waking(ctx.state, ctx.state.runs(bot=session.bot, session=session.name))
-    return {"waits": waking.why, "interrupted": interrupt and not why_not} | without_unset({"notInterrupted": why_not})
+    return {"waits": waking.why_waiting, "interrupted": interrupt and not why_not} | without_unset(
+        {"notInterrupted": why_not}
+    )
 
 
 def retry_others(state: State, receiver: str) -> None:
     """Try again to wake the other sessions that have pending mail. One whose turns fail is left until it gets more."""
     waiting = [run for run in state.runs() if run.label != receiver and Mailbox(state, run.label).pending()]
     retry_waking(state, [run for run in waiting if run.process() and not has_failed(state, run)])
-
-
-def return_mail(state: State, bot: str, session: str | None = None) -> None:
-    """Send a retired session's unread letters back to their senders, or to the owner where those are gone too."""
-    takers = set()
-    with state.transaction():
-        for letter in LETTERS.select(state, "read IS NULL"):
-            if is_within(letter.mailbox, bot, session) and letter.sender.startswith(JOB_SENDER):
-                Mailbox(state, letter.mailbox).mark_read([letter])  # its jobs have gone with it
-            elif is_within(letter.mailbox, bot, session):
-                back = letter.sender if letter.sender[0] == "@" or state.run_of(letter.sender) else OWNER
-                takers.add(back)
-                Mailbox(state, back).take_back(letter)
-    retry_waking(state, [run for run in state.runs() if run.label in takers])
 
 
 def courier(ctx: Context) -> None:
@@ -12535,7 +12604,7 @@ def courier(ctx: Context) -> None:
         ctx.refresh()
         for run in runs:
             session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
-            if not (Mailbox(ctx.state, run.label).pending() and wake(ctx, session).soon):
+            if not (Mailbox(ctx.state, run.label).pending() and wake(ctx, session).retry):
                 ctx.state.update_run(run, {"retry_until": run.retry_until}, retry_until=None)
             elif is_working(run):
                 ctx.state.update_run(run, {"retry_until": run.retry_until}, retry_until=time.time() + RETRY_SECONDS)
@@ -12564,9 +12633,9 @@ def answer_bell(state: State, run: Run) -> HookReply | None:
     mailbox = Mailbox(state, run.label)
     with state.transaction():
         # One ring can reach a watcher twice.
-        signalled_at = state.runs(token=run.token)[0].signalled_at
-        state.update_run(run, signalled_at=None)
-        if not (signalled_at and mailbox.pending()) or was_told(state, run):
+        wake_sent_at = state.runs(token=run.token)[0].wake_sent_at
+        state.update_run(run, wake_sent_at=None)
+        if not (wake_sent_at and mailbox.pending()) or was_told(state, run):
             return None
         mailbox.mark_signalled()
         return HookReply(notice=mailbox.notice())
@@ -12575,16 +12644,16 @@ def answer_bell(state: State, run: Run) -> HookReply | None:
 def confirm_notice(state: State, run: Run) -> None:
     """Record that a notice which was queued or typed has come to the harness as a prompt."""
     Mailbox(state, run.label).mark_signalled()
-    state.update_run(run, signalled_at=None)
+    state.update_run(run, wake_sent_at=None)
 
 
 def refuse_stale_notice(state: State, run: Run, current: bool) -> HookReply | None:
     """Refuse a queued notice whose mail has been read, or that runs in a conversation which has been left."""
-    unseen = not current or (run.signalled_at and HARNESSES[run.harness].moved_on(run))
+    in_left_conversation = not current or (run.wake_sent_at and HARNESSES[run.harness].moved_on(run))
     # Unread, not pending: a typed notice counts as given once it has waited long enough for this hook.
-    if not unseen and Mailbox(state, run.label).unread(1):
+    if not in_left_conversation and Mailbox(state, run.label).unread(1):
         return None
-    state.update_run(run, signalled_at=None)
+    state.update_run(run, wake_sent_at=None)
     retry_waking(state, [run])
     return HookReply(refusal="obk: this notice of mail is no longer needed")
 
@@ -12708,7 +12777,7 @@ def sent_headline(answer: Data) -> str:
     Flag("--thread", "NAME", "what ties it to other letters"),
     FROM_FLAG,
     example="--to api-bot/daily --subject 'Build 412' --text 'It fails on main; can you look?'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_sent,
     tool=Tool(DIRECTS, sent_headline),
 )
@@ -12787,7 +12856,7 @@ def batch_to_show(ctx: Context, mailbox: Mailbox) -> dict[Letter, Data]:
     Flag("--bot", "NAME", "your own bot; may be left out"),
     Flag("--session", "NAME", "your own session; may be left out"),
     example="--wait 60",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_checked,
     tool=Tool(CHANGES, checked_headline),
 )
@@ -12816,7 +12885,7 @@ def message_check(ctx: Context, wait: float | None, peek: bool, bot_name: str | 
     LETTER_ID,
     *LETTER_FLAGS,
     example="17 --text 'Fixed.'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_sent,
     tool=Tool(DIRECTS, sent_headline),
 )
@@ -12845,7 +12914,7 @@ def message_reply(
     LETTER_ID,
     Flag("--offset", "N", "a page of its text, from this character on", type=whole_number),
     example="17",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=lambda answer: show_letter(answer["message"]),
     tool=Tool(READS, lambda answer: f"ok: {next(show_letter(answer['message']))}"),
 )
@@ -12865,10 +12934,10 @@ def why_unsignalled(ctx: Context, address: str) -> str:
         plan = plan_waking(ctx, session)
     except EXPECTED_ERRORS as error:
         return str(explain(error))
-    if not (plan.method and plan.soon) or (
+    if not (plan.method and plan.retry) or (
         run and (run.retry_until or 0) > time.time() and ctx.state.known_process(COURIER)
     ):
-        return plan.why
+        return plan.why_waiting
     why = "its last turn failed" if run and has_failed(ctx.state, run) else "it could not be woken"
     return f"{why}; `obk up` or its next letter tries again"
 
@@ -12895,7 +12964,7 @@ def show_letters(answer: Data) -> list[str]:
         default=20,
     ),
     example="--unread",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_letters,
     tool=Tool(READS, lambda answer: f"ok: {tally(each['state'] for each in answer['messages']) or 'No letters.'}"),
 )
@@ -12931,7 +13000,7 @@ def show_road(answer: Data) -> Iterator[str]:
     yield f"  obk message send --to {shell_word(answer['address'])} --subject SUBJECT --text TEXT"
 
 
-@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=EVERY_BOT, show=show_road)
+@command("message to", TO_FLAG, FROM_FLAG, example="--to api-bot/daily", callers=Callers.EVERY_BOT, show=show_road)
 def message_to(ctx: Context, to: str, sender: str | None) -> Data:
     """Check an address, and say what its session is doing."""
     return about_receiver(ctx, sender_of(ctx, sender), *find_address(ctx, to))
@@ -12952,7 +13021,7 @@ def message_to(ctx: Context, to: str, sender: str | None) -> Data:
 #   way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
 
 
-# ---- records and output ----------------------------------------------------------------------------------------------
+# ---- a job's state and output ----------------------------------------------------------------------------------------
 
 MAX_JOBS = 8  # live ones, for each owner
 KEPT_JOBS = 20  # ended ones
@@ -13596,7 +13665,7 @@ def await_job(state: State, job: Job) -> Job:
     Flag("--timeout", "SECONDS", "then stop it (default: never)", type=seconds),
     COMMAND_WORDS,
     example="--notify-on-match Serving -- python3 -m http.server --bind 127.0.0.1",
-    callers=ASKED_ANY,
+    callers=Callers.ASKED_ANY,
     show=show_job_started,
 )
 def job_run(
@@ -13644,7 +13713,7 @@ def show_jobs(answer: Data) -> list[str]:
     return table(rows) if answer["jobs"] else ["No jobs."]
 
 
-@command("job list", BOT_FLAG, SESSION_FLAG, example="--json", callers=EVERY_BOT, show=show_jobs)
+@command("job list", BOT_FLAG, SESSION_FLAG, example="--json", callers=Callers.EVERY_BOT, show=show_jobs)
 def job_list(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
     """List jobs, running and recent. Bot Father aside, a session sees only its own."""
     own = None if ctx.caller.oversees else own_address(ctx)
@@ -13660,7 +13729,7 @@ def job_list(ctx: Context, bot_name: str | None, session_name: str | None) -> Da
     JOB_ID,
     Flag("--offset", "N", "begin at this byte; 0 is the start (default: the last page)", type=whole_number),
     example="3 --offset 0",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_job,
 )
 def job_log(ctx: Context, given_id: str | None, offset: int | None) -> Data:
@@ -13720,7 +13789,7 @@ def await_reply(state: State, job: Job, since: int, until: str | None, limit: fl
     Flag("--close", "", "then close its input for good, as Ctrl-D would"),
     Flag("--timeout", "SECONDS", f"how long to wait (default: {REPLY_SECONDS})", type=seconds, default=REPLY_SECONDS),
     example="3 --text 'print(total)'",
-    callers=ASKED_ANY,
+    callers=Callers.ASKED_ANY,
     show=show_job,
 )
 def job_send(
@@ -13761,7 +13830,7 @@ def job_send(
     return answer | {"trouble": f"{why}; see `obk job log {job.id}` later"}
 
 
-@command("job stop", JOB_ID, example="3", callers=EVERY_BOT, show=show_job)
+@command("job stop", JOB_ID, example="3", callers=Callers.EVERY_BOT, show=show_job)
 def job_stop(ctx: Context, given_id: str | None) -> Data:
     """Stop a job, with all that it started, and show its last output. Its owner gets a letter, unless that is you."""
     job = own_job(ctx, given_id)
@@ -14092,7 +14161,7 @@ def plan_run(
     named = not harness.asks and timer.harness == harness.name == duty.settings.get("harness")
     own = [permissions.grant(GrantKind.HARNESS, harness.name, name)] if named else []
     trial = Permissions(permissions.state, permissions.bot)
-    trial.held |= set(own)
+    trial.granted |= set(own)
     grants = inherited_grants(trial, session, maker.name, Approval.SKIP if own else approval)
     return session, [*own, *grants, permissions.grant(GrantKind.MAKER, maker.name, name)]
 
@@ -14239,7 +14308,7 @@ def forget_old_runs(fleet: Fleet, timer: Timer) -> None:
             book.data["retired"] = [entry for entry in retired if entry not in old]
     conversations = [each for entry in old for each in conversations_in(entry)]
     for conversation in conversations:
-        if re.fullmatch(CONVERSATION_ID, conversation) and conversation not in book.held():
+        if re.fullmatch(CONVERSATION_ID, conversation) and conversation not in book.conversations():
             for harness in HARNESSES.values():
                 for record in harness.find(conversation):
                     release_record(fleet, timer.bot, conversation, record)
@@ -14433,7 +14502,7 @@ def duty_changes(fleet: Fleet, home: Path, settings: Data, **schedules: str | No
     setting_flag("extra_args"),
     Flag("--off", "", "do not switch it on"),
     example="--bot api-bot --name builds --cron '30 7 * * mon-fri' --prompt 'Look into the failed builds.'",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_duty,
 )
 def duty_add(
@@ -14472,7 +14541,11 @@ def show_duty_removed(answer: Data) -> Iterator[str]:
 
 
 @command(
-    "duty remove", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty_removed
+    "duty remove",
+    *DUTY_FLAGS,
+    example="--bot api-bot --name builds",
+    callers=Callers.ASKED_FATHER,
+    show=show_duty_removed,
 )
 def duty_remove(ctx: Context, bot_name: str, name: str) -> Data:
     """Take a duty off a bot. A run that is open goes on to its report."""
@@ -14486,7 +14559,7 @@ def duty_remove(ctx: Context, bot_name: str, name: str) -> Data:
     return {"bot": bot_name, "name": name, "changed": at is not None}
 
 
-@command("duty on", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty)
+@command("duty on", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=Callers.ASKED_FATHER, show=show_duty)
 def duty_on(ctx: Context, bot_name: str, name: str) -> Data:
     """Switch a duty on for this computer, as bot.yaml has it now. Look first: a bot can edit its own files."""
     with duties_locked(ctx.fleet):
@@ -14497,7 +14570,7 @@ def duty_on(ctx: Context, bot_name: str, name: str) -> Data:
         return duty_answer(ctx, bot_name, name)
 
 
-@command("duty off", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty)
+@command("duty off", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=Callers.ASKED_FATHER, show=show_duty)
 def duty_off(ctx: Context, bot_name: str, name: str) -> Data:
     """Switch a duty off for this computer. It stays in bot.yaml."""
     with duties_locked(ctx.fleet):
@@ -14526,14 +14599,16 @@ def run_now(ctx: Context, bot: str, name: str) -> Timer:
     return (advance_run(ctx, timer) if timer.temp else None) or timer
 
 
-@command("duty run", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=ASKED_FATHER, show=show_duty_run)
+@command(
+    "duty run", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=Callers.ASKED_FATHER, show=show_duty_run
+)
 def duty_run(ctx: Context, bot_name: str, name: str) -> Data:
     """Run a duty once, now, whether or not it is on."""
     with duties_locked(ctx.fleet):
         return duty_answer(ctx, bot_name, name, [run_now(ctx, bot_name, name)])
 
 
-@command("duty run-due", example="--bots ~/my-bots", callers=ASKED_FATHER, show=show_runs)
+@command("duty run-due", example="--bots ~/my-bots", callers=Callers.ASKED_FATHER, show=show_runs)
 def duty_run_due(ctx: Context) -> Data:
     """Run each duty that is due, once however many call this. The clock tab does; so can cron or launchd."""
     return run_due(ctx)
@@ -14561,7 +14636,7 @@ def readable_duties(bot: Bot, findings: Findings) -> Iterator[Duty]:
                 yield find_duty(bot, name)
 
 
-@command("duty list", BOT_FLAG, example="--json", callers=EVERY_BOT, show=show_duties)
+@command("duty list", BOT_FLAG, example="--json", callers=Callers.EVERY_BOT, show=show_duties)
 def duty_list(ctx: Context, bot_name: str | None) -> Data:
     """List the duties: whether each is on here, its next run and its last."""
     bots = ctx.fleet.select(bot_name, findings=ctx.findings)
@@ -14613,7 +14688,7 @@ def show_groom(answer: Data) -> Iterator[str]:
     setting_flag("effort"),
     setting_flag("extra_args"),
     example="--on --at 04:00 --run-on codex --effort medium",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_groom,
 )
 def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str | None, settings: Data) -> Data:
@@ -14745,8 +14820,10 @@ def close_own_clock_tab(ctx: Context) -> None:
 #                ^--------'--------'  a failure or a request for changes, while rounds are left
 #
 # `mission start` stores it. `advance_mission` then runs the function that STAGES has for its stage, until nothing
-# changes; commands and the clock call that. A worker, which is a temporary session, edits a worktree and runs `mission
-# submit`. The gate runs as a job. A reviewer runs `mission review`. A hold stops a mission in whatever stage it is.
+# changes. A mission has two members, both temporary sessions. The worker edits a worktree and runs `mission submit`,
+# and the reviewer runs `mission review`. After those two, only the clock advances it; other commands do so themselves.
+# The gate runs as a job, and if it fails on the base too, the commit goes to review all the same. A hold stops a
+# mission in whatever stage it is.
 #
 # Invariants:
 #   - A mission is changed only under its lock.
@@ -14757,7 +14834,7 @@ def close_own_clock_tab(ctx: Context) -> None:
 # Entry points: open_missions, may_see, hold_report, hold_words, advance_missions, missions_snapshot.
 
 
-# ---- records ---------------------------------------------------------------------------------------------------------
+# ---- a mission's state -----------------------------------------------------------------------------------------------
 
 
 class Mode:
@@ -14849,6 +14926,8 @@ HOLD_FIXES = {
 
 
 class Mission(NamedTuple):
+    """What was asked for, where the work stands, and how its present commit has been checked."""
+
     id: int
     bot: str
     repo: str
@@ -14883,8 +14962,8 @@ class Mission(NamedTuple):
     head: str | None = None  # the commit of this round; all from here to `delivered` is about that one
     submitter: str | None = None
     job: int | None = None
-    verified: str | None = None  # the verify command that its gate has
-    gate: str | None = None
+    verify_command: str | None = None  # as its gate has it
+    gate: str | None = None  # while it is `failed` in the stage gate, the base is being tested
     verdict: str | None = None
     approver: str | None = None
     delivered: str | None = None  # the furthest mode reached
@@ -14932,7 +15011,7 @@ class Step(NamedTuple):
     step: str
     head: str | None
     says: str
-    authority: str
+    authority: str  # who or what permitted it
     text: str  # a model's or a program's own words
 
 
@@ -14941,7 +15020,7 @@ MISSIONS = Table(
     Mission,
     "id AUTOINCREMENT",
     indexes=["CREATE INDEX open_missions ON missions (id) WHERE ended IS NULL"],
-    stored_as={"pending_text": "errand", "told_at": "told"},
+    stored_as={"pending_text": "errand", "told_at": "told", "verify_command": "verified"},
 )
 STEPS = Table("steps", Step, indexes=["CREATE INDEX steps_of ON steps (mission)"])
 
@@ -14971,7 +15050,7 @@ def hold_words(hold: Data) -> str:
 
 
 NEW_ROUND: Data = dict.fromkeys(
-    ("job", "verified", "gate", "verdict", "approver", "delivered", "pending_text", "token", "hold", "why")
+    ("job", "verify_command", "gate", "verdict", "approver", "delivered", "pending_text", "token", "hold", "why")
 )
 BY_TIME = "its time limit"
 BY_OBK = "obk's own check"
@@ -15525,7 +15604,7 @@ def chosen_mode(given: str, where: str) -> str:
     Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
     Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
     example="shop --path ~/src/shop --verify 'make test' --autonomy pr",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_repos,
 )
 def repo_add(
@@ -15566,7 +15645,7 @@ def repo_add(
 @command(
     "repo list",
     example="--json",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_repos,
     tool=Tool(READS, lambda answer: f"ok: {', '.join(each['name'] for each in answer['repos']) or 'no repositories'}"),
 )
@@ -15582,7 +15661,7 @@ def show_repo_removed(answer: Data) -> Iterator[str]:
     yield f"Missions can no longer work in {answer['name']}. Its files and branches stay."
 
 
-@command("repo remove", REPO_NAME, example="shop", callers=ASKED_FATHER, show=show_repo_removed)
+@command("repo remove", REPO_NAME, example="shop", callers=Callers.ASKED_FATHER, show=show_repo_removed)
 def repo_remove(ctx: Context, name: str | None) -> Data:
     """Take a repository off the list. Its files and branches stay."""
     with ctx.state.transaction():
@@ -15604,26 +15683,26 @@ def plan_member(
     It takes after the bot's first lasting session, as a temporary one of that would.
     """
     lasting = (session for session in permissions.bot.sessions if not permissions.maker(session.name))
-    model = next(lasting, None) or maker_session(permissions.bot, OWNER)
+    pattern = next(lasting, None) or maker_session(permissions.bot, OWNER)
     flags = {key: value for key, value in settings.items() if key != "role"}
     request = TempRequest(name, settings.get("role"), flags | {"prompt": prompt})
-    session, grants, report = plan_temp(ctx, request, permissions, model)
+    session, grants, report = plan_temp(ctx, request, permissions, pattern)
     grants = [grant._replace(value=maker) if grant.kind == GrantKind.MAKER else grant for grant in grants]
     return session, grants, {"maker": maker, "role": report["role"], "option": report["option"]}
 
 
-def member_settings(bot: Bot, mission: Mission, part: str) -> Data:
+def member_settings(bot: Bot, mission: Mission, member: str) -> Data:
     """Return the settings of a mission's `worker` or `reviewer`. A role of that name is the default."""
-    given = json.loads(mission.settings) if part == "worker" else {}
-    return ({"role": part} if part in parse_roles(bot) else {}) | given
+    given = json.loads(mission.settings) if member == "worker" else {}
+    return ({"role": member} if member in parse_roles(bot) else {}) | given
 
 
-def member_name(fleet: Fleet, mission: Mission, part: str) -> str:
+def member_name(fleet: Fleet, mission: Mission, member: str) -> str:
     """Return a session name that nothing has had, so that its folder is obk's to empty."""
     bot = fleet.bot(mission.bot)
     book = Book.read(fleet, mission.bot)
-    role = member_settings(bot, mission, part).get("role", part).partition(":")[0]
-    names = numbered((f"{role}-" if role != part else "") + f"{part}-{mission.id}")
+    role = member_settings(bot, mission, member).get("role", member).partition(":")[0]
+    names = numbered((f"{role}-" if role != member else "") + f"{member}-{mission.id}")
     taken = (bot.has, book.was_retired, lambda name: os.path.lexists(bot.home / "work" / name))
     return next(name for name in names if not any(test(name) for test in taken))
 
@@ -15660,10 +15739,10 @@ def start_work(locked: LockedMission) -> None:
         "conflicts": json.dumps(conflicts) if conflicts else None,
     }
     says = f"made the branch {locked.mission.branch} at {short(base)}"
-    locked.note(StepKind.BRANCHED, says, f"the entry of {mission.repo}", **fields)
+    locked.note(StepKind.BRANCHED, says, f"the settings of the repository {mission.repo}", **fields)
 
 
-def member_prompt(locked: LockedMission, part: str) -> str:
+def member_prompt(locked: LockedMission, member: str) -> str:
     mission = locked.mission
     repo = locked.repo
     facts = [
@@ -15672,24 +15751,24 @@ def member_prompt(locked: LockedMission, part: str) -> str:
         mission.conflicts and f"Merging earlier work left conflicts in {', '.join(json.loads(mission.conflicts))}.",
     ]
     values = {"id": str(mission.id), "repo": repo.name, "facts": " ".join(filter(None, facts)), "task": mission.text}
-    return template(locked.ctx.pack, f"mission-{part}.md", **values)
+    return template(locked.ctx.pack, f"mission-{member}.md", **values)
 
 
-def make_member(locked: LockedMission, name: str, part: str) -> bool:
+def make_member(locked: LockedMission, name: str, member: str) -> bool:
     """Put a session in bot.yaml. False if it is there."""
     mission = locked.mission
     state = locked.state
     bot = locked.fleet.bot(mission.bot)
     if not bot.has(name):
         # A trial first, since asking a harness can take seconds, and hooks must not wait that long for state.db.
-        check_member(locked.ctx, Permissions(state, bot), mission, part)
+        check_member(locked.ctx, Permissions(state, bot), mission, member)
     with Book.editing(locked.fleet, mission.bot) as book, changing_bot(state, mission.bot) as (data, permissions):
         if permissions.bot.has(name):
             if permissions.maker(name) != mission.sender:
                 raise ObkError("exists", f"{mission.bot} has another session named {name}; retire that")
             return False
-        settings = member_settings(permissions.bot, mission, part)
-        prompt = member_prompt(locked, part)
+        settings = member_settings(permissions.bot, mission, member)
+        prompt = member_prompt(locked, member)
         session, grants, made = plan_member(locked.ctx, permissions, name, settings, prompt, mission.sender)
         add_temporary(state, book, data, session, grants, **made)
     return True
@@ -15701,12 +15780,12 @@ def next_command(mission: Mission) -> str:
     return f"When you are done, run {act}. If you cannot go on, run `obk mission ask {mission.id} --text QUESTION`."
 
 
-def give_turn(locked: LockedMission) -> None:
+def assign_member(locked: LockedMission) -> None:
     """Have the worker or the reviewer running, and told that it is its turn."""
-    part = "reviewer" if locked.mission.stage == Stage.REVIEW else "worker"
+    member = "reviewer" if locked.mission.stage == Stage.REVIEW else "worker"
     began = time.time()
     if not locked.mission.session:
-        locked.change(reviewer=member_name(locked.fleet, locked.mission, part))
+        locked.change(reviewer=member_name(locked.fleet, locked.mission, member))
     mission = locked.mission
     name = str(locked.mission.session)
     bot = locked.fleet.bot(mission.bot)
@@ -15714,7 +15793,7 @@ def give_turn(locked: LockedMission) -> None:
         locked.change(why=f"it waits for `obk unpause {session_flags(bot.name, None if bot.paused else name)}`")
         return
     try:
-        made = make_member(locked, name, part)
+        made = make_member(locked, name, member)
     except ObkError as error:
         if error.code != "cap":
             raise
@@ -15722,7 +15801,7 @@ def give_turn(locked: LockedMission) -> None:
         return
     worktree = locked.worktree(name)
     session = locked.fleet.bot(mission.bot).session(name)
-    if part == "reviewer":
+    if member == "reviewer":
         worktree.check_out(str(mission.head))
     elif worktree.is_empty():
         worktree.check_out(locked.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
@@ -15736,7 +15815,7 @@ def give_turn(locked: LockedMission) -> None:
         locked.supervisor().start()
     run = locked.state.run_of(session.label)
     fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": began + mission.timeout}
-    locked.note("assigned", f"{session.label} has the turn", f"its {part}'s part", why=None, **fields)
+    locked.note("assigned", f"{session.label} has the turn", f"its {member}'s part", why=None, **fields)
 
 
 def salvage_work(locked: LockedMission) -> str:
@@ -15765,11 +15844,11 @@ def hold_for_session(locked: LockedMission, kind: str, why: str, authority: str 
     locked.hold(kind, f"{label_of(locked.mission.bot, locked.mission.session)} {why}{saved}", authority)
 
 
-def watch_turn(locked: LockedMission) -> None:
+def watch_member(locked: LockedMission) -> None:
     """See that the session whose turn it is has been given that turn, and can still take it."""
     mission = locked.mission
     if not mission.token:
-        give_turn(locked)
+        assign_member(locked)
         return
     progress = locked.supervisor().progress(since=mission.told_at, due=mission.due)
     if not progress:
@@ -15860,9 +15939,9 @@ def follow_branch(locked: LockedMission) -> None:
         raise ObkError("git", f"its branch is gone; put it back with `git branch {mission.branch} {mission.head}`")
     if tip != mission.head:
         take_moved_branch(locked, tip)
-    elif mission.verified not in (None, locked.repo.verify):
+    elif mission.verify_command not in (None, locked.repo.verify):
         says = "the verify command has changed, so all begins again"
-        authority = f"the entry of {mission.repo}"
+        authority = f"the settings of the repository {mission.repo}"
         locked.change(round=mission.round - 1)  # the worker is not to pay for it
         begin_round(locked, tip, says, authority, by=mission.submitter)
 
@@ -15913,7 +15992,7 @@ def start_gate(locked: LockedMission, commit: str) -> None:
     worktree = locked.worktree()
     worktree.remove()
     worktree.check_out(commit)
-    locked.change(verified=repo.verify)
+    locked.change(verify_command=repo.verify)
     words = ["/bin/sh", "-c", repo.verify]
     folder = real_path(worktree.folder / repo.workdir)
     if not (folder.is_relative_to(worktree.folder) and folder.is_dir()):
@@ -15932,11 +16011,11 @@ def run_gate(locked: LockedMission) -> None:
     state = locked.state
     if not locked.repo.verify:
         says = f"the gate was skipped for {short(mission.head)}"
-        locked.change(verified="")
+        locked.change(verify_command="")
         send_to_review(locked, says, f"{mission.repo} has no verify command", "", GateResult.SKIPPED)
         return
     if not mission.job:
-        start_gate(locked, mission.base if mission.gate else str(mission.head))
+        start_gate(locked, mission.base if mission.gate == GateResult.FAILED else str(mission.head))
         return
     settle_jobs(state)
     job = next(iter(jobs(state, "id = ?", mission.job)), None)
@@ -15961,26 +16040,29 @@ def run_gate(locked: LockedMission) -> None:
 
 
 def judge_gate(locked: LockedMission, passed: bool, how: str, authority: str, text: str) -> None:
+    """Act on a run of the verify command.
+
+    A commit that passes goes to review. After one that fails, the base is tested: if that fails too, the commit goes
+    to review all the same, and if it passes, back to the worker.
+    """
     mission = locked.mission
     verify = locked.repo.verify
+    on_base = mission.gate == GateResult.FAILED
     with locked.state.transaction():
-        if mission.gate and not passed:
+        if passed and not on_base:
+            says = f"the gate passed on {short(mission.head)}: {how}"
+            send_to_review(locked, says, authority, text, GateResult.PASSED)
+            return
+        if on_base and not passed:
             says = f"the gate failed, but the base {short(mission.base)} fails too: there {how}"
             send_to_review(locked, says, authority, text, GateResult.BASE_FAILS)
             return
-        if passed and not mission.gate:
-            send_to_review(
-                locked, f"the gate passed on {short(mission.head)}: {how}", authority, text, GateResult.PASSED
-            )
-            return
-        if mission.gate:
+        if on_base:
             locked.note("base", f"the base {short(mission.base)} passes", authority, job=None, base_passes=verify)
         else:
             says = f"the gate failed on {short(mission.head)}: {how}"
-            pending_text = f"In mission {mission.id}, {says}." + (text and f"\n{UNTRUSTED}\n\n{text}")
-            locked.note(
-                StepKind.GATE, says, authority, text, gate=GateResult.FAILED, job=None, pending_text=pending_text
-            )
+            to_tell = f"In mission {mission.id}, {says}." + (text and f"\n{UNTRUSTED}\n\n{text}")
+            locked.note(StepKind.GATE, says, authority, text, gate=GateResult.FAILED, job=None, pending_text=to_tell)
         # Conflict markers fail any base, and that excuses nothing.
         if locked.mission.base_passes == verify or mission.conflicts:
             send_back(locked, Hold.GATE, str(locked.mission.pending_text))
@@ -16055,7 +16137,7 @@ def deliver_work(locked: LockedMission) -> None:
     mission = locked.mission
     if not mission.delivered:
         says = f"delivered {short(mission.head)} on the branch {mission.branch}"
-        locked.note("delivered", says, f"the entry of {mission.repo}", delivered=Mode.BRANCH)
+        locked.note("delivered", says, f"the settings of the repository {mission.repo}", delivered=Mode.BRANCH)
         return
     if MODES.index(mission.delivered) >= MODES.index(mission.mode):
         locked.change(stage=Stage.CLOSING, ending=Stage.DONE)
@@ -16164,9 +16246,9 @@ def close_mission(locked: LockedMission) -> None:
 
 STAGES: dict[str, Callable[[LockedMission], None]] = {
     Stage.QUEUED: start_work,
-    Stage.WORKING: watch_turn,
+    Stage.WORKING: watch_member,
     Stage.GATE: run_gate,
-    Stage.REVIEW: watch_turn,
+    Stage.REVIEW: watch_member,
     Stage.DELIVERY: deliver_work,
     Stage.CLOSING: close_mission,
 }
@@ -16217,6 +16299,67 @@ def missions_snapshot(state: State) -> list[object]:
             alive = processes.alive(run.pid, run.start_id)
             snapshot += [run, alive and (HARNESSES[run.harness].activity(alive.pid, run), bool(unrecorded_ending(run)))]
     return snapshot
+
+
+# ---- reporting -------------------------------------------------------------------------------------------------------
+
+
+def mission_report(mission: Mission) -> Data:
+    report = {"id": str(mission.id)} | {key: getattr(mission, key) for key in REPORTED_KEYS}
+    report |= {member: name and label_of(mission.bot, name) for member, name in members_of(mission).items()}
+    report |= {"after": list(map(str, json.loads(mission.after))), "waits": None if mission.hold else mission.why}
+    report |= {"began": timestamp(mission.began), "ended": mission.ended and timestamp(mission.ended)}
+    return report | {"hold": hold_report(mission) if mission.hold else None}
+
+
+def members_of(mission: Mission) -> dict[str, str | None]:
+    return {"worker": mission.worker, "reviewer": mission.reviewer}
+
+
+def progress_words(report: Data) -> str:
+    """Return where a mission is, in words that follow its number."""
+    delivered = {
+        Mode.BRANCH: f"on the branch {report['branch']}",
+        Mode.PULL_REQUEST: report["url"],
+        Mode.MERGE: "merged",
+    }
+    words = {
+        Stage.WORKING: f"with its worker {report['worker']}",
+        Stage.GATE: f"at the gate, with {short(report['head'])}",
+        Stage.REVIEW: f"in review, with {short(report['head'])}",
+        Stage.DELIVERY: "being delivered",
+        Stage.DONE: f"done: {delivered.get(report['delivered'])}",
+    }
+    if report["hold"] or report["waits"]:
+        return f"held: {report['hold']['why']}" if report["hold"] else f"queued: {report['waits']}"
+    doubts = [
+        f"{key} {report[key]}"
+        for key in ("gate", "verdict")
+        if report[key] in (GateResult.SKIPPED, GateResult.BASE_FAILS, GateResult.WAIVED)
+    ]
+    return str(words.get(report["stage"], report["stage"])) + (f" ({', '.join(doubts)})" if doubts else "")
+
+
+def mission_line(report: Data) -> str:
+    return hold_words(report["hold"]) if report["hold"] else f"Mission {report['id']} is {progress_words(report)}."
+
+
+def advance_and_report(ctx: Context, changed: Sequence[Mission], at_once: bool = True) -> Data:
+    """Move missions on, and return where they stand. What would close the caller's own tab is left to the clock."""
+    reports = []
+    for mission in changed:
+        if at_once and ctx.caller.label not in mission.labels:
+            with LockedMission.taken(ctx, mission.id, wait=600) as locked:
+                advance_mission(locked)
+            mission = locked.mission
+        reports.append(mission_report(mission))
+    with ctx.findings.catch("mission"):
+        open_clock(ctx)
+    answer: Data = {"missions": reports}
+    failed = [each["id"] for each in reports if dig(each, "hold", "kind") in (Hold.FAILED, Hold.DELIVERY)]
+    if at_once and failed:
+        answer["trouble"] = f"mission {failed[0]} could not go on"
+    return answer
 
 
 # ---- starting --------------------------------------------------------------------------------------------------------
@@ -16353,27 +16496,42 @@ def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission
     if mode != Mode.BRANCH and not target:
         raise ObkError("usage", f"{repo.path} is on no branch that a pull request could be for; give --base BRANCH")
     objective = one_line(keys.get("objective", ""), "the objective") or next((each.objective for each in before), None)
-    after = json.dumps([each.id for each in before])
     settings = {key: keys[key] for key in WORKER_KEYS if key in keys}
-    asked = (task.text.strip(), objective, after, json.dumps(settings), own_address(ctx), timeout, rounds)
     bot = ctx.fleet.bot(keys["bot"])
-    mission = Mission(number, bot.name, repo.name, *asked, time.time(), mode, rounds, base, "base" in keys, target)
-    for part in ("worker", "reviewer"):
-        check_member(ctx, Permissions(ctx.state, bot), mission, part)
+    mission = Mission(
+        id=number,
+        bot=bot.name,
+        repo=repo.name,
+        text=task.text.strip(),
+        objective=objective,
+        after=json.dumps([each.id for each in before]),
+        settings=json.dumps(settings),
+        starter=own_address(ctx),
+        timeout=timeout,
+        rounds=rounds,
+        began=time.time(),
+        mode=mode,
+        last_round=rounds,
+        base=base,
+        base_named="base" in keys,
+        target=target,
+    )
+    for member in ("worker", "reviewer"):
+        check_member(ctx, Permissions(ctx.state, bot), mission, member)
     return mission, reason
 
 
-def check_member(ctx: Context, permissions: Permissions, mission: Mission, part: str) -> Session:
-    permissions.held = {
-        grant for grant in permissions.held if grant.kind != GrantKind.ROLE
-    }  # a role at its cap only makes it wait
-    name = member_name(permissions.state.fleet, mission, part)
-    settings = member_settings(permissions.bot, mission, part)
+def check_member(ctx: Context, permissions: Permissions, mission: Mission, member: str) -> Session:
+    """Plan a member as a trial, and raise what would keep it from starting. This uses up `permissions`."""
+    # A role at its cap only makes it wait.
+    permissions.granted = {grant for grant in permissions.granted if grant.kind != GrantKind.ROLE}
+    name = member_name(permissions.state.fleet, mission, member)
+    settings = member_settings(permissions.bot, mission, member)
     try:
         return plan_member(ctx, permissions, name, settings, mission.text, mission.sender)[0]
     except ObkError as error:
         why = str(error).removeprefix(f"{permissions.bot.where}, session {name}: ")
-        raise ObkError(error.code, f"{mission.bot} could not have the mission's {part}: {why}") from None
+        raise ObkError(error.code, f"{mission.bot} could not have the mission's {member}: {why}") from None
 
 
 def add_missions(ctx: Context, tasks: Sequence[Task]) -> list[Mission]:
@@ -16405,64 +16563,6 @@ def add_missions(ctx: Context, tasks: Sequence[Task]) -> list[Mission]:
                 says = f"started in {mission.repo} with the mode {mission.mode}; {reason}"
                 LockedMission(ctx, mission).note("started", says, f"{mission.starter}, who oversees the fleet")
     return list(planned.values())
-
-
-def mission_report(mission: Mission) -> Data:
-    report = {"id": str(mission.id)} | {key: getattr(mission, key) for key in REPORTED_KEYS}
-    report |= {part: name and label_of(mission.bot, name) for part, name in members_of(mission).items()}
-    report |= {"after": list(map(str, json.loads(mission.after))), "waits": None if mission.hold else mission.why}
-    report |= {"began": timestamp(mission.began), "ended": mission.ended and timestamp(mission.ended)}
-    return report | {"hold": hold_report(mission) if mission.hold else None}
-
-
-def members_of(mission: Mission) -> dict[str, str | None]:
-    return {"worker": mission.worker, "reviewer": mission.reviewer}
-
-
-def progress_words(report: Data) -> str:
-    """Return where a mission is, in words that follow its number."""
-    delivered = {
-        Mode.BRANCH: f"on the branch {report['branch']}",
-        Mode.PULL_REQUEST: report["url"],
-        Mode.MERGE: "merged",
-    }
-    words = {
-        Stage.WORKING: f"with its worker {report['worker']}",
-        Stage.GATE: f"at the gate, with {short(report['head'])}",
-        Stage.REVIEW: f"in review, with {short(report['head'])}",
-        Stage.DELIVERY: "being delivered",
-        Stage.DONE: f"done: {delivered.get(report['delivered'])}",
-    }
-    if report["hold"] or report["waits"]:
-        return f"held: {report['hold']['why']}" if report["hold"] else f"queued: {report['waits']}"
-    doubts = [
-        f"{key} {report[key]}"
-        for key in ("gate", "verdict")
-        if report[key] in (GateResult.SKIPPED, GateResult.BASE_FAILS, GateResult.WAIVED)
-    ]
-    return str(words.get(report["stage"], report["stage"])) + (f" ({', '.join(doubts)})" if doubts else "")
-
-
-def mission_line(report: Data) -> str:
-    return hold_words(report["hold"]) if report["hold"] else f"Mission {report['id']} is {progress_words(report)}."
-
-
-def missions_answer(ctx: Context, changed: Sequence[Mission], at_once: bool = True) -> Data:
-    """Move missions on, and return where they stand. What would close the caller's own tab is left to the clock."""
-    reports = []
-    for mission in changed:
-        if at_once and ctx.caller.label not in mission.labels:
-            with LockedMission.taken(ctx, mission.id, wait=600) as locked:
-                advance_mission(locked)
-            mission = locked.mission
-        reports.append(mission_report(mission))
-    with ctx.findings.catch("mission"):
-        open_clock(ctx)
-    answer: Data = {"missions": reports}
-    failed = [each["id"] for each in reports if dig(each, "hold", "kind") in (Hold.FAILED, Hold.DELIVERY)]
-    if at_once and failed:
-        answer["trouble"] = f"mission {failed[0]} could not go on"
-    return answer
 
 
 def start_warnings(ctx: Context, started: Sequence[Mission]) -> Iterator[str]:
@@ -16510,7 +16610,7 @@ def show_started(answer: Data) -> Iterator[str]:
     Flag("--role", "ROLE[:OPTION]", "the worker's (default: `worker`, if the bot has that role)"),
     *TEMPORARY_FLAGS,
     example="--bot dev --repo shop --text 'Round each line of an invoice, not its total.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_started,
     tool=Tool(DIRECTS, lambda answer: f"{answer['missions'][0]['state']}: {mission_line(answer['missions'][0])}"),
 )
@@ -16542,7 +16642,7 @@ def mission_start(
         tasks = read_plan(ctx, plan, keys, split_list(after))
     prepare_to_start(ctx)
     started = add_missions(ctx, tasks)
-    answer = missions_answer(ctx, started)
+    answer = advance_and_report(ctx, started)
     for warning in start_warnings(ctx, started):
         ctx.findings.warn("mission", warning)
     for task, report in zip(tasks, answer["missions"], strict=True):
@@ -16579,8 +16679,8 @@ def acting_on(ctx: Context, given_id: str | None) -> Iterator[LockedMission]:
         yield locked
 
 
-def mission_answer(ctx: Context, mission: Mission, at_once: bool = True) -> Data:
-    answer = missions_answer(ctx, [mission], at_once)
+def advance_and_report_one(ctx: Context, mission: Mission, at_once: bool = True) -> Data:
+    answer = advance_and_report(ctx, [mission], at_once)
     return {"mission": answer.pop("missions")[0], "yours": ctx.caller.label in mission.labels, **answer}
 
 
@@ -16596,12 +16696,12 @@ def mission_tool(effect: str) -> Tool:
     return Tool(effect, lambda answer: f"{answer['mission']['state']}: {mission_line(answer['mission'])}")
 
 
-def part_of(locked: LockedMission) -> str:
+def caller_authority(locked: LockedMission) -> str:
     """Return the authority that a caller has in a mission."""
     mission = locked.mission
     label = locked.ctx.caller.label
-    parts = (part for part, name in members_of(mission).items() if name and label == label_of(mission.bot, name))
-    return next((f"{label}, its {part}" for part in parts), f"{label}, who oversees the fleet")
+    members = (member for member, name in members_of(mission).items() if name and label == label_of(mission.bot, name))
+    return next((f"{label}, its {member}" for member in members), f"{label}, who oversees the fleet")
 
 
 def check_not_producer(locked: LockedMission, doing: str, judges: bool = True) -> None:
@@ -16613,25 +16713,25 @@ def check_not_producer(locked: LockedMission, doing: str, judges: bool = True) -
         for grant in stored_grants(locked.state, mission.bot)
         if grant.kind == GrantKind.MAKER
     }
-    line = [caller.session, makers.get(caller.session)] if caller.bot == mission.bot else []
+    lineage = [caller.session, makers.get(caller.session)] if caller.bot == mission.bot else []
     # A harness in the bot's folder that is no session may be one that the worker started.
     unknown = caller.bot == mission.bot and not caller.session
     submitted = judges and caller.bot and caller.label == mission.submitter
-    if unknown or submitted or (mission.worker and mission.worker in line):
+    if unknown or submitted or (mission.worker and mission.worker in lineage):
         raise ObkError("refused", f"{caller.label} produced the work of mission {mission.id}, so it cannot {doing}")
 
 
-def check_turn(locked: LockedMission, part: str, stages: Sequence[str]) -> None:
+def check_assigned(locked: LockedMission, member: str, stages: Sequence[str]) -> None:
     mission = locked.mission
     caller = locked.ctx.caller
-    own = label_of(mission.bot, members_of(mission)[part])
+    own = label_of(mission.bot, members_of(mission)[member])
     if caller.label != own and (caller.label in mission.labels or not caller.oversees):
-        raise ObkError("refused", f"that is for the {part} of mission {mission.id}, and {caller.label} is not")
+        raise ObkError("refused", f"that is for the {member} of mission {mission.id}, and {caller.label} is not")
     if mission.stage not in stages or mission.hold in (Hold.GATE, Hold.REVIEW):
         report = mission_report(mission)
         fix = mission.fix if mission.hold and caller.label not in mission.labels else "wait"
         raise ObkError(
-            "refused", f"it is not the {part}'s turn: mission {mission.id} is {progress_words(report)}; {fix}"
+            "refused", f"it is not the {member}'s turn: mission {mission.id} is {progress_words(report)}; {fix}"
         )
 
 
@@ -16675,7 +16775,7 @@ def commit_work(locked: LockedMission, summary: str) -> tuple[str, list[str]]:
     MISSION_ID,
     Flag("--text", "TEXT", "the commit's message: what you changed, and why (default: the instruction's first line)"),
     example="3 --text 'Round each line before adding up'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
@@ -16683,7 +16783,7 @@ def mission_submit(ctx: Context, given_id: str | None, text: str | None) -> Data
     """Commit the worker's edits and have the gate run on them. A failure comes back to the worker as a letter."""
     summary = given_note(text, "--text")
     with acting_on(ctx, given_id) as locked:
-        check_turn(
+        check_assigned(
             locked, "worker", [Stage.WORKING] if locked.mission.hold else [Stage.WORKING, Stage.GATE, Stage.REVIEW]
         )
         mission = locked.mission
@@ -16692,14 +16792,14 @@ def mission_submit(ctx: Context, given_id: str | None, text: str | None) -> Data
         head, files = commit_work(locked, summary)
         if mission.stage == Stage.WORKING or head != mission.head:
             says = f"submitted {short(head)} for round {mission.round + 1}, with {counted(len(files), 'file')} changed"
-            begin_round(locked, head, says, part_of(locked), summary, ctx.caller.label)
-    return mission_answer(ctx, locked.mission, at_once=False) | {"files": files}
+            begin_round(locked, head, says, caller_authority(locked), summary, ctx.caller.label)
+    return advance_and_report_one(ctx, locked.mission, at_once=False) | {"files": files}
 
 
 def check_reviewable(locked: LockedMission, commit: str | None) -> None:
     """Refuse a verdict that is not about the commit which its giver has seen."""
     follow_branch(locked)
-    check_turn(locked, "reviewer", [Stage.REVIEW])
+    check_assigned(locked, "reviewer", [Stage.REVIEW])
     mission = locked.mission
     label = locked.ctx.caller.label
     if commit is not None and not (len(commit) >= 7 and str(mission.head).startswith(commit.lower())):
@@ -16717,7 +16817,7 @@ def check_reviewable(locked: LockedMission, commit: str | None) -> None:
     Flag("--text", "TEXT", "with --approve: what you checked"),
     Flag("--commit", "SHA", "the one that you read; refuse if the mission has another by now"),
     example="3 --changes 'total() still rounds twice; add a test with three lines of 0.005.'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
@@ -16738,13 +16838,21 @@ def mission_review(
             if approve:
                 says = f"{who} approved {short(mission.head)}"
                 locked.note(
-                    StepKind.REVIEW, says, part_of(locked), text, verdict=Verdict.APPROVED, stage=Stage.DELIVERY, **free
+                    StepKind.REVIEW,
+                    says,
+                    caller_authority(locked),
+                    text,
+                    verdict=Verdict.APPROVED,
+                    stage=Stage.DELIVERY,
+                    **free,
                 )
             else:
                 says = f"{who} asks for changes to {short(mission.head)}"
-                locked.note(StepKind.REVIEW, says, part_of(locked), text, verdict=Verdict.CHANGES_ASKED, **free)
+                locked.note(
+                    StepKind.REVIEW, says, caller_authority(locked), text, verdict=Verdict.CHANGES_ASKED, **free
+                )
                 send_back(locked, Hold.REVIEW, f"In mission {mission.id}, {says}:\n\n{text}")
-    return mission_answer(ctx, locked.mission, at_once=False)
+    return advance_and_report_one(ctx, locked.mission, at_once=False)
 
 
 @command(
@@ -16752,7 +16860,7 @@ def mission_review(
     MISSION_ID,
     Flag("--text", "TEXT", "the question, with the choices that you see", required=True),
     example="3 --text 'Should credit notes be rounded the same way?'",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
@@ -16760,11 +16868,11 @@ def mission_ask(ctx: Context, given_id: str | None, text: str) -> Data:
     """Hold a mission for a question to whoever started it. The answer comes as a letter."""
     question = given_note(text, "--text", needed=True)
     with acting_on(ctx, given_id) as locked:
-        check_turn(
+        check_assigned(
             locked, "reviewer" if locked.mission.stage == Stage.REVIEW else "worker", [Stage.WORKING, Stage.REVIEW]
         )
-        locked.hold(Hold.QUESTION, f"{ctx.caller.label} has a question", part_of(locked), question)
-    return mission_answer(ctx, locked.mission, at_once=False)
+        locked.hold(Hold.QUESTION, f"{ctx.caller.label} has a question", caller_authority(locked), question)
+    return advance_and_report_one(ctx, locked.mission, at_once=False)
 
 
 def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: str | None) -> Data:
@@ -16800,7 +16908,7 @@ def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: s
     Flag("--base", "REF", "before it has begun: a commit to start from, such as your own merge"),
     Flag("--mode", "MODE", "deliver no further than this", among=MODES),
     example="3 --text 'Yes, credit notes too.'",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
@@ -16814,8 +16922,8 @@ def mission_resume(ctx: Context, given_id: str | None, text: str | None, base: s
         if not answer and (mission.hold == Hold.QUESTION or (mission.hold == Hold.APPROVAL and not less)):
             raise ObkError("refused", hold_words(hold_report(mission)).rstrip("."))
         says = "resumed" + (f" with the mode {mode}" if mode else "")
-        locked.note("resumed", says, part_of(locked), answer, **resumed_fields(locked, answer, base, mode))
-    return mission_answer(ctx, locked.mission)
+        locked.note("resumed", says, caller_authority(locked), answer, **resumed_fields(locked, answer, base, mode))
+    return advance_and_report_one(ctx, locked.mission)
 
 
 @command(
@@ -16823,7 +16931,7 @@ def mission_resume(ctx: Context, given_id: str | None, text: str | None, base: s
     MISSION_ID,
     Flag("--waive", "", "when its rounds are used up: let the commit pass the gate or the review that it failed"),
     example="3",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_moved,
 )
 def mission_approve(ctx: Context, given_id: str | None, waive: bool) -> Data:
@@ -16849,10 +16957,10 @@ def mission_approve(ctx: Context, given_id: str | None, waive: bool) -> Data:
         else:
             says = f"{who} waived the review of {short(mission.head)}"
             locked.note(StepKind.REVIEW, says, authority, "", verdict=Verdict.WAIVED, stage=Stage.DELIVERY, **free)
-    return mission_answer(ctx, locked.mission)
+    return advance_and_report_one(ctx, locked.mission)
 
 
-@command("mission cancel", MISSION_ID, example="3", callers=BOT_FATHER, show=show_moved, tool=mission_tool(ENDS))
+@command("mission cancel", MISSION_ID, example="3", callers=Callers.FATHER, show=show_moved, tool=mission_tool(ENDS))
 def mission_cancel(ctx: Context, given_id: str | None) -> Data:
     """End a mission and retire its sessions. Its commits stay, and its other edits go to a salvage branch."""
     with acting_on(ctx, given_id) as locked:
@@ -16862,8 +16970,8 @@ def mission_cancel(ctx: Context, given_id: str | None) -> Data:
             "hold": None,
             "why": None,
         }
-        locked.note("cancelling", "asked to end", part_of(locked), **fields)
-    return mission_answer(ctx, locked.mission)
+        locked.note("cancelling", "asked to end", caller_authority(locked), **fields)
+    return advance_and_report_one(ctx, locked.mission)
 
 
 def show_mission(answer: Data) -> Iterator[str]:
@@ -16896,7 +17004,7 @@ def show_mission(answer: Data) -> Iterator[str]:
     Flag("--diff", "", "instead, what its latest commit changes from the base, a page at a time"),
     Flag("--offset", "N", "with --diff: the page from this character on", type=whole_number),
     example="3 --diff",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_mission,
     tool=mission_tool(READS),
 )
@@ -16947,7 +17055,7 @@ def show_missions(answer: Data) -> Iterator[str]:
         default=20,
     ),
     example="--objective billing",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_missions,
     tool=Tool(READS, lambda answer: f"ok: {tally(each['state'] for each in answer['missions']) or 'no missions'}"),
 )
@@ -17020,7 +17128,7 @@ def status_report(ctx: Context, status: SessionStatus, makers: Mapping[str, str]
         "last_turn": ending and ending.outcome,
         "last_message": (clipped(ending.message, SNIPPET_LENGTH) or None) if ending else None,
         "unread": unread,
-        "held_from": list(mailbox.senders(Mute.HELD)) if unread else [],
+        "held_from": list(mailbox.senders(Mute.THROTTLED)) if unread else [],
         "maker": makers.get(session.label),
         "jobs": [str(job.id) for job in running_jobs(ctx.state, session.label)],
         "conversation": status.conversation,
@@ -17119,7 +17227,7 @@ def watch_status(ctx: Context, bot: str | None, session: str | None, mine: bool)
     Flag("--mine", "", "only the temporary sessions that you made"),
     Flag("--watch", "", "keep it up to date until Ctrl-C"),
     example="--watch",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_status,
     tool=Tool(READS, status_headline),
 )
@@ -17629,7 +17737,7 @@ def show_usage(answer: Data) -> Iterator[str]:
     SINCE_FLAG,
     Flag("--until", "WHEN", "up to, and not including, that moment; a date is its start"),
     example="--since 7d",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_usage,
     tool=Tool(READS, lambda answer: f"ok: {counted(answer['total']['calls'], 'model call')}"),
 )
@@ -17748,7 +17856,7 @@ def show_hits(answer: Data) -> Iterator[str]:
     Flag("--tools", "", "also in tools' input and output, and in subagents' conversations"),
     Flag("--limit", "N", "the latest N; 0 for all (default: 20)", type=whole_number, default=20),
     example="'orders migration' --bot api-bot --since 30d",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_hits,
     tool=Tool(READS, lambda answer: f"{'ok' if answer['hits'] else 'none'}: {counted(answer['count'], 'hit')}"),
 )
@@ -17949,7 +18057,7 @@ def check_saved_rules(health: HealthCheck, permissions: Permissions, harness: Ha
             continue
         program, *words = Rule.parse(rule).prefix or [""]
         covered = [each for each in COMMANDS.values() if each.words.split()[: len(words)] == words]
-        asked = [each.words for each in covered if each.callers not in (EVERY_BOT, BOT_FATHER)]
+        asked = [each.words for each in covered if each.callers not in (Callers.EVERY_BOT, Callers.FATHER)]
         if os.path.basename(program) == "obk" and asked:
             path = bot.home / harness.rules_file
             says = f"{path} has {rule}, so nobody is asked before `obk {asked[0]}`; take it out, unless that is meant"
@@ -18424,7 +18532,7 @@ def show_health(answer: Data) -> Iterator[str]:
     "health",
     BOT_FLAG,
     example="--json",
-    callers=EVERY_BOT,
+    callers=Callers.EVERY_BOT,
     show=show_health,
     tool=Tool(READS, lambda answer: f"findings: {answer['trouble']}" if answer["found"] else "ok: Nothing was found."),
 )
@@ -18496,7 +18604,7 @@ def show_report(answer: Data) -> Iterator[str]:
     Flag("--text", "TEXT", "what happened: the command, all its output, and what you expected"),
     TEXT_FLAGS[1],
     example="--text-file problem.txt",
-    callers=BOT_FATHER,
+    callers=Callers.FATHER,
     show=show_report,
 )
 def report_problem(ctx: Context, text: str | None, text_file: str | None) -> Data:
@@ -18591,7 +18699,7 @@ def show_init(answer: Data) -> Iterator[str]:
     HOST_FLAG,
     Flag("--pack", "PATH", "the kit's folder or zip, when obk.py stands alone; remembered", dest="pack_path"),
     example="--bots ~/my-bots --harness claude",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_init,
     folder=NEW_OR_EXISTING,
 )
@@ -18750,7 +18858,7 @@ def show_autostart(answer: Data) -> Iterator[str]:
         yield "Autostart is off. `obk autostart on` has the fleet come up by itself."
 
 
-@command("autostart on", example="--json", callers=ASKED_FATHER, show=show_autostart)
+@command("autostart on", example="--json", callers=Callers.ASKED_FATHER, show=show_autostart)
 def autostart_on(ctx: Context) -> Data:
     """Have the system run `obk up` at login, and on a server at boot. Starts nothing now."""
     service = login_service(ctx.fleet)
@@ -18769,7 +18877,7 @@ def autostart_on(ctx: Context) -> Data:
     return autostart_report(service)
 
 
-@command("autostart off", example="--json", callers=ASKED_FATHER, show=show_autostart)
+@command("autostart off", example="--json", callers=Callers.ASKED_FATHER, show=show_autostart)
 def autostart_off(ctx: Context) -> Data:
     """Stop starting the fleet at login. What is running goes on."""
     service = login_service(ctx.fleet)
@@ -18780,7 +18888,7 @@ def autostart_off(ctx: Context) -> Data:
     return autostart_report(service)
 
 
-@command("autostart status", example="--json", callers=BOT_FATHER, show=show_autostart)
+@command("autostart status", example="--json", callers=Callers.FATHER, show=show_autostart)
 def autostart_status(ctx: Context) -> Data:
     """Show whether the fleet comes up by itself."""
     return autostart_report(login_service(ctx.fleet))
@@ -18827,7 +18935,7 @@ def show_uninstall(answer: Data) -> Iterator[str]:
     "uninstall",
     DRY_RUN_FLAG,
     example="--dry-run",
-    callers=ASKED_FATHER,
+    callers=Callers.ASKED_FATHER,
     show=show_deferred(show_uninstall),
 )
 def uninstall(ctx: Context, dry_run: bool) -> Data:
@@ -19278,7 +19386,7 @@ class McpServer:
     "mcp",
     Flag("--client", "NAME", "who the client is, if it is no session: it acts as @NAME (default: OBK_CLIENT, or mcp)"),
     example="--client hermes",
-    callers=ASKED_ANY,
+    callers=Callers.ASKED_ANY,
     show=lambda _: (),
 )
 def mcp(ctx: Context, client: str | None) -> Data:
@@ -19575,7 +19683,7 @@ def complete(argv: Sequence[str], bound: Fleet | None) -> None:
     "completion",
     Flag("shell", "SHELL", "bash, zsh or fish", among=list(COMPLETION_SCRIPTS)),
     example="bash",
-    callers=ASKED_ANY,
+    callers=Callers.ASKED_ANY,
     show=lambda answer: answer["script"].splitlines(),
     folder=NO_FOLDER,
 )

@@ -85,7 +85,7 @@ def test_no_repeated_flag_is_dropped_in_silence(fleet):
 def test_a_new_command_acts_as_its_caller_without_having_to_ask_who_that_is(fleet, monkeypatch):
     monkeypatch.setattr(obk, "COMMANDS", dict(obk.COMMANDS))
 
-    @obk.command("wave", example="", callers=obk.EVERY_BOT, show=lambda answer: ())
+    @obk.command("wave", example="", callers=obk.Callers.EVERY_BOT, show=lambda answer: ())
     def wave(ctx):
         ctx.state.log("waved")
         return {}

@@ -152,7 +152,7 @@ def test_a_real_harness_connects_by_the_documented_line_and_a_session_has_only_i
 
 def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
     world = running(make_world())
-    assert {each.callers for each in obk.tool_commands().values()} == {obk.EVERY_BOT, obk.BOT_FATHER}
+    assert {each.callers for each in obk.tool_commands().values()} == {obk.Callers.EVERY_BOT, obk.Callers.FATHER}
     assert [
         flag for each in obk.tool_commands().values() for flag in obk.tool_flags(each).values() if flag.value == "PATH"
     ] == []

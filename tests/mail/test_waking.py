@@ -259,7 +259,7 @@ def test_no_notice_is_queued_for_mail_that_was_signalled_since_the_courier_looke
     woken(world, world.send(DEV, "hello"))
     with state_of(world.bots) as state:
         obk.queue_notice(state, state.run_of(DEV), obk.Mailbox(state, DEV))
-        assert state.run_of(DEV).signalled_at is None
+        assert state.run_of(DEV).wake_sent_at is None
     world.say(DEV, "anything else?")
     assert len(notices(world)) == 1
 

@@ -216,7 +216,7 @@ class StandIn:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.flags, self.prompt = (argv[:-2], argv[-1]) if argv[-2:-1] == ["--"] else (argv, None)
         self.one_shot = bool({"-p", "exec"} & set(argv))
-        self.id = self.record = self.unreported = self.turn_id = self.bell = self.signalled_at = self.published = None
+        self.id = self.record = self.unreported = self.turn_id = self.bell = self.rung = self.published = None
         self.messages, self.written = [], 0
         self.keys, self.draft, self.notice, self.hooks_trusted = keys(), "", "", True
 
@@ -286,8 +286,8 @@ class StandIn:
         return self.bell and self.bell.exists() and self.bell.stat().st_mtime_ns
 
     def signalled(self):
-        if self.last_ring() != self.signalled_at:
-            self.signalled_at = self.last_ring()
+        if self.last_ring() != self.rung:
+            self.rung = self.last_ring()
             return "".join(self.fire("FileChanged")).strip()
 
     def choose(self, name, menu, **fields):
@@ -369,7 +369,7 @@ class StandIn:
             self.messages.append({"role": "user", "content": context[: self.context_limit]})
         if "watchPaths" in output:
             self.bell = Path(output["watchPaths"][0])
-            self.signalled_at = self.last_ring()
+            self.rung = self.last_ring()
 
     context_limit = None
 

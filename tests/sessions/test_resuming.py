@@ -334,6 +334,14 @@ def test_a_stray_conversation_is_told_of_once_and_only_if_hooks_could_have_misse
 def test_only_the_conversation_of_the_last_run_is_known_to_have_had_its_prompt(desk):
     run = run_of("one")
     lasts = [run_of("one", prompt_checksum="sum"), run_of("two", prompt_checksum="sum"), None]
-    assert [obk.earlier_prompt_checksum(desk.fleet, run, last) for last in lasts] == ["sum", None, None]
+    assert [obk.earlier_prompt_checksum(desk.fleet, run.bot, run.conversation, last) for last in lasts] == [
+        "sum",
+        None,
+        None,
+    ]
     write(obk.adoption_mark(desk.fleet, "dev", "one"), "")
-    assert [obk.earlier_prompt_checksum(desk.fleet, run, last) for last in lasts] == ["sum", "", ""]
+    assert [obk.earlier_prompt_checksum(desk.fleet, run.bot, run.conversation, last) for last in lasts] == [
+        "sum",
+        "",
+        "",
+    ]
