@@ -3506,26 +3506,26 @@ class Harness:
 
     def all_records(self) -> Iterator[RecordFile]:
         """Yield all of its records on this computer."""
-        raise NotImplementedError
+        return iter(())
 
     def forked_from(self, record: Path) -> str:
         """Return the conversation that this one was forked from, if any."""
-        raise NotImplementedError
+        return ""
 
     def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[ModelCall | Compaction | CostReport]:
         """Yield the calls, compactions and costs in a record's rows.
 
         `family` is the same for a conversation and its forks.
         """
-        raise NotImplementedError
+        return iter(())
 
     def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
         """Yield who says what in a row. What the harness adds by itself is left out."""
-        raise NotImplementedError
+        return iter(())
 
     def settings_in(self, row: Data) -> Data:
         """Return what a row shows of the model, effort, context and approval in force."""
-        raise NotImplementedError
+        return {}
 
     def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
         """Return whether a setting is as asked. None if that cannot be told."""
@@ -5501,10 +5501,10 @@ class Context:
     def _migrating(self) -> Iterator[None]:
         """Move a running fleet to this obk along with its state.db, which an older obk will refuse afterwards."""
         is_installed = self.fleet.launcher.exists()
-        if is_installed:
+        if is_installed and f"kit={shell_word(lasting_module().parent)}\n" not in read_text(self.fleet.launcher):
             write_local_files(self.fleet, self.pack)
-            if self.state.live_runs():
-                time.sleep(OLD_HOOK_SECONDS)
+        if self.state.live_runs():
+            time.sleep(OLD_HOOK_SECONDS)
         yield
         if is_installed:
             detach(self.fleet, [MIGRATED], "jobs.log")
@@ -5842,7 +5842,7 @@ def parse_time(text: str | None, flag: str, unset: float) -> float:
 #
 # Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, Skill, skill_folders, skill_grant_value,
 #   find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote, read_sources,
-#   clone_mark, is_on_pin, BotPlan, build_bot, build_bots, about_bot, named_role, role_report.
+#   clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, build_bots, about_bot, named_role, role_report.
 
 
 # ---- rules -----------------------------------------------------------------------------------------------------------
@@ -6852,7 +6852,8 @@ class BotPlan:
         self.units: list[RuleUnit] = []
         self.instructions: str | None = None  # the new text of AGENTS.md
         claude_md = self.bot.home / "CLAUDE.md"
-        self.links_claude_md = not os.path.lexists(claude_md) or is_npm_kit_instructions(claude_md)
+        is_linked = real_path(claude_md) == real_path(self.bot.home / "AGENTS.md")  # in either direction
+        self.links_claude_md = not is_linked and (not os.path.lexists(claude_md) or is_npm_kit_instructions(claude_md))
         self.skills: list[Skill] = []
         self.skill_errors: list[ObkError] = []  # of the listed skills that cannot be found
         self.links = LinkPlan([], {}, [], {})
@@ -6945,15 +6946,15 @@ class BotPlan:
 
     def _write_settings(self) -> list[Data]:
         """Write the files of each harness that the bot has been granted, then drop the grants that have lapsed."""
-        reports = [self._write_harness_files(harness) for harness in self.permissions.harnesses() if harness.rules_file]
-        failed = any("trouble" in report for report in reports)
-        # A setting in a file that cannot be read may still be asked for.
-        self.permissions.give(
-            [], taken=[grant for grant in self.permissions.lapsed() if not (failed and grant.kind == GrantKind.SETTING)]
-        )
+        reports = {harness: self._write_harness_files(harness) for harness in self.permissions.harnesses()}
+        failed = any("trouble" in report for report in reports.values())
+        lapsed = self.permissions.lapsed()
+        if failed:  # a setting in a file that cannot be read may still be asked for
+            lapsed = {grant for grant in lapsed if grant.kind != GrantKind.SETTING}
+        self.permissions.give([], taken=lapsed)
         if not failed:
             self.ctx.state.remember(withdrawn_mark(self.bot.name), None)
-        return reports
+        return [report for harness, report in reports.items() if harness.rules_file or "trouble" in report]
 
     def _write_harness_files(self, harness: Harness) -> Data:
         home = self.bot.home
@@ -12477,7 +12478,7 @@ def plan_waking(ctx: Context, session: Session) -> WakePlan:
     if was_told(ctx.state, run):
         # Retried, because on Claude Code Escape ends that turn with no hook.
         return WakePlan(None, "it has a notice of earlier mail, and gets another when its turn ends", retry=True)
-    if not harness.can_be_signalled(run):
+    if harness.wake_method == WakeMethod.KEYS or not harness.can_be_signalled(run):
         starting = harness.wake_method == WakeMethod.BELL and time.time() - run.sent_at < SIGNAL_SECONDS
         return WakePlan(None, "it is starting", retry=True) if starting else plan_typing(ctx, session)
     busy = turning or harness.activity(run.pid, run) not in (None, Activity(SessionState.IDLE))
@@ -13542,9 +13543,12 @@ def follow_older_processes(ctx: Context) -> None:
     """
     os.chdir(ctx.fleet.root)  # out of its starter's work dir, where `retire` would report it
     searched = dict.fromkeys(jobs(ctx.state, "ended IS NULL OR owed"), 0)  # how much of each one's output
-    wait_until(lambda: not ctx.state.known_process(COURIER), OLD_HOOK_SECONDS)
+    old_courier = ctx.state.known_process(COURIER)
     retry_waking(ctx.state, ctx.state.runs())
-    while searched:
+    while searched or old_courier:
+        if old_courier and ctx.state.known_process(COURIER) != old_courier:
+            old_courier = None
+            retry_waking(ctx.state, ctx.state.runs())
         for followed in list(searched):
             job = job_now(ctx.state, followed)
             has_keeper = Processes().alive(job.pid, job.start_id)
@@ -18081,12 +18085,15 @@ def check_settings(health: HealthCheck, plan: BotPlan, harness: Harness) -> None
         raise error
     name = plan.bot.name
     fix = f"obk rules build --bot {name}"
-    for path, text in plan.settings[harness].items():
+    changes = plan.settings[harness]
+    present = plan.permissions.allowed()
+    if present.skills != plan.allowed.skills:  # which has a finding of its own
+        changes = planned_settings(harness, present)
+    for path, text in changes.items():
         if json_object(read_optional(path)).get("hooks") != json_object(text).get("hooks"):
             says = f"{path} lacks obk's hooks, so obk cannot follow the conversations"
             health.add("hooks-missing", name, says, fix, path)
-        # A change of skills has a finding of its own, and its fix writes these files too.
-        elif not (plan.links.missing or plan.links.stale or plan.skill_errors):
+        else:
             health.add("settings-outdated", name, f"{path} is not as obk would write it now", fix, path)
 
 

@@ -204,6 +204,16 @@ def test_the_network_asked_for_as_an_argument_gets_its_warning(make_world):
     assert obk.NETWORK_WARNING in world.run("up", "--dry-run").stdout
 
 
+def test_instructions_that_agents_md_links_to_are_written_through_the_link_and_kept(make_world):
+    world = old_fleet(make_world())
+    home = world.bots / "bots/bot-father"
+    (home / "AGENTS.md").unlink()
+    (home / "AGENTS.md").symlink_to("CLAUDE.md")
+    world.obk("rules", "build", "--bot", "bot-father")
+    assert "# Bot Father" in (home / "AGENTS.md").read_text()
+    assert not (home / "CLAUDE.md").is_symlink()
+
+
 def test_a_claude_md_that_the_owner_has_added_to_stays(make_world):
     world = old_fleet(make_world())
     world.append("bots/bot-father/CLAUDE.md", "Mine.\n")

@@ -107,6 +107,15 @@ def test_a_migration_that_fails_halfway_leaves_the_file_as_it_was(world):
     assert dump(state.with_name(f"state.db.format-{obk.STATE_FORMAT}")) == before
 
 
+def test_a_kit_that_was_replaced_in_place_migrates_without_its_pack(world):
+    use_kit(world, copy_kit(world.folder / "kit"))
+    world.seed()
+    install_next_kit(world, world.folder / "kit")
+    shutil.rmtree(world.folder / "kit/templates")
+    world.send("@owner", "Hi", by="@ci")
+    assert dump(world.bots / ".obk/state.db")[0] == obk.STATE_FORMAT + 1
+
+
 def test_a_reader_of_the_older_format_sees_what_an_older_obk_then_writes(world):
     world.seed()
     older = world.program

@@ -221,6 +221,14 @@ def test_a_skill_that_is_not_where_its_list_says(world):
     cure(world, "skill-unlisted", "still has the skill obk-tdd")
 
 
+def test_a_missing_skill_does_not_hide_a_rule_that_was_taken_back(world):
+    world.obk("permission", "allow", "--bot", "dev", "--rule", "Bash(make test:*)")
+    world.replace("bots/dev/bot.yaml", "  - Bash(make test:*)\n", "")
+    world.replace("bots/dev/bot.yaml", "skills: []", "skills: [lost]")
+    codes = {each["code"] for each in world.obk("health", status=1)["found"]}
+    assert codes >= {"skill-missing", "settings-outdated"}
+
+
 def test_a_session_that_is_not_as_bot_yaml_says(make_world):
     world = running(make_world())
     world.kill(world.session(DEV))
