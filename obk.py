@@ -68,13 +68,22 @@ if TYPE_CHECKING:
     from typing import NamedTuple
 else:
 
+    class _UnusedRecord(tuple):
+        """The base of a record type until its first instance, when a real named tuple takes this one's place."""
+
+        __slots__ = ()
+
+        def __new__(cls, *args: object, **kwargs: object) -> object:
+            cls.__bases__ = (namedtuple(cls.__name__, cls.__annotations__, defaults=cls._field_defaults.values()),)
+            return cls(*args, **kwargs)
+
     class _AsNamedTuple(type):
         def __new__(cls, name: str, _: object, body: Data) -> type:
-            fields = body["__annotations__"]
-            defaults = [body.pop(field) for field in fields if field in body]
-            return type(name, (namedtuple(name, fields, defaults=defaults),), body | {"__slots__": ()})
+            defaults = {field: body.pop(field) for field in body["__annotations__"] if field in body}
+            return type(name, (_UnusedRecord,), body | {"__slots__": (), "_field_defaults": defaults})
 
-    # Python 3.11's own compiles the annotation of every field, which would be a tenth of a hook's time.
+    # Python 3.11's own compiles code for every type and every field as it is defined, which would be a fifth of a
+    # hook's time. A hook uses few of them.
     NamedTuple = type.__new__(_AsNamedTuple, "NamedTuple", (), {})
 
 __version__ = "0.1.0"
@@ -17534,7 +17543,10 @@ class Ledger:
             FROM calls LEFT JOIN bills USING (source) GROUP BY 1, 2, 3, 4, 5, 6, cost IS NULL
         """
         rows = self.db.execute(query, [since, until])
-        tallies = [CallTotals._make([*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]) for row in rows]
+        tallies = []
+        for row in rows:
+            values = [*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]
+            tallies.append(CallTotals(*values))
         billed = grouped((each for each in tallies if each.billed), lambda each: (each.source, each.model))
         sizes = {key: sum(each.size for each in group) for key, group in billed.items()}
 
