@@ -17545,7 +17545,7 @@ class Ledger:
         rows = self.db.execute(query, [since, until])
         tallies = []
         for row in rows:
-            values = [*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]
+            values: list[Any] = [*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]
             tallies.append(CallTotals(*values))
         billed = grouped((each for each in tallies if each.billed), lambda each: (each.source, each.model))
         sizes = {key: sum(each.size for each in group) for key, group in billed.items()}
