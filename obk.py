@@ -1823,6 +1823,17 @@ TEMPORARY_KEYS = [key for key, setting in SETTINGS.items() if setting.temporary]
 OPTION_KEYS = ("for", *TEMPORARY_KEYS)
 
 
+def keys_set_in(written: Data, keys: Iterable[str], where: str | Path) -> Data:
+    """Return what a role's option or a mission's plan sets. Each value is text, unless its setting is true or false."""
+    values: Data = {}
+    for key in keys:
+        if key in SETTINGS and SETTINGS[key].read is flag_setting and key in written:
+            values[key] = flag_setting(written, key, where)
+        else:
+            values[key] = text_setting(written, key, where)
+    return without_unset(values)
+
+
 # ---- bots and the fleet ----------------------------------------------------------------------------------------------
 
 
@@ -2053,7 +2064,7 @@ def _parse_role(name: str, written: Any, where: str) -> Role:
         check_name(label, f"{where}: an option")
         if label in options:
             raise ObkError("config", f"{where}: two options are named {label!r}; rename one")
-        options[label] = without_unset({key: text_setting(option, key, where) for key in OPTION_KEYS})
+        options[label] = keys_set_in(option, OPTION_KEYS, where)
     cap = text_setting(written, "cap", where)
     if cap and not re.fullmatch("[1-9][0-9]{0,8}", cap):
         raise ObkError("config", f"{where}: `cap` is {cap!r}; write a whole number, 1 or more")
@@ -3357,7 +3368,8 @@ class Harness:
         """Return whether any of the hooks that wait for review could be someone else's."""
         return True
 
-    def hook_handler(self, launcher: str) -> Data:
+    def hook_handler(self, launcher: str = "../../.obk/bin/obk") -> Data:
+        """Return a settings file's entry that calls `obk hook`. The path is from the bot's folder."""
         line = f"{launcher} hook {self.name} 2>/dev/null || true"
         return {"type": "command", "command": line, "timeout": HOOK_SECONDS}
 
@@ -4150,7 +4162,7 @@ class Codex(Harness):
             )
 
     def _hooks(self) -> dict[str, Data]:
-        handler = self.hook_handler("../../.obk/bin/obk")
+        handler = self.hook_handler()
         return {
             "SessionStart": handler | {"additionalContextLimit": 0},  # or it cuts the context to about 10 KB
             **dict.fromkeys(("Stop", "UserPromptSubmit", "PermissionRequest"), handler),
@@ -8476,6 +8488,8 @@ def stale_reasons(status: SessionStatus, book: Book) -> list[str]:
     if not status.pid or status.by_host:
         return ["Orca resumed it with its own flags"] if status.pid else []
     had = json_object(run and run.settings or "")
+    if had:  # the release that started it may have had fewer settings, and those count as empty
+        had = {key: getattr(Session, key) for key in SETTINGS} | had
     now = launch_settings(session)
     words = {"allow": "allow rules", "extra_args": "extra arguments"}
     reasons = {f"its {words.get(key, key)} changed": had.get(key, value) != value for key, value in now.items()}
@@ -16399,10 +16413,10 @@ class Task(NamedTuple):
     keys: dict[str, str]
 
 
-def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> dict[str, str]:
+def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> Data:
     if odd := [key for key in written if key not in (*TASK_KEYS, *more)]:
         raise ObkError("config", f"{where}: nothing reads `{odd[0]}`; use {one_of([*more, *TASK_KEYS])}")
-    return without_unset({key: text_setting(written, key, where) for key in TASK_KEYS})
+    return keys_set_in(written, TASK_KEYS, where)
 
 
 def cut_text_line(reader: YamlReader, node: YamlNode) -> int | None:

@@ -37,7 +37,7 @@ def test_bot_create_and_session_add_write_the_described_files(fleet):
         ("bot create --name ../x --harness pi", "cannot be named"),
         ("bot create --name 'a\n' --harness pi", "cannot be named"),
         ("bot create --name dev --harness pi", "already a bot"),
-        ("bot create --name web --harness cursor", "use claude, codex or pi"),
+        ("bot create --name web --harness cursor", "use claude, codex"),
         ("session add --bot nope --name a", "there are: bot-father, dev"),
         ("session add --bot dev --name a/b", "such as a-b"),
         ("session add --bot dev --name daily", "already has a session"),

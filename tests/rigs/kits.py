@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from rigs.world import KIT
+from rigs.world import KIT, PYTHON
 
 
 def copy_kit(folder, pack=True):
@@ -15,6 +15,10 @@ def copy_kit(folder, pack=True):
     for name in ("rules", "skills", "templates") if pack else ():
         shutil.copytree(KIT / name, folder / name)
     return folder
+
+
+def use_kit(world, folder):
+    world.program = [*PYTHON, "-c", f"import sys; sys.path.append({str(folder)!r}); import obk; sys.exit(obk.main())"]
 
 
 def launch(world, *args, **env):

@@ -13,13 +13,12 @@ import obk
 from release.frozen import HERE, RELEASES
 from release.stored import filled, reading, unpack
 from release.test_released_fleet import losses
-from rigs.kits import copy_kit
+from rigs.kits import copy_kit, use_kit
 from rigs.scenes import DEV, running
-from rigs.world import PYTHON
 
 # Those that a job's keeper reads and writes.
 WIDENED = {"Run": "runs", "Job": "jobs", "Letter": "letters"}
-ADD_COLUMNS = [f"ALTER TABLE {table} ADD COLUMN attempts INTEGER NOT NULL DEFAULT 0" for table in WIDENED.values()]
+ADD_COLUMNS = [f"ALTER TABLE {table} ADD COLUMN added_by_test INTEGER NOT NULL DEFAULT 0" for table in WIDENED.values()]
 
 
 def install_next_kit(world, folder, statements=ADD_COLUMNS):
@@ -31,14 +30,10 @@ def install_next_kit(world, folder, statements=ADD_COLUMNS):
     for record in reversed(ast.parse(source).body):
         if getattr(record, "name", "") in WIDENED:
             fields = [each for each in record.body if isinstance(each, ast.AnnAssign)]
-            lines.insert(fields[-1].end_lineno, "    attempts: int = 0")
+            lines.insert(fields[-1].end_lineno, "    added_by_test: int = 0")
     migration = f"MIGRATIONS[{obk.STATE_FORMAT + 1}] = {statements!r}\n"
     module.write_text("\n".join(lines).replace("\nSTATE_FORMAT = ", f"\n{migration}STATE_FORMAT = "))
     use_kit(world, folder)
-
-
-def use_kit(world, folder):
-    world.program = [*PYTHON, "-c", f"import sys; sys.path.append({str(folder)!r}); import obk; sys.exit(obk.main())"]
 
 
 def dump(path):
