@@ -168,6 +168,7 @@ def test_what_the_owner_wrote_stays_and_the_conversations_come_back(make_world, 
     assert {each["code"] for each in world.obk("health", status=1)["found"]} == {"unknown-key", "local-file-tracked"}
 
 
+@pytest.mark.slow
 def test_a_session_that_the_npm_kit_started_runs_on_until_it_is_restarted(make_world):
     world = make_world("orca")
     old_fleet(world, held := past_conversations(world))

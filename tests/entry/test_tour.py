@@ -26,6 +26,7 @@ def assert_left_nothing(output):
     assert wait_until(lambda: not any(folder in " ".join(each.argv) for each in Processes().all().values()), 60)
 
 
+@pytest.mark.slow
 def test_the_tour_says_what_is_not_real_and_shows_a_fleet_coming_back():
     tour = start()
     out, err = tour.communicate(timeout=300)

@@ -282,6 +282,7 @@ def test_a_signal_that_goes_unanswered_is_typed_in_the_end(make_world, harness):
     woken(world, sent)
 
 
+@pytest.mark.slow
 @pytest.mark.thorough("orca")
 def test_a_session_without_hooks_gets_its_notice_typed_once_even_if_a_sender_died_typing_it(make_world, host):
     world = make_world(host)

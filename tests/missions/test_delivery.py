@@ -80,6 +80,7 @@ def test_beyond_its_autonomy_it_waits_for_a_yes_which_is_for_one_commit(make_wor
     assert shop.steps(number, "delivered")[-1]["authority"] == "the yes of @owner"
 
 
+@pytest.mark.slow
 def test_work_on_a_base_that_fails_too_is_reviewed_but_never_merged_without_a_person(make_world):
     shop = Shop(make_world(), "--autonomy", "merge")
     shop.commit({"old.txt": "broken\n"})
@@ -113,6 +114,7 @@ def test_commits_that_were_never_pushed_are_not_published_unasked_and_a_missing_
     assert shop.git("log", "-1", "--format=%an: %s", mission["branch"]) == "The Owner: Raise the prices in the shop."
 
 
+@pytest.mark.slow
 def test_no_commit_comes_along_from_a_predecessors_other_target_or_a_branch_that_the_worker_merged(make_world):
     shop = Shop(make_world(), "--autonomy", "merge")
     shop.git("switch", "--create", "next")

@@ -283,6 +283,7 @@ def test_a_paused_bot_makes_its_mission_wait_and_cannot_be_retired(shop):
     assert "missions stand still" in world.run("status").stdout
 
 
+@pytest.mark.slow
 def test_a_branch_that_is_moved_by_hand_gets_the_checks_of_a_submit_and_a_new_verify_command_a_new_gate(shop):
     shop.world.obk("repo", "add", "shop", "--verify", "")
     shop.submit(number := shop.start("--rounds", "2"), {"prices.txt": "broken\n"})
@@ -327,6 +328,7 @@ def test_what_a_gate_leaves_that_cannot_be_deleted_stops_no_mission(shop, monkey
         os.chmod(stuck, 0o700)
 
 
+@pytest.mark.slow
 def test_a_worker_that_was_retired_or_lost_its_folder_gets_both_back(shop):
     shop.submit(number := shop.start(), {"prices.txt": "broken\n"})
     shop.reaches(number, "working")

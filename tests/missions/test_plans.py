@@ -161,6 +161,7 @@ def test_a_diamond_finishes_in_order_and_a_conflict_between_its_arms_is_a_hold(s
     assert shop.act("list", "--limit=1")["objectives"] == [{"name": "New prices", "states": {"done": 4}}]
 
 
+@pytest.mark.slow
 def test_a_cancelled_predecessor_is_a_hold_and_a_successor_never_merges_work_that_was_kept_to_a_branch(make_world):
     shop = Shop(make_world(), "--autonomy", "merge")
     kept = shop.start("--mode", "branch")

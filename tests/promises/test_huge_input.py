@@ -93,6 +93,7 @@ def test_dense_yaml_is_refused_before_it_fills_the_memory(fleet, text, says):
     assert says in fleet.refusal("rules", "build")
 
 
+@pytest.mark.slow
 @capping
 def test_huge_rows_cost_no_memory_and_the_calls_after_them_count(capped):
     calls = {

@@ -196,6 +196,7 @@ def test_a_conversation_that_the_book_cannot_name_is_not_closed(make_world, host
     assert world.model.requests[0].reply in world.say(DEV, "hello").text
 
 
+@pytest.mark.slow
 def test_a_tab_whose_unnamed_harness_has_quit_is_restarted_but_not_paused(make_world, host):
     world = make_world(host)
     silence = start_without_hooks(world)
@@ -210,6 +211,7 @@ def test_a_tab_whose_unnamed_harness_has_quit_is_restarted_but_not_paused(make_w
     assert world.heard(DEV, DUTY, 1).text.count(DUTY) == 1
 
 
+@pytest.mark.slow
 def test_nothing_changes_while_orca_is_down_or_a_tab_runs_something_else(make_world):
     world = running(make_world("orca"), others=[OTHER])
     orca, other, config = world.host.fake, world.session(OTHER), world.read("bots/dev/bot.yaml")
@@ -456,6 +458,7 @@ def test_stale_restarts_only_what_runs_on_outdated_settings(make_world, host):
     assert world.say(DEV, "hello").text.count(DUTY) == 1
 
 
+@pytest.mark.slow
 def test_stale_waits_for_a_turn_and_leaves_a_draft_or_a_question(make_world, host):
     world = running(make_world(host), others=["dev/asking", "dev/drafting", "dev/idle"])
     world.type("dev/asking", "go @@ask@@")
@@ -483,6 +486,7 @@ def test_stale_waits_for_a_turn_and_leaves_a_draft_or_a_question(make_world, hos
     assert stalled.reply in world.say(DEV, "hello").text
 
 
+@pytest.mark.slow
 def test_stale_relaunches_what_orca_resumed_with_the_flags_of_bot_yaml(make_world):
     world = make_world("orca")
     world.seed()

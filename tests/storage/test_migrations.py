@@ -102,6 +102,7 @@ def test_a_migration_that_fails_halfway_leaves_the_file_as_it_was(world):
     assert dump(state.with_name(f"state.db.format-{obk.STATE_FORMAT}")) == before
 
 
+@pytest.mark.slow
 def test_a_kit_that_was_replaced_in_place_migrates_without_its_pack(world):
     use_kit(world, copy_kit(world.folder / "kit"))
     world.seed()

@@ -124,6 +124,7 @@ def test_verify_names_the_witnesses_that_fail(make_world):
     assert not any(witnesses(world.obk(*VERIFY, status=1)).values())
 
 
+@pytest.mark.slow
 def test_a_prompt_that_no_hook_confirms_is_not_called_started(make_world):
     world = running(make_world())
     world.misbehave("claude", "no-hooks")

@@ -174,6 +174,7 @@ def test_a_new_composer_is_empty_and_on_tmux_a_placeholders_words_are_a_draft(ma
     world.until(lambda: world.obk("session", "screen", *DAILY)["draft"] == words, DEV)
 
 
+@pytest.mark.slow
 def test_a_clear_says_when_a_changed_prompt_needs_a_restart(fleet):
     fleet.add(DEV, "claude", "--prompt", "A long duty. " * 1000)
     fleet.up()
@@ -231,6 +232,7 @@ def test_words_typed_at_the_last_moment_are_not_sent_and_stay_as_they_were(make_
     assert (len(world.model.requests), world.history(DEV)) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_compact_that_the_record_does_not_show_is_not_confirmed(fleet):
     fleet.add(DEV, "pi")
     fleet.up()
@@ -293,6 +295,7 @@ def test_answer_trusts_the_folder_and_obks_hooks_and_declines_offers_in_every_ta
     assert world.model.requests == []
 
 
+@pytest.mark.slow
 def test_answer_shows_and_refuses_an_mcp_server_the_bypass_warning_and_a_sign_in(make_world, host):
     world = make_world(host)
     waiting(world, {DEV: "claude", "web/daily": "codex"}, claude=["trust", "mcp", "bypass"], codex=["sign-in"])

@@ -249,6 +249,7 @@ def test_a_session_that_is_not_as_bot_yaml_says(make_world):
     cure(world, "unlisted-session", "no longer in bot.yaml")
 
 
+@pytest.mark.slow
 def test_a_session_that_cannot_report(fleet):
     world = fleet
     world.add(DEV, "codex", "--prompt", DUTY)
@@ -402,6 +403,7 @@ def test_orcas_bypass_in_each_place_that_it_has_been_stored(make_world):
         cure(world, "orca-bypass", "resumes Codex", store)
 
 
+@pytest.mark.slow
 def test_what_orca_does_by_itself(make_world):
     world = running(on_orca(make_world)[0])
     orca, row = world.host.fake, world.session(DEV)
