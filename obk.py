@@ -11370,6 +11370,14 @@ class Keyboard:
                 raise self.refusal(*blocker[:2], "timeout" if blocker.passes else "in-use")
             time.sleep(0.2)
 
+    def leftover(self, limit: float, ours: Sequence[str]) -> str:
+        """Wait until it is idle. Return which of `ours` an interrupted obk typed and did not enter, if any."""
+        if not (left := self.wait_ready(limit, ours)):
+            return ""
+        # That obk may have pressed Enter too, and a harness takes a moment to empty its composer.
+        wait_until(lambda: self.draft() != left, ECHO_SECONDS / 3)
+        return self.wait_ready(limit, ours)
+
     def enter(self, text: str, limit: float) -> None:
         if not self.wait_ready(limit, [text]):
             self.host.press(self.tab, text)
@@ -11559,7 +11567,7 @@ def session_clear(ctx: Context, bot_name: str, session_name: str | None, timeout
         return defer(ctx, ctx.argv)
     with Keyboard.taken(ctx, session, timeout) as keys:
         lines = keys.harness.clear_lines
-        left = keys.wait_ready(timeout, lines)
+        left = keys.leftover(timeout, lines)
         status = observe_one(ctx, session)
         was = status.conversation
         hook_seen = status.run and status.run.pid == status.pid and status.run.hook_seen
@@ -11604,7 +11612,7 @@ def session_compact(ctx: Context, bot_name: str, session_name: str | None, timeo
     if is_inside([observe_one(ctx, session)]):
         return defer(ctx, ctx.argv)
     with Keyboard.taken(ctx, session, timeout) as keys:
-        left = keys.wait_ready(timeout, ["/compact"])
+        left = keys.leftover(timeout, ["/compact"])
         status = observe_one(ctx, session)
         if not (record := current_record(status)):
             raise ObkError("refused", f"{session.label} has had no turn, so there is nothing to compact")
