@@ -3,24 +3,11 @@
 import pytest
 
 from obk import yaml_load
+from rigs.scenes import COMMENTED
 
 DEV = "dev/daily"
 BOT = "bots/dev/bot.yaml"
 DAILY = ("--bot", "dev", "--session", "daily")
-COMMENTED = """\
-# Written by the owner.
-name: dev
-harness: claude   # for now
-charter: Tends the garden.
-colour: green
-
-sessions:
-  # The first one.
-  - name: daily
-    effort: low   # it was slow
-  - name: night   # the second
-# The end.
-"""
 
 
 def written(world, name="daily"):

@@ -1,23 +1,10 @@
 """Adding, listing and removing rule units and roles by command."""
 
 from obk import yaml_load
+from rigs.scenes import COMMENTED
 
 DEV = "dev/daily"
 BOT = "bots/dev/bot.yaml"
-COMMENTED = """\
-# Written by the owner.
-name: dev
-harness: claude   # for now
-charter: Tends the garden.
-colour: green
-
-sessions:
-  # The first one.
-  - name: daily
-    effort: low   # it was slow
-  - name: night   # the second
-# The end.
-"""
 
 
 def comments(text):

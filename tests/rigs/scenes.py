@@ -2,6 +2,20 @@
 
 DEV = "dev/daily"
 DUTY = "Tend the orchard."
+COMMENTED = """\
+# Written by the owner.
+name: dev
+harness: claude   # for now
+charter: Tends the garden.
+colour: green
+
+sessions:
+  # The first one.
+  - name: daily
+    effort: low   # it was slow
+  - name: night   # the second
+# The end.
+"""
 
 
 def running(world, harness="claude", *flags, others=()):
@@ -30,3 +44,11 @@ def make_source(world, **descriptions):
     for step in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message", "Change the skills"]):
         world.git(*step, cwd=repository)
     return repository
+
+
+def talked(world, harness="claude"):
+    """Start dev/daily, let it have its first turn, and return its conversation."""
+    world.add(DEV, harness, "--prompt", "Tend it.")
+    world.up()
+    world.heard(DEV, "Tend it.")
+    return world.entry(DEV)["session"]

@@ -5,18 +5,11 @@ import shutil
 
 import pytest
 
+from rigs.scenes import talked
 from rigs.world import HARNESSES
 
 DEV = "dev/daily"
 BOOK = "bots/dev/sessions.yaml"
-
-
-def talked(world, harness="claude"):
-    """Start dev/daily, let it have its first turn, and return its conversation."""
-    world.add(DEV, harness, "--prompt", "Tend it.")
-    world.up()
-    world.heard(DEV, "Tend it.")
-    return world.entry(DEV)["session"]
 
 
 def copy_of(world):
