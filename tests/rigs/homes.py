@@ -46,6 +46,13 @@ def trust_folder(home, folder):
     _set_codex_table(home, ["projects", folder], 'trust_level = "trusted"')
 
 
+def subscribe(home, env):
+    """Sign Claude Code in to a dummy subscription, since only that has usage limits. Changes `env` in place."""
+    token = {"accessToken": DUMMY_KEY, "expiresAt": 2**42, "scopes": ["user:inference"], "subscriptionType": "max"}
+    _write(Path(home, ".claude/.credentials.json"), json.dumps({"claudeAiOauth": token}))
+    del env["ANTHROPIC_API_KEY"]
+
+
 def trust_codex_hooks(home, hooks_file):
     """Answer Codex's hook review for every handler now in a hooks.json."""
     path = Path(hooks_file).parent.resolve() / Path(hooks_file).name

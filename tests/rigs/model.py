@@ -8,18 +8,22 @@ It answers `scripted reply N`, unless the newest user input holds a cue:
     @@fail@@          answer with HTTP 400
 
 For a model that acts on what it reads, set `script` to a function of the request. It returns a command or None.
+For a service that is down, call `fail_with` and later `recover`.
 Put a word before the cue in a launch prompt: Pi reads an argument that starts with `@` as a file name.
 """
 
 import contextlib
 import itertools
 import json
+import math
 import re
 import select
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from rigs.outages import KINDS, Outage
 
 HARNESS_BY_PATH = {"/v1/messages": "claude", "/v1/responses": "codex", "/v1/chat/completions": "pi"}
 RUN_CUE = re.compile(r"@@run (.+?)@@", re.DOTALL)
@@ -37,7 +41,8 @@ class Request:
     headers: object = field(repr=False)  # looked up by name in any case
     at: float = field(default_factory=time.monotonic)
     words: str = ""  # a script's, to go before the usual reply
-    fails: bool = False
+    fails: bool = False  # a script may set it, for an HTTP 400
+    outage: Outage | None = None  # the one that it met
 
     @property
     def reply(self):
@@ -80,6 +85,7 @@ class ScriptedModel:
         self.requests, self.billed, self.script = [], [], lambda request: None
         self._numbers = itertools.count(1)
         self._stalls = []
+        self._outages = []
         self._changed = threading.Condition()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -110,6 +116,28 @@ class ScriptedModel:
             f"{len(seen)} came, the last ending:{''.join(seen[-5:]) or ' (none)'}"
         )
 
+    def fail_with(self, kind, times=math.inf, when=None, resets_in=60):
+        """Fail the next requests, or only those for which `when(request)` is true. Return the outage.
+
+        It lasts for `times` requests or until recover(). A usage limit also ends after `resets_in` seconds.
+        """
+        assert kind in KINDS, kind
+        resets_at = math.ceil(time.time() + resets_in) if kind == "usage-limit" else None
+        outage = Outage(kind, math.inf if times is None else times, when, resets_at)
+        with self._changed:
+            self._outages.append(outage)
+        return outage
+
+    def recover(self):
+        """End every outage."""
+        with self._changed:
+            self._outages.clear()
+
+    @property
+    def failed(self):
+        """Those of `requests` that got an error."""
+        return [request for request in self.requests if request.fails]
+
     def release(self):
         """Let go the answers now held. A later stall holds again."""
         with self._changed:
@@ -123,8 +151,13 @@ class ScriptedModel:
             request = Request(harness, next(self._numbers), body, headers)
             cues, scripted = "", None
             self.billed.append(request)
-            if _is_main(request):
-                cues, scripted = _unseen_input(request, self.requests), self.script(request)
+            is_turn = _is_main(request)
+            request.outage = next((outage for outage in self._outages if outage.meets(request, is_turn)), None)
+            request.fails = bool(request.outage)
+            if is_turn:
+                cues = _unseen_input(request, self.requests)
+                # A script may keep its place, and so must not see a request that no model saw.
+                scripted = None if request.outage else self.script(request)
                 request.fails |= FAIL_CUE in cues
                 self.requests.append(request)
                 self._changed.notify_all()
@@ -152,7 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, request, command, released):
         if request.fails:
             if self._outwaits(released, ping=lambda: None):
-                self._refuse()
+                self._refuse(request)
             return
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
@@ -172,12 +205,23 @@ class _Handler(BaseHTTPRequestHandler):
             ping()
         return True
 
-    def _refuse(self):
-        self.send_response(400)
-        self.send_header("Content-Type", "application/json")
+    def _refuse(self, request):
+        outage = request.outage or Outage("refusal")
+        if outage.kind == "network":
+            return
+        status, headers, error = outage.answer(request.harness)
+        # Codex 0.177 knows an overflow only as the end of a stream.
+        streamed = request.harness == "codex" and outage.kind == "context"
+        self.send_response(200 if streamed else status)
+        self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
+        self.send_header("X-Scripted-Outage", f"{outage.kind} {outage.resets_at or 0}")  # for the stand-ins
+        for name, value in headers.items():
+            self.send_header(name, str(value))
         self.end_headers()
-        error = {"type": "invalid_request_error", "message": "scripted failure"}
-        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
+        if streamed:
+            self._send({"type": "response.failed", "response": {"id": f"resp_{request.number}", "error": error}})
+        else:
+            self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
 
     def _send(self, event):
         if event is None:

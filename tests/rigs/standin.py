@@ -5,6 +5,7 @@ A file in its folder makes it misbehave: `ask` (a start-up question), `crash`, `
 Code suggests a prompt), `too-small` (to compact), or the name of a start-up menu. `@@ask@@` in a prompt brings the
 question whether to run a tool. Every answer to a menu goes to `answers.log` there. While idle it answers its bell, or
 as Codex runs its queue, unless there is a file `deaf`. It notes all it does in `~/standin-trace.log`, if that exists.
+It runs each command that the model calls for, and reports a failed request as its harness does, without retrying.
 """
 
 import codecs
@@ -156,6 +157,66 @@ CODEX_APPROVAL = """
   Press enter to confirm or esc to cancel"""
 
 
+# For each kind of outage: the `error` of Claude Code's hook and row, the row's `apiError`, and the text.
+CLAUDE_ERRORS = {
+    "overload": ("server_error", None, "API Error: 529 Overloaded. This is a server-side issue, usually temporary"),
+    "rate-limit": (
+        "rate_limit",
+        None,
+        "API Error: Request rejected (429) · Number of requests has exceeded your limit",
+    ),
+    "usage-limit": ("rate_limit", "usage_limit_reached", "You've hit your 5-hour limit · resets 10:46am (UTC)"),
+    "sign-in": ("authentication_failed", None, "Not logged in · Please run /login"),
+    "context": ("invalid_request", "prompt_too_long", "Prompt is too long"),
+    "bad-model": ("model_not_found", None, "There's an issue with the selected model. It may not exist"),
+    "network": ("server_error", "connection_failed", "API Error: Connection dropped (ECONNRESET)."),
+    "refusal": ("unknown", None, "API Error: 400 scripted failure"),
+}
+# The `codex_error_info` and the `message` of Codex's last row.
+CODEX_ERRORS = {
+    "overload": ("server_overloaded", "Selected model is at capacity. Please try a different model."),
+    "rate-limit": (
+        {"response_too_many_failed_attempts": {"http_status_code": 429}},
+        "exceeded retry limit, last status: 429 Too Many Requests",
+    ),
+    "usage-limit": ("usage_limit_exceeded", "You’ve hit your usage limit. Try again at 10:47 AM."),
+    "sign-in": (
+        {"http_connection_failed": {"http_status_code": 401}},
+        "unexpected status 401 Unauthorized: Incorrect API key provided.",
+    ),
+    "context": ("context_window_exceeded", "Codex ran out of room in the model's context window."),
+    "bad-model": ("model_not_found", "The model does not exist."),
+    "network": ("other", "stream disconnected before completion: error sending request"),
+    "refusal": (
+        "other",
+        '{"type": "error", "error": {"type": "invalid_request_error", "message": "scripted failure"}}',
+    ),
+}
+
+
+class RequestError(Exception):
+    """What the scripted model's answer says of its outage. A dropped connection has no answer."""
+
+    def __init__(self, head, body):
+        outage = re.search(r"X-Scripted-Outage: (\S+) (\d+)", head)
+        self.kind = outage[1] if outage else "network"
+        self.resets_at = int(outage[2]) if outage else 0
+        self.status = int(head.split()[1]) if outage else None
+        self.body = body
+
+
+def timestamp():
+    now = time.time()
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
+
+
+def command_called(stream):
+    """The shell command that a stream in any of the three APIs calls for, if any."""
+    call = re.search(r'"(?:partial_json|arguments)": ("(?:[^"\\]|\\.)*")', stream)
+    given = json.loads(json.loads(call[1])) if call else {}
+    return given.get("command") or given.get("cmd")
+
+
 @contextmanager
 def keys_one_by_one():
     if not os.isatty(0):
@@ -218,6 +279,7 @@ class StandIn:
         self.one_shot = bool({"-p", "exec"} & set(argv))
         self.id = self.record = self.unreported = self.turn_id = self.bell = self.rung = self.published = None
         self.messages, self.written = [], 0
+        self.forgotten = 0  # how many of the messages a compaction has taken away
         self.keys, self.draft, self.notice, self.hooks_trusted = keys(), "", "", True
 
     def flag(self, name):
@@ -338,15 +400,17 @@ class StandIn:
             return
         self.save("task_complete", self.compacted)
         self.grown = False
-        if self.name != "pi":
-            self.unreported = self.unreported or "compact"
-        if self.name == "claude":
+        self.forgotten = self.written
+        self.unreported = self.unreported or "compact"
+        if self.name != "codex":
             self.report_start()
 
     def open(self, record, source=None):
         rows = [json.loads(line) for line in record.read_text().splitlines()] if record else []
         self.messages = [row["said"] for row in rows if "said" in row]
         self.written, self.begun, self.grown = len(self.messages), bool(record), True
+        last_compaction = max((at for at, row in enumerate(rows) if row == self.compacted), default=0)
+        self.forgotten = sum("said" in row for row in rows[:last_compaction])
         # Claude Code keeps a conversation's added instructions in its record.
         added = self.flag("--append-system-prompt-file")
         self.added = rows[0]["added"] if record else Path(added).read_text() if added else ""
@@ -405,41 +469,53 @@ class StandIn:
             self.take(answer)
         self.messages.append({"role": "user", "content": text})
         self.save("task_started")
-        reply = self.ask_model()
-        cue = re.search("@@run (.+?)@@", text)
-        if "@@ask@@" in text and self.approval and not self.one_shot:
-            self.publish(status="waiting", waitingFor="permission prompt")
-            self.fire("PermissionRequest")
-            if not self.choose("approval", self.approval, command=cue[1] if cue else "true").startswith("Yes"):
-                return self.save("turn_aborted")
-            self.show(busy=True)
-        if cue:
-            how = {"env": os.environ | self.tool_environment(), "start_new_session": True, "stdin": subprocess.DEVNULL}
-            ran = subprocess.run(cue[1], shell=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **how)
-            self.messages.append({"role": "tool", "content": ran.stdout})
-            reply = self.ask_model()
+        try:
+            reply, command = self.ask_model()
+            if "@@ask@@" in text and self.approval and not self.one_shot:
+                self.publish(status="waiting", waitingFor="permission prompt")
+                self.fire("PermissionRequest")
+                if not self.choose("approval", self.approval, command=command or "true").startswith("Yes"):
+                    return self.save("turn_aborted")
+                self.show(busy=True)
+            while command:
+                self.call_tool(command)
+                reply, command = self.ask_model()
+        except RequestError as error:
+            self.trace("failed", kind=error.kind)
+            return self.fail(error)
         self.messages.append({"role": "assistant", "content": reply})
         self.save("agent_message")
         self.fire("Stop", last_assistant_message=reply)
         self.save("task_complete")
 
+    def call_tool(self, command):
+        how = {"env": os.environ | self.tool_environment(), "start_new_session": True, "stdin": subprocess.DEVNULL}
+        ran = subprocess.run(command, shell=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **how)
+        self.messages += [{"role": "assistant", "content": command}, {"role": "tool", "content": ran.stdout}]
+        self.save("tool_result")
+
     def ask_model(self):
+        """Return the model's reply, and the command that it calls for."""
         self.trace("asking")
-        body = {"system": [Path("AGENTS.md").read_text(), self.added], "messages": self.messages, "tools": ["shell"]}
-        content = json.dumps(body)
+        system = [Path("AGENTS.md").read_text(), self.added]
+        content = json.dumps({"system": system, "messages": self.messages[self.forgotten :], "tools": ["shell"]})
         with socket.socket() as connection:
             connection.connect(("127.0.0.1", self.port))
             connection.sendall(f"POST {self.api} HTTP/1.0\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode())
-            answer = connection.makefile("rb").read().decode()
-        return "".join(re.findall(r"scripted reply \d+", answer))
+            head, _, body = connection.makefile("rb").read().decode().partition("\r\n\r\n")
+        if not head or "X-Scripted-Outage" in head:
+            raise RequestError(head, body)
+        return "".join(re.findall(r"scripted reply \d+", body)), command_called(body)
+
+    def append(self, *rows):
+        with self.record.open("a") as record:
+            record.write("".join(json.dumps(row) + "\n" for row in rows))
 
     def save(self, event, *more):
         rows = [] if self.begun else [self.first_row() | {"conversation": self.id, "added": self.added}]
         rows += [{"parentUuid": "earlier", "said": said} | self.row_fields() for said in self.messages[self.written :]]
         self.record.parent.mkdir(parents=True, exist_ok=True)
-        with self.record.open("a") as record:
-            last = {"payload": {"type": event, "turn_id": self.turn_id}}
-            record.write("".join(json.dumps(row) + "\n" for row in [*rows, *more, last]))
+        self.append(*rows, *more, {"payload": {"type": event, "turn_id": self.turn_id}})
         self.written, self.begun, self.grown = len(self.messages), True, True
 
     def row_fields(self):
@@ -490,6 +566,21 @@ class Claude(StandIn):
     def hook_environment(self):
         return os.environ | self.tool_environment() | {"CLAUDE_PROJECT_DIR": str(self.cwd)}
 
+    def fail(self, error):
+        import threading
+
+        name, api_error, text = CLAUDE_ERRORS[error.kind]
+        message = {"model": "<synthetic>", "role": "assistant", "content": [{"type": "text", "text": text}]}
+        limits = {"status": "rejected", "resetsAt": error.resets_at, "rateLimitType": "five_hour"}
+        facts = {"apiError": api_error, "quotaLimits": error.resets_at and limits, "apiErrorStatus": error.status}
+        row = {"parentUuid": "earlier", "type": "assistant", "timestamp": timestamp(), "message": message}
+        row |= {"error": name, "isApiErrorMessage": True} | {key: value for key, value in facts.items() if value}
+        # The real row can land up to half a second after the hook starts.
+        late = threading.Timer(0.2, self.append, [row])
+        late.start()
+        self.fire("StopFailure", error=name, last_assistant_message=text)
+        late.join()
+
     def publish(self, **status):
         if (self.id, status) == self.published:
             return
@@ -539,6 +630,16 @@ class Codex(StandIn):
     def tool_environment(self):
         return {"CODEX_THREAD_ID": self.id, "NO_COLOR": "1", "PAGER": "cat"}
 
+    def fail(self, error):
+        info, text = CODEX_ERRORS[error.kind]
+        end = {"type": "task_complete", "turn_id": self.turn_id, "error": {"message": text, "codex_error_info": info}}
+        payloads = [end]
+        if error.resets_at:
+            primary = {"used_percent": 100.0, "window_minutes": 300, "resets_at": error.resets_at}
+            limits = {"limit_id": "codex", "primary": primary, "secondary": None}
+            payloads.insert(0, {"type": "token_count", "info": None, "rate_limits": limits})
+        self.append(*({"timestamp": timestamp(), "type": "event_msg", "payload": payload} for payload in payloads))
+
     def screen(self, busy, text):
         placeholder, hint = ("", "") if self.draft else ("\x1b[2mAsk Codex to do anything\x1b[0m", "? for shortcuts")
         box = f"{RULE}\n\x1b[1m›\x1b[0m {text}{placeholder}\n{RULE}"
@@ -575,6 +676,15 @@ class Pi(StandIn):
 
     def tool_environment(self):
         return {"PI_SESSION_ID": self.id}
+
+    def fail(self, error):
+        if error.status:
+            text = f"{error.status}: {json.dumps(json.loads(error.body)['error'], separators=(',', ':'))}"
+        else:
+            text = "Connection error.: other side closed (UND_ERR_SOCKET)"
+        message = {"role": "assistant", "content": [], "stopReason": "error", "errorMessage": text}
+        self.append({"type": "message", "timestamp": timestamp(), "message": message})
+        self.fire("StopFailure", last_assistant_message=text)
 
     def screen(self, busy, text):
         top = "── Working ".ljust(len(RULE), "─") if busy else RULE
