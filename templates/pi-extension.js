@@ -6,6 +6,7 @@ import { watch } from "node:fs";
 import { basename, dirname, join } from "node:path";
 
 const SOURCES = { new: "clear" };
+const EXIT_STATUSES = { SIGHUP: 129, SIGTERM: 143 };
 
 // Resolves to what obk printed. A hook never fails a turn, so any failure is an empty answer.
 function report(ctx, name, fields = {}) {
@@ -55,6 +56,24 @@ export default function (pi) {
   let rung = false;
   let asking = false;
   let prompted = false; // a turn is on its way, though Pi still says idle
+  let killed = false; // by a signal or the loss of its terminal, which Pi 1.11 reports just as it does Escape
+
+  // Pi 1.11 exits with 0 after a signal, which obk would take for a person's quit.
+  function onSignal(name) {
+    killed = true;
+    process.once("exit", () => {
+      process.exitCode = EXIT_STATUSES[name];
+    });
+  }
+
+  // A terminal can be found dead before its SIGHUP arrives.
+  const hangUp = () => onSignal("SIGHUP");
+  const endings = [
+    [process, "SIGHUP", onSignal],
+    [process, "SIGTERM", onSignal],
+    [process.stdin, "error", hangUp],
+    [process.stdout, "error", hangUp],
+  ];
 
   // Only when idle: Escape would move a notice that waits for a turn's end into the user's editor.
   async function answerBell(ctx) {
@@ -86,6 +105,7 @@ export default function (pi) {
   }
 
   pi.on("session_start", async ({ reason }, ctx) => {
+    for (const [source, name, listener] of endings) source.on(name, listener);
     const { additionalContext, watchPaths } = await ask(ctx, "SessionStart", { source: SOURCES[reason] ?? reason });
     if (additionalContext) pi.sendMessage(aside(additionalContext));
     if (watchPaths) watchBell(watchPaths[0], ctx);
@@ -93,6 +113,14 @@ export default function (pi) {
   pi.on("session_shutdown", () => {
     watcher?.close();
     watcher = undefined;
+    for (const [source, name, listener] of endings) source.off(name, listener);
+  });
+  pi.on("session_compact", async ({ willRetry }, ctx) => {
+    const { additionalContext } = await ask(ctx, "SessionStart", { source: "compact" });
+    if (!additionalContext) return;
+    // Only steering reaches the next request of a turn that goes on, but after the last answer it would cause one more.
+    const goesOn = willRetry || last?.stopReason === "toolUse";
+    pi.sendMessage(aside(additionalContext), goesOn ? { deliverAs: "steer" } : { triggerTurn: false });
   });
   pi.on("before_agent_start", async ({ prompt, systemPromptOptions }, ctx) => {
     [turn_id, last, prompted] = [randomUUID(), undefined, true];
@@ -107,6 +135,7 @@ export default function (pi) {
     if (message.role === "assistant") last = message;
   });
   pi.on("agent_settled", async ({ aborted }, ctx) => {
+    if (aborted && killed) return;
     const failed = !aborted && last?.stopReason === "error";
     const texts = last?.content.filter((part) => part.type === "text").map((part) => part.text);
     const last_assistant_message = failed ? last.errorMessage : texts?.join("\n");
