@@ -10,11 +10,12 @@ Invariants:
   - A bot's files only ask for permissions. What goes beyond the baseline applies once state.db records a grant.
   - What the user commits holds no path of this computer. Everything local is in the fleet's `.obk` or ignored by git.
   - A letter that was accepted stays until its receiver has been shown it, and never lands in a half-typed line.
-  - No process of obk's runs while the fleet is idle, but for each job's keeper, and the clock for duties and missions.
+  - No process of obk's runs while the fleet is idle and nothing is due.
+  - Work that was begun is finished, or whoever asked for it is told why not.
 
 The parts, each under a `# ====` banner that says what it does:
   Foundations: plumbing; YAML; configuration and storage; harnesses; hosts; commands
-  Features:    a bot's files; permissions; sessions; turns; mail; jobs; duties and the clock; missions;
+  Features:    a bot's files; permissions; sessions; turns; mail; recovery; jobs; duties; missions; the clock;
                status, usage and health
   Entry:       installing; MCP; command line
 A foundation uses only the parts above it. A feature uses the foundations, and the entry points that another feature's
@@ -34,7 +35,8 @@ Words with a meaning of their own:
   launcher  .obk/bin/obk, the script by which hooks and sessions run this kit for their fleet
   courier   the short-lived process that tries again to wake sessions which have mail
   keeper    the process that runs one job
-  clock     the tab that runs duties and advances missions
+  clock     the process that sees what is due, and starts a step for each such thing
+  setback   a failed turn or a dead harness, until the session has finished a turn again
   gate      a repository's verify command, run on a mission's commit
 """
 
@@ -478,6 +480,7 @@ def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
 # ---- files -----------------------------------------------------------------------------------------------------------
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
+MAX_LOG_BYTES = 1024 * 1024
 BOM = "\ufeff"
 
 
@@ -602,6 +605,13 @@ def remove_path(path: Path) -> None:
         else:
             child.unlink()
     path.rmdir()
+
+
+def rotate_log(path: Path) -> None:
+    """Set a long log aside, in place of the one before."""
+    with suppress(OSError):
+        if path.stat().st_size > MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".old"))
 
 
 def read_json(path: Path) -> Data:
@@ -763,8 +773,11 @@ class Process(NamedTuple):
 
 
 @lru_cache
-def _boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+def boot_id() -> str:
+    """Return what tells this start of the computer from every other."""
+    if sys.platform == "linux":
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Processes().all()[1].start_id
 
 
 class Processes:
@@ -849,7 +862,7 @@ class Processes:
             return None
         if not fields or fields[0] in (b"Z", b"X"):
             return None
-        start_id = f"{_boot_id()}:{int(fields[19])}"
+        start_id = f"{boot_id()}:{int(fields[19])}"
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[5]), start_id, argv.rstrip("\0").split("\0"))
 
     def _from_ps(self) -> Iterator[Process]:
@@ -1601,6 +1614,7 @@ class YamlEditor:
 FATHER = "bot-father"
 FATHER_SESSION = "daily"
 OWNER = "@owner"
+CLOCK = "clock"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
 MAX_NAME_LENGTH = 64
 # Of texts that take more than linear time to read: a rule or a source's key, and a line of arguments.
@@ -1802,7 +1816,7 @@ class Session:
         return not real_path(self.work_path).is_relative_to(self.home)
 
     def start_prompt(self) -> str:
-        """Return what tells this session its duty, at its first start and after each clear."""
+        """Return what tells this session its duty, at its first start and after each clear or compaction."""
         text = self.prompt
         if self.prompt_file:
             path = self.home / os.path.expanduser(self.prompt_file)
@@ -1962,6 +1976,15 @@ class Fleet:
         # A defaults.yaml that cannot be read is reported by `up`, and must not cost a conversation meanwhile.
         with suppress(*EXPECTED_ERRORS):
             return flag_setting(self.defaults(), "keep_conversations", "defaults.yaml", unset=True)
+        return True
+
+    def recovers(self, bot: str) -> bool:
+        """Return whether obk takes up a bot's work by itself after a failed turn or a death."""
+        for path in (self.home(bot) / "bot.yaml", self.root / "defaults.yaml"):
+            with suppress(*EXPECTED_ERRORS):  # `health` reports a file that cannot be read
+                chosen = read_yaml(path).get("recover")
+                if isinstance(chosen, bool):
+                    return chosen
         return True
 
 
@@ -2128,13 +2151,17 @@ def editing_defaults(fleet: Fleet) -> Iterator[Data]:
 
 # ---- the book --------------------------------------------------------------------------------------------------------
 #
-# A bot's sessions.yaml says which conversation each session has, and travels through git.
+# A bot's sessions.yaml says which conversation each session has, and travels through git. Every command reads it, so it
+# holds only the latest of what has ended. The rest is in the archive beside it, one JSON object to a line: a retired
+# session's whole entry, or a session's `name` with one `past` conversation.
 
 BOOK_HEADER = """\
 # This bot's book, kept by obk: for each session its tab, its conversation and the ones before it.
 # Commit it with the rest of the folder.
 """
 CONVERSATION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+ARCHIVE_NAME = "sessions-archive.jsonl"
+BOOKED_ENDINGS = 20  # retired sessions, and past conversations of each session
 
 
 class Book:
@@ -2202,8 +2229,34 @@ class Book:
         history = self._history_without(session, conversation) if conversation else self.history(session)
         self.note(session, session=conversation, seal=_seal(conversation), history=history or None)
 
+    def retired(self) -> list[Data]:
+        return [entry for entry in as_list(self.data.get("retired")) if isinstance(entry, dict)]
+
     def was_retired(self, session: str) -> bool:
-        return any(str(dig(entry, "name")) == session for entry in as_list(self.data.get("retired")))
+        return any(str(entry.get("name")) == session for entry in self.retired())
+
+    def take_oldest(self) -> list[Data]:
+        """Take out what belongs in the archive, and return it."""
+        retired = as_list(self.data.get("retired"))
+        oldest = list(map(named_item, retired[:-BOOKED_ENDINGS]))
+        if oldest:
+            self.data["retired"] = retired[-BOOKED_ENDINGS:]
+        for name in self.names():
+            history = self.history(name)
+            if len(history) > BOOKED_ENDINGS:
+                oldest += [{"name": name, "past": past} for past in history[:-BOOKED_ENDINGS]]
+                self.note(name, history=history[-BOOKED_ENDINGS:])
+        return oldest
+
+    def unheld(self, conversations: Iterable[str]) -> list[str]:
+        """Return those conversations that no session has or had."""
+        held = self.conversations()
+        loose = [each for each in conversations if each not in held]
+        archive = self.path.with_name(ARCHIVE_NAME)
+        if not (loose and archive.is_file()):
+            return loose
+        archived = set(re.findall(rb'"session": "([^"]*)"', archive.read_bytes()))
+        return [each for each in loose if each.encode(errors="replace") not in archived]
 
     def retire(self, session: str, **details: str) -> None:
         """Move a session's whole entry under `retired`."""
@@ -2215,15 +2268,14 @@ class Book:
             self.data["retired"] = [*as_list(self.data.get("retired")), retired]
 
     def conversations(self) -> set[str]:
-        """Return every conversation that a session has or had."""
-        entries = [*map(self.entry, self.names()), *as_list(self.data.get("retired"))]
-        return {each for entry in entries if isinstance(entry, dict) for each in conversations_in(entry)}
+        """Return every conversation that it names."""
+        entries = [*map(self.entry, self.names()), *self.retired()]
+        return {each for entry in entries for each in conversations_in(entry)}
 
     def note_unclaimed(self, session: str, found: Iterable[str] = ()) -> list[str]:
         """Add conversations that no session can be shown to own. An id stays listed until an entry holds it."""
         listed = dict.fromkeys([*map(str, as_list(self.entry(session).get("unclaimed"))), *found])
-        held = self.conversations() if listed else set()
-        unclaimed = [conversation for conversation in listed if conversation not in held]
+        unclaimed = self.unheld(listed)
         self.note(session, unclaimed=unclaimed or None)
         return unclaimed
 
@@ -2244,14 +2296,30 @@ def conversations_in(entry: Data) -> list[str]:
 # ---- state.db --------------------------------------------------------------------------------------------------------
 #
 # state.db says what is true on this computer alone. Each part declares its own tables. Locks are taken in this order:
-# duties or a mission, fleet, book, bot.yaml, state.db.
+# a duty or a mission, fleet, book, bot.yaml, state.db.
 #
 # The file is made, or migrated, at the first write. Until then a reader gets a private copy in today's format, so
 # looking at a fleet changes nothing. A migration is one transaction on the file itself, because an older obk may have
 # it open, such as the keeper of a running job. For that reason too, a migration only adds.
 
 # For each format after the first, the statements that make it out of the one before. Never change a released one.
-MIGRATIONS: dict[int, list[str]] = {}
+MIGRATIONS: dict[int, list[str]] = {
+    2: [
+        "ALTER TABLE runs ADD COLUMN ended TEXT",
+        "ALTER TABLE runs ADD COLUMN host_pid INTEGER",
+        "ALTER TABLE runs ADD COLUMN host_start_id TEXT",
+        "ALTER TABLE runs ADD COLUMN folder TEXT",
+        "ALTER TABLE runs ADD COLUMN root TEXT",
+        "ALTER TABLE runs ADD COLUMN written TEXT",
+        "ALTER TABLE timers ADD COLUMN due REAL",
+        "CREATE TABLE setbacks (label TEXT NOT NULL, phase TEXT NOT NULL, cause TEXT, says TEXT NOT NULL,"
+        " at REAL NOT NULL, began REAL NOT NULL, account TEXT NOT NULL, model TEXT NOT NULL, lost_turn REAL,"
+        " next_try REAL, tries INTEGER NOT NULL DEFAULT 0, compacted INTEGER NOT NULL DEFAULT 0, told_at REAL,"
+        " PRIMARY KEY (label))",
+        "CREATE TABLE clock_steps (name TEXT NOT NULL, pid INTEGER NOT NULL, start_id TEXT NOT NULL,"
+        " began REAL NOT NULL, PRIMARY KEY (name))",
+    ],
+}
 STATE_FORMAT = max(MIGRATIONS, default=1)
 # A keeper of obk 0.1.0 reads rows by position. On finding its job's match it would fail on a new column, and take the
 # job with it. It survives an SQL error there, so this calls a function that only later releases define.
@@ -2353,6 +2421,14 @@ class Fact(NamedTuple):
 FACTS = Table("settings", Fact, "name")
 
 
+class RunEnd:
+    """Why a harness is no longer running."""
+
+    CLOSED = "closed"  # by a command of obk's
+    QUIT = "quit"  # a person left it, or closed its tab
+    DIED = "died"  # it crashed or was killed, or its host or the computer was
+
+
 class Run(NamedTuple):
     """A session's latest start on this computer."""
 
@@ -2383,6 +2459,12 @@ class Run(NamedTuple):
     gone_at: float | None = None  # when an event told of its end
     wake_sent_at: float | None = None  # of a signal for its mail that no hook has confirmed yet
     retry_until: float | None = None  # until when the courier tries to wake it
+    ended: str | None = None  # why; obk notes its own closing beforehand
+    host_pid: int | None = None  # the process that holds its terminal: tmux's server, or Orca's daemon
+    host_start_id: str | None = None
+    folder: str | None = None  # the harness's own, where a variable named one; it holds the sign-in
+    root: str | None = None  # where the bots folder was when it started
+    written: str | None = None  # the session's keys in bot.yaml, as JSON
 
     @property
     def label(self) -> str:
@@ -2391,6 +2473,9 @@ class Run(NamedTuple):
     def process(self) -> Process | None:
         """Return its harness, if that is running now."""
         return Processes().alive(self.pid, self.start_id)
+
+    def host_has_died(self) -> bool:
+        return bool(self.host_pid) and not Processes().alive(self.host_pid, self.host_start_id)
 
 
 RUNS = Table(
@@ -2666,6 +2751,30 @@ class State:
             LOG.insert(self, entry.chained_to(last.hash if last else ""))
 
 
+# ---- time awake ------------------------------------------------------------------------------------------------------
+#
+# Time limits count this time. It stands still while the computer sleeps or is off, and nobody can set it. It begins at
+# the wall clock's time, which is what format 1 stored its limits in.
+
+AWAKE = "awake"
+
+
+def awake_time(state: State) -> float:
+    noted = json_object(state.recall(AWAKE) or "")
+    if not noted:
+        return time.time()
+    if noted["boot"] != boot_id():
+        return float(noted["awake"])
+    return float(noted["awake"] + time.monotonic() - noted["monotonic"])
+
+
+def note_awake_time(state: State) -> None:
+    """Store the time awake, so that it goes on from here after a reboot."""
+    with state.transaction():
+        now = {"awake": awake_time(state), "monotonic": time.monotonic(), "boot": boot_id()}
+        state.remember(AWAKE, json.dumps(now))
+
+
 # ---- repairing state.db ----------------------------------------------------------------------------------------------
 
 
@@ -2721,6 +2830,32 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: st
             columns = ", ".join(column[0] for column in cursor.description[1:])
             target.execute(f"INSERT OR IGNORE INTO {table} ({columns}) VALUES ({', '.join('?' * len(row))})", row)
     return False
+
+
+# git's own list of what to ignore outlives .obk, and no clone has it. A line there shows that the folder had a state.
+STATE_MARK = "# obk keeps this computer's state here"
+STATE_LOST = (
+    ".obk/state.db was deleted, and with it the mail, the grants, the missions and which duties are on;"
+    " the conversations come back, and `obk permission list` and `obk duty list` show what to set again"
+)
+
+
+def exclude_file(fleet: Fleet) -> Path:
+    return fleet.root / ".git/info/exclude"
+
+
+def is_state_lost(state: State) -> bool:
+    return not state.recall("marked") and STATE_MARK in read_optional(exclude_file(state.fleet))
+
+
+def mark_state(state: State) -> None:
+    """Leave a sign outside .obk that there is a state.db."""
+    path = exclude_file(state.fleet)
+    if path.parents[1].is_dir():
+        state.remember("marked", "yes")
+        present = read_optional(path)
+        if STATE_MARK not in present:
+            save_text(path, f"{present}\n{STATE_MARK}\n/.obk/\n", path.parents[1])
 
 
 # ---- the kit ---------------------------------------------------------------------------------------------------------
@@ -2821,6 +2956,14 @@ def template(pack: Path, name: str, /, **values: str) -> str:
     return re.sub(r"\{\{(\w+)\}\}", lambda slot: values.get(slot[1], slot[0]), read_text(pack / "templates" / name))
 
 
+def guard_from_git_clean(folder: Path) -> None:
+    """Make a folder that git ignores an empty repository, which `git clean -xfd` leaves alone."""
+    if not (folder / ".git").is_file():  # as in a worktree, which is a repository already
+        for name in ("objects", "refs"):
+            inside(folder / ".git" / name, folder).mkdir(parents=True, exist_ok=True)
+        seed_files(folder, {".git/HEAD": "ref: refs/heads/main\n"})
+
+
 def write_local_files(fleet: Fleet, pack: Path) -> None:
     """Write the launcher, and what keeps this computer's files out of git."""
     fleet.local.mkdir(mode=0o700, exist_ok=True)
@@ -2838,6 +2981,7 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
     write_file(fleet.extension, template(pack, fleet.extension.name).encode())
     # Conversations are kept in here, so it does not rely on a file that the user edits.
     write_file(fleet.local / ".gitignore", b"*\n")
+    guard_from_git_clean(real_path(fleet.local))
     if ignoring := planned_gitignore(fleet, pack):
         save_text(fleet.root / ".gitignore", ignoring, fleet.root)
 
@@ -3110,6 +3254,13 @@ def record_tail(record: Path, size: int) -> bytes:
         return rows.read()
 
 
+def latest_rows(run: Run, mark: bytes) -> Iterator[Data]:
+    """Yield the rows near the end of a run's record that bear a mark, newest first."""
+    with suppress(OSError):
+        rows = record_tail(Path(run.record), 1 << 17).splitlines() if run.record else []
+        yield from (json_object(row) for row in reversed(rows) if re.search(mark, row))
+
+
 def _said_in(role: str, content: Any) -> Iterator[tuple[str, str]]:
     """Yield who says what in content as Claude Code and Pi hold it: a text, or a list of blocks."""
     for block in as_list(content):
@@ -3208,6 +3359,34 @@ class TurnEnd(NamedTuple):
     at: float
 
 
+class Cause:
+    """Why a turn was lost."""
+
+    OVERLOAD = "overload"  # or a rate limit, or the network
+    USAGE_LIMIT = "usage-limit"
+    CONTEXT = "context"  # the conversation is too long for the model
+    SIGN_IN = "sign-in"
+    ERROR = "error"  # any other, which is not known to pass
+    DIED = "died"
+
+
+# What an error's text shows, where a record has no name for it. The first that matches counts.
+ERROR_PATTERNS = {
+    Cause.ERROR: "insufficient_quota|credit balance",
+    Cause.USAGE_LIMIT: "usage.limit",
+    Cause.CONTEXT: "context.length|context window|prompt is too long",
+    Cause.SIGN_IN: r"^(API Error: )?401\b|not logged in|no api key|token.* expired|sign in again",
+    Cause.OVERLOAD: r"^(API Error: )?(408|429|5\d\d)\b|overloaded|connection error|timed out|stream disconnected",
+}
+
+
+class Failure(NamedTuple):
+    """Why a turn failed."""
+
+    cause: str
+    resets_at: Any = None  # of a usage limit, as the record has it
+
+
 class Menu(NamedTuple):
     """A question that obk may answer."""
 
@@ -3277,6 +3456,7 @@ class Harness:
     needs_flags = False  # started without obk's flags, it may report nothing
     seeds: Mapping[str, str] = {}  # files for a bot's folder, written once, and their templates
     watched: Sequence[str] = ()  # folders there that it watches only if they exist as it starts
+    memory_folder = ""  # where it keeps a bot's memories, which git ignores
     folder_variable = ""
     usual_folder = ""
     identity: Sequence[str] = ()  # what its commands inherit about it; they always have the first
@@ -3306,6 +3486,7 @@ class Harness:
     hook_kinds: Mapping[str, str] = {}  # its names for hooks, and what each tells
     turn_end_hooks: Mapping[str, str] = {}  # those that end a turn, and with what outcome
     notification_pattern = ""  # matches the prompts that it makes itself
+    resume_seconds = 0  # how long after a usage limit's reset it may still go on by itself
 
     def __init_subclass__(cls) -> None:
         HARNESSES[cls.name] = cls()
@@ -3464,6 +3645,16 @@ class Harness:
     def ending(self, run: Run) -> TurnEnd | None:
         """Return its own evidence that the turn which its hooks began is over."""
         return None
+
+    def failure(self, run: Run, ending: TurnEnd) -> Failure:
+        """Return why its latest turn failed."""
+        causes = (cause for cause, words in ERROR_PATTERNS.items() if re.search(words, ending.message, re.IGNORECASE))
+        reset = re.search(r'"resets_at": ?([0-9]{1,11})', ending.message)
+        return Failure(next(causes, Cause.ERROR), reset and int(reset[1]))
+
+    def account(self, folder: str, model: str) -> str:
+        """Return a name that is the same for all sessions which share a sign-in."""
+        return f"{self.name} {folder}"
 
     def goes_on(self, run: Run) -> bool:
         """Return whether it is still in the turn whose Stop hook has fired."""
@@ -3689,6 +3880,8 @@ class Claude(Harness):
             r" enter to confirm · esc to cancel",
             "Yes, I trust",
         ),
+        # At a usage limit that ends more than a day later.
+        Menu(MenuKind.OFFER, r"What do you want to do\?(?!.*Do you want to).* limit .* [Ee]sc to cancel", ""),
         Menu(MenuKind.OFFER, r"Teach auto mode about your environment\?(?!.*Do you want to).* [Ee]sc to cancel", ""),
     )
     compaction_mark = rb'"subtype": ?"compact_boundary"'
@@ -3708,7 +3901,7 @@ class Claude(Harness):
     command_mark = "/"  # it runs a slash command
     # It cuts a hook's context at 10,000 UTF-16 units, and obk's own lines need room.
     MAX_CONTEXT_UNITS = 8_500
-    MEMORY = "claude-memory"
+    memory_folder = "claude-memory"
     MEMORY_KEY = "autoMemoryDirectory"
     SHARED_FILE = ".claude/settings.json"
     LAUNCHER = '"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"'
@@ -3723,6 +3916,15 @@ class Claude(Harness):
     }
     turn_end_hooks = {"Stop": TurnOutcome.FINISHED, "StopFailure": TurnOutcome.FAILED}
     notification_pattern = r"\s*<(task-notification|cross-session-message)"
+    resume_seconds = 60
+    # By a row's `apiError`, or else its `error`.
+    CAUSES = {
+        "usage_limit_reached": Cause.USAGE_LIMIT,
+        "prompt_too_long": Cause.CONTEXT,
+        "authentication_failed": Cause.SIGN_IN,
+        "rate_limit": Cause.OVERLOAD,
+        "server_error": Cause.OVERLOAD,
+    }
 
     def check(self, session: Session) -> None:
         if session.context and not session.model:
@@ -3754,12 +3956,12 @@ class Claude(Harness):
         local = read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
         key = self.MEMORY_KEY
-        if key not in local or re.search(f"/bots/[^/]+/{self.MEMORY}$", str(local[key])):
-            local[key] = str(home / self.MEMORY)
+        if key not in local or re.search(f"/bots/[^/]+/{self.memory_folder}$", str(local[key])):
+            local[key] = str(home / self.memory_folder)
             if key in shared:
                 del local[key]
             else:
-                inside(home / self.MEMORY, home)  # it writes there unasked
+                inside(home / self.memory_folder, home)  # it writes there unasked
         self._change_rules(shared, shared_path, allowed, [])
         self._change_rules(local, local_path, allowed, self._rules(allowed))
         return {shared_path: shared, local_path: local}
@@ -3811,7 +4013,7 @@ class Claude(Harness):
             widening = permissions.keys() - {"allow", "ask", "deny"}
             entries += [(f"permissions.{key}", permissions[key]) for key in sorted(widening)]
             entries += [each for each in settings.items() if each[0] not in ("$schema", "hooks", "permissions")]
-            memory = (self.MEMORY_KEY, str(home / self.MEMORY))
+            memory = (self.MEMORY_KEY, str(home / self.memory_folder))
             entries = [each for each in entries if each != memory]
             found += [f"{name} {key} {json.dumps(value, sort_keys=True)}" for key, value in entries]
         return found
@@ -3937,6 +4139,14 @@ class Claude(Harness):
         if not run.pid or self.activity(run.pid, run) != Activity(SessionState.IDLE):
             return None
         return TurnEnd(TurnOutcome.INTERRUPTED, "", max(self.changed_at(run.pid) or 0, run.since or 0))
+
+    def failure(self, run: Run, ending: TurnEnd) -> Failure:
+        row = next(latest_rows(run, rb'"isApiErrorMessage": ?true'), {})
+        is_its_row = (epoch_seconds(row.get("timestamp")) or 0) > ending.at - HOOK_SECONDS
+        cause = self.CAUSES.get(str(row.get("apiError"))) or self.CAUSES.get(str(row.get("error")))
+        if is_its_row and cause:
+            return Failure(cause, dig(row, "quotaLimits", "resetsAt"))
+        return super().failure(run, ending)
 
     def message_addresses(self, pid: int) -> list[str]:
         entry = self._live_entry(pid)
@@ -4130,7 +4340,7 @@ class Codex(Harness):
     # Codex 0.177 lets a tall composer push its status line off the screen, but folds a paste of over 1,000 characters.
     paste_padding = 1001
     wake_method = WakeMethod.QUEUE
-    TURN_ROW = rb'"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"'
+    TURN_ROW = rb'^.{0,160}"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"'
     rules_file = ".codex/rules/obk.rules"
     live_rules = False
     sandboxed = True
@@ -4145,6 +4355,13 @@ class Codex(Harness):
         "PermissionRequest": HookKind.QUESTION,
     }
     turn_end_hooks = {"Stop": TurnOutcome.FINISHED, "Interrupt": TurnOutcome.INTERRUPTED}
+    # These match `codex_error_info`, which is a word, or an object with an HTTP status.
+    CAUSES = {
+        "usage_limit_exceeded": Cause.USAGE_LIMIT,
+        "context_window_exceeded": Cause.CONTEXT,
+        r"unauthorized|\b401\b": Cause.SIGN_IN,
+        r"server_overloaded|internal_server_error|\b(408|429|5\d\d|None)}": Cause.OVERLOAD,
+    }
 
     def check(self, session: Session) -> None:
         if session.context and not session.context.isdecimal():
@@ -4287,10 +4504,8 @@ class Codex(Harness):
         return (str(meta.get("id")) for meta in metas if (dig(meta, "cwd"), dig(meta, "source")) == (str(home), "cli"))
 
     def _turn_rows(self, run: Run) -> Iterator[Data]:
-        """Yield the latest rows of its record that begin or end a turn, newest first."""
-        with suppress(OSError):
-            rows = record_tail(Path(run.record), 1 << 17).splitlines() if run.record else []
-            yield from (json_object(row) for row in reversed(rows) if re.search(self.TURN_ROW, row[:200]))
+        """Return the latest rows of its record that begin or end a turn, newest first."""
+        return latest_rows(run, self.TURN_ROW)
 
     def _last_turn_row(self, run: Run) -> str | None:
         return next((dig(row, "payload", "type") for row in self._turn_rows(run)), None)
@@ -4310,6 +4525,18 @@ class Codex(Harness):
             dig(payload, "type")
         )
         return TurnEnd(outcome, str(dig(payload, "last_agent_message") or ""), at) if outcome else None
+
+    def failure(self, run: Run, ending: TurnEnd) -> Failure:
+        info = str(dig(next(self._turn_rows(run), {}), "payload", "error", "codex_error_info"))
+        cause = next((cause for words, cause in self.CAUSES.items() if re.search(words, info)), None)
+        if not cause:
+            return super().failure(run, ending)
+        # A later row can have nulls in place of the limits.
+        limits = next(latest_rows(run, rb'"resets_at": ?[0-9]'), {})
+        windows = (dig(limits, "payload", "rate_limits", name) for name in ("primary", "secondary"))
+        known = [each for each in windows if is_amount(dig(each, "resets_at")) and is_amount(dig(each, "used_percent"))]
+        fullest = max(known, key=lambda each: (each["used_percent"], each["resets_at"]), default=None)
+        return Failure(cause, dig(fullest, "resets_at"))
 
     def goes_on(self, run: Run) -> bool:
         last = next(self._turn_rows(run), {}).get("payload")
@@ -4566,6 +4793,10 @@ class Pi(Harness):
 
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         return Activity(run.activity) if run and run.activity else None
+
+    def account(self, folder: str, model: str) -> str:
+        # It signs in to each provider apart.
+        return f"{self.name} {folder} {model.rpartition('/')[0]}"
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Its editor has no mark: it is whatever stands between the last two rules.
@@ -4917,6 +5148,7 @@ class Tmux(Host):
     SERVER = "tmux_server"
     OPTIONS = (
         ("remain-on-exit", "on"),
+        ("exit-empty", "off"),  # or a person who closes the last tab would look like a crash of the server
         ("default-size", "120x40"),
         ("escape-time", "10"),
         ("extended-keys", "on"),
@@ -5030,7 +5262,7 @@ class Tmux(Host):
 
     def open(self, requests: Sequence[TabRequest]) -> Iterator[tuple[TabRequest, Tab | ObkError]]:
         commands = [["set", "-gq", *option] for option in self.OPTIONS]
-        if not calling_harnesses():
+        if not calling_harnesses() and os.environ.get("OBK_CLIENT") != CLOCK:
             # Panes get the server's environment, which is otherwise that of whoever started it.
             variables = tab_environment()
             had = re.findall(r"(?m)^(\w+)=", self._tmux("showenv", "-g").out)
@@ -5115,6 +5347,8 @@ class Tmux(Host):
 
     def close(self, tabs: Sequence[Tab]) -> None:
         self._batch(["kill-pane", "-t", tab.pane] for tab in tabs)
+        if not self._tmux("list-sessions").out:
+            self._tmux("kill-server")
 
     def attach(self, tab: Tab, terminal: bool) -> Data:
         import shlex
@@ -5463,6 +5697,7 @@ def fleet_host(fleet: Fleet, state: State, chosen: str | None = None) -> Host:
 # How long a hook that an older obk is running gets to end, before state.db is migrated under it.
 OLD_HOOK_SECONDS = 2
 MIGRATED = "migrated"
+FULL_DISK_BYTES = 1024 * 1024
 
 
 class Context:
@@ -5473,10 +5708,11 @@ class Context:
         self.argv = list(argv)  # the command line, for a command that must run again later
         self.as_json = as_json
         self.as_tool = as_tool  # the caller is an MCP client
-        self.state = State(fleet, lambda: self.caller.label, self._migrating)
+        self.state: State = State(fleet, lambda: self.caller.label, self._migrating)
         self.findings = Findings()
         self.cache: Data = {}  # what is slow to find out, such as the models that a harness has
         self.once_shown: list[Callable[[], None]] = []  # what must wait until the answer has been printed
+        self.unattended = os.environ.get("OBK_CLIENT") == CLOCK  # nobody asked for this just now
         self.timed_out = False  # the answer's failure is a timeout, which has an exit status of its own
 
     @cached_property
@@ -5528,17 +5764,39 @@ class Context:
             time.sleep(OLD_HOOK_SECONDS)
         yield
         if is_installed:
-            detach(self.fleet, [MIGRATED], "jobs.log")
+            detach(self.fleet, [self.fleet.launcher, MIGRATED], "jobs.log")
 
 
-def detach(fleet: Fleet, argv: Sequence[str], log_name: str, **variables: str) -> Path:
-    """Run the launcher in a process that outlives the caller's tab. Return the file that gets its output."""
-    log = fleet.local / "logs" / log_name
+def log_path(fleet: Fleet, name: str) -> Path:
+    return fleet.local / "logs" / name
+
+
+def detach(fleet: Fleet, argv: Sequence[str | Path], log_name: str, **variables: str) -> Process | None:
+    """Run a program in a process that outlives the caller's tab. Return that, unless it has ended already."""
+    log = log_path(fleet, log_name)
     log.parent.mkdir(exist_ok=True)
+    rotate_log(log)
     # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
-    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 &', "sh", str(fleet.launcher), *argv]
-    run_program(line, env=tab_environment() | variables)
-    return log
+    line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 & echo $!', "sh", *argv]
+    return Processes().get(int(run_program(line, env=tab_environment() | variables).out or 0))
+
+
+def insist(fleet: Fleet, step: Callable[[], object]) -> None:
+    """Take a step that stores what only this process knows. While the disk is full, try again."""
+    while True:
+        try:
+            step()
+            return
+        except (OSError, sqlite3.OperationalError):
+            if not is_disk_full(fleet):
+                break
+        time.sleep(1)
+    step()  # room may have come just after the failure
+
+
+def is_disk_full(fleet: Fleet) -> bool:
+    disk = os.statvfs(fleet.root)
+    return disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES or (disk.f_files > 0 and not disk.f_favail)
 
 
 # ---- who is calling --------------------------------------------------------------------------------------------------
@@ -5863,7 +6121,8 @@ def parse_time(text: str | None, flag: str, unset: float) -> float:
 #
 # Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, Skill, skill_folders, skill_grant_value,
 #   find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote, read_sources,
-#   clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, build_bots, about_bot, named_role, role_report.
+#   clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files, build_bots, about_bot,
+#   named_role, role_report.
 
 
 # ---- rules -----------------------------------------------------------------------------------------------------------
@@ -6969,7 +7228,8 @@ class BotPlan:
         """Write the files of each harness that the bot has been granted, then drop the grants that have lapsed."""
         reports = {harness: self._write_harness_files(harness) for harness in self.permissions.harnesses()}
         failed = any("trouble" in report for report in reports.values())
-        lapsed = self.permissions.lapsed()
+        # Where nobody asked for this build, the files may be those of a passing checkout.
+        lapsed = set() if self.ctx.unattended else self.permissions.lapsed()
         if failed:  # a setting in a file that cannot be read may still be asked for
             lapsed = {grant for grant in lapsed if grant.kind != GrantKind.SETTING}
         self.permissions.give([], taken=lapsed)
@@ -6987,6 +7247,7 @@ class BotPlan:
                     inside(home / folder, home).mkdir(parents=True, exist_ok=True)
                 for path, text in self.settings[harness].items():
                     save_text(path, text, home)
+                self._guard_memory(harness)
         held = [rule for rule in self.allowed.granted if harness.takes_rule(rule, home)]
         report = {
             "bot": self.bot.name,
@@ -6999,6 +7260,14 @@ class BotPlan:
         if harness.name in self.errors:
             return report | {"written": False, "trouble": str(self.errors[harness.name])}
         return report | {"written": bool(seeds or self.settings[harness])}
+
+    def _guard_memory(self, harness: Harness) -> None:
+        memory = self.bot.home / harness.memory_folder
+        if not harness.memory_folder or (memory / ".git/HEAD").exists() or memory.is_symlink():
+            return
+        # Someone who has chosen to commit the memories could not add a repository.
+        if find_program("git") and not git_in(self.ctx.fleet.root, "check-ignore", memory / "MEMORY.md").status:
+            guard_from_git_clean(memory)
 
 
 def build_bot(ctx: Context, name: str, for_skills: bool = False) -> tuple[BotPlan, Data]:
@@ -7013,6 +7282,16 @@ def build_bot(ctx: Context, name: str, for_skills: bool = False) -> tuple[BotPla
     plan.permissions.warn_of_faults(ctx.findings)
     plan.permissions.warn_of_ungranted(ctx.findings)
     return plan, reports
+
+
+def restore_generated_files(ctx: Context, run: Run) -> None:
+    """Build a running bot again if the files that git ignores have gone, as to `git clean`."""
+    harness = HARNESSES[run.harness]
+    home = ctx.fleet.home(run.bot)
+    has_skills = ctx.state.recall(skills_mark(run.bot))
+    if not (home / harness.rules_file).exists() or (has_skills and not (home / harness.skill_folder).exists()):
+        ctx.unattended = True
+        build_bot(ctx, run.bot)
 
 
 def build_bots(ctx: Context, names: Iterable[str], for_skills: bool = False) -> Data:
@@ -8300,7 +8579,7 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 #   3. `check_start` may refuse one that is not. Else `prepare_run` picks its conversation and writes its script.
 #   4. The host runs the scripts. Each claims its run (`claim_run`), and becomes the harness.
 #   5. `Startup.watch` waits until each shows a prompt, asks a question or has quit.
-#   6. `start_bots` then takes up lost jobs, waiting mail and the clock.
+#   6. `start_bots` then takes up lost turns and jobs, waiting mail and the clock.
 #
 # Invariants:
 #   - A conversation is never open twice, and is never chosen by guessing.
@@ -8308,11 +8587,12 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 #   - Nothing is closed that could not come back, except by `down` and `retire`.
 #
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
-#   current_record, stale_reasons, rules_checksum, prompt_checksum, NOT_RUNNING, goes_on_from, keep_record,
-#   release_record, last_home, is_compact, NO_CONVERSATION, WATCH_SECONDS, new_token, write_start_script,
-#   instructions_file, check_start, booked_tabs, prepare_to_start, is_inside, defer, show_deferred, in_key_order,
-#   restart_needed, show_restart_needed, TEMP_NAME, TEMP_BOT, TempRequest, maker_session, approval_of, temp_settings,
-#   inherited_grants, plan_temp, add_temporary, way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
+#   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, goes_on_from, keep_record,
+#   release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS, new_token, surroundings,
+#   why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start, is_inside, defer,
+#   show_deferred, in_key_order, restart_needed, show_restart_needed, TEMP_NAME, TEMP_BOT, TempRequest, maker_session,
+#   approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words, way_to_wait,
+#   own_temp, SAVE_SECONDS, Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -8495,6 +8775,7 @@ def stale_reasons(status: SessionStatus, book: Book) -> list[str]:
     reasons = {f"its {words.get(key, key)} changed": had.get(key, value) != value for key, value in now.items()}
     reasons["its AGENTS.md changed"] = rules is not None and str(rules) != rules_checksum(session.home)
     if run:
+        reasons["the bots folder was moved"] = was_moved(run)
         # A resumed Codex fires its start hook only at its next turn, and that will bring it the prompt as it is then.
         coming = run.record and not run.hook_seen
         reasons["its prompt changed"] = not coming and run.prompt_checksum not in (
@@ -8505,6 +8786,10 @@ def stale_reasons(status: SessionStatus, book: Book) -> list[str]:
             is_adopting(session, book) and book.conversation(session.name) != run.booked
         )
     return [reason for reason, holds in reasons.items() if holds]
+
+
+def was_moved(run: Run) -> bool:
+    return bool(run.root) and not os.path.exists(str(run.root))
 
 
 def is_adopting(session: Session, book: Book) -> bool:
@@ -8700,6 +8985,70 @@ def conversations_since(session: Session, launched: str) -> list[str]:
     return [] if since is None else sorted(harness_of(session).conversations_in_folder(session.home, since))
 
 
+# ---- the archive -----------------------------------------------------------------------------------------------------
+
+LARGE_BOOK_BYTES = 200_000
+
+
+def archive_entries(fleet: Fleet, bot: str, entries: Sequence[Data]) -> None:
+    """Add entries to a bot's archive, before they leave its book. The caller holds the book's lock."""
+    if not entries:
+        return
+    home = fleet.home(bot)
+    path = inside(home / ARCHIVE_NAME, home)
+    lines = [json.dumps(entry).encode() for entry in entries]
+    with path.open("ab") as archive:
+        # An obk that was killed may have written some of them, and half of another.
+        tail = record_tail(path, sum(map(len, lines)) + len(lines) + SAMPLE_BYTES)
+        written = set(tail.splitlines())
+        if tail and not tail.endswith(b"\n"):
+            archive.write(b"\n")
+        archive.writelines(line + b"\n" for line in lines if line not in written)
+        archive.flush()
+        os.fsync(archive.fileno())
+    # From here on a temporary session's record lasts as long as its harness keeps it.
+    temporary = {each for entry in entries if "temporary" in entry for each in conversations_in(entry)}
+    kept = fleet.local / "kept" / bot
+    for conversation in temporary & set(os.listdir(kept) if kept.is_dir() else ()):
+        if not sessions_with(home, conversation):
+            for record in kept_folder(fleet, bot, conversation).glob("*.jsonl"):
+                harness = next((each for each in HARNESSES.values() if each.origin(record)), None)
+                if harness:
+                    release_record(fleet, bot, conversation, harness.place(home, record.name))
+
+
+def trimmed_book(fleet: Fleet, bot: str) -> Book:
+    """Return a bot's book, once its oldest endings are in the archive."""
+    path = fleet.home(bot) / "sessions.yaml"
+    if path.is_file() and path.stat().st_size > LARGE_BOOK_BYTES:
+        trim_large_book(fleet, bot, path)
+    book = Book.read(fleet, bot)
+    if book.take_oldest():
+        with Book.editing(fleet, bot) as book:
+            archive_entries(fleet, bot, book.take_oldest())
+    return book
+
+
+def trim_large_book(fleet: Fleet, bot: str, path: Path) -> None:
+    """Archive retired entries one by one, since obk 0.1.0 let a book grow too large to be read whole."""
+    with file_lock(fleet.lock(f"{bot}.book"), wait=20):
+        text = unix_text(os.fsdecode(path.read_bytes()))
+        heading = re.search(r"(?m)^retired:\n(?=( *)- )", text)
+        if not heading:
+            return
+        next_key = re.compile(r"(?m)^[^\s#-]").search(text, heading.end())
+        items = re.compile(f"(?m)^{heading[1]}- ").finditer(
+            text, heading.end(), next_key.start() if next_key else len(text)
+        )
+        starts = [item.start() for item in items][: 1 - BOOKED_ENDINGS]
+        if len(starts) > 1:
+            texts = (text[start:end] for start, end in zip(starts, starts[1:], strict=False))
+            archive_entries(
+                fleet, bot, [named_item(YamlReader(each, str(path)).document().value()[0]) for each in texts]
+            )
+            write_file(inside(path, path.parent), os.fsencode(text[: starts[0]] + text[starts[-1] :]))
+
+
 # ---- choosing a conversation -----------------------------------------------------------------------------------------
 
 NO_CONVERSATION = "no conversation"
@@ -8817,19 +9166,43 @@ def second_holders(status: SessionStatus, processes: Processes) -> list[int]:
 #   3. A claim succeeds only for a session's latest run, and only once. A new run is recorded only if the one before
 #      is as `up` saw it.
 # So a script can be sent twice, and `up` can die anywhere: whatever is left over can no longer start anything.
+#
+# The script runs itself once more as a job, and waits. So it can store the harness's exit status, which tells a crash
+# from a person's quit, and can take the harness up again after Ctrl-Z. A tab that is closed ends it with no status.
 
 
 SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a harness on its way out
 WATCH_SECONDS = 30  # for a session to show a prompt
 STEADY_SECONDS = 1.5  # for the start hook of one that shows a prompt
 SWALLOWED_SECONDS = 3  # of a still screen, after which a start script is sent again
+UNCLAIMED_STATUS = 125
+QUIT_STATUSES = ("0", "130")
+# The status is written in place, which works on a full disk too.
+JOB_WRAPPER = """\
+if [ $# = 0 ]; then
+    set -m
+    trap : INT QUIT
+    go_on() {{ status=$?; if [ $status -gt 128 ] && kill -0 %% 2>/dev/null; then fg >/dev/null; go_on; fi; }}
+    /bin/sh "$0" job
+    go_on
+    [ $status != {unclaimed} ] || exit 1
+    exec </dev/null >/dev/null 2>&1
+    [ ! -f {exit_file} ] || echo $status 1<>{exit_file}
+    {launcher} exited {token} &
+    exit $status
+fi
+"""
 
 
 def new_token(bot: str) -> str:
     return f"{bot}.{os.urandom(6).hex()}"
 
 
-def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str], lasting: bool = True) -> None:
+def exit_file(fleet: Fleet, token: str) -> Path:
+    return fleet.local / "exits" / token
+
+
+def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str], wrapper: str = "") -> None:
     """Write a script that sets a tab's environment and takes `steps`.
 
     It names variables that locate things, and no secret.
@@ -8850,7 +9223,22 @@ def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str
         f'export PATH={quote(tab_path(fleet, inherited))}:"$PATH"',
         *steps,
     ]
-    write_file(start_script(fleet, token), os.fsencode("\n".join(lines) + "\n"), 0o600, lasting)
+    write_file(start_script(fleet, token), os.fsencode(wrapper + "\n".join(lines) + "\n"), 0o600, lasting=False)
+
+
+def surroundings(ctx: Context, run: Run, harness: Process) -> Data:
+    """Return the fields of a run that only a process in its tab can find out."""
+    processes = Processes()
+    leader = processes.get(os.getsid(harness.pid))
+    host = leader and processes.get(leader.parent)
+    return {
+        "pid": harness.pid,
+        "start_id": harness.start_id,
+        "host_pid": host and host.pid,
+        "host_start_id": host and host.start_id,
+        "folder": os.environ.get(HARNESSES[run.harness].folder_variable, ""),
+        "root": str(ctx.fleet.root),
+    }
 
 
 def claim_run(ctx: Context, token: str, pid: int) -> None:
@@ -8861,14 +9249,50 @@ def claim_run(ctx: Context, token: str, pid: int) -> None:
     if not (
         run
         and process
-        and ctx.state.update_run(run, {"pid": None}, pid=pid, start_id=process.start_id, tab=tab, leaf=leaf)
+        and ctx.state.update_run(run, {"pid": None}, tab=tab, leaf=leaf, **surroundings(ctx, run, process))
     ):
         raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
+    write_file(exit_file(ctx.fleet, token), b"\n", lasting=False)
     with ctx.state.transaction():
         ctx.state.remember(restart_mark(run.bot, run.session), None)
         ctx.state.log("started", run.bot, run.session, run.harness, who=run.who or "")
         Mailbox(ctx.state, run.label).mark_unsignalled()
     start_script(ctx.fleet, token).unlink(missing_ok=True)
+
+
+def why_ended(fleet: Fleet, run: Run) -> str:
+    """Return why a run's harness has gone."""
+    path = exit_file(fleet, run.token)
+
+    def status() -> str:
+        return read_optional(path).strip()
+
+    if run.ended:
+        return run.ended
+    # A host on its way out takes a moment longer than its tabs.
+    if run.host_pid:
+        wait_until(lambda: run.host_has_died() or status() or not path.exists(), HOOK_LAG_SECONDS)
+    # Before the status, because Claude Code 2.1 exits with 0 when it loses its terminal.
+    if run.host_has_died():
+        return RunEnd.DIED
+    if path.exists():
+        return RunEnd.QUIT if status() in ("", *QUIT_STATUSES) else RunEnd.DIED
+    # An older obk or the host started it, so there is no status. People seldom quit in the middle of a turn.
+    return RunEnd.DIED if in_turn(run) else RunEnd.QUIT
+
+
+def note_exit(ctx: Context, token: str) -> None:
+    """Deal with the end of a run's harness. This is a start script's last step."""
+    import signal
+
+    run = ctx.state.run(token=token)
+    if not (run and run.pid):
+        return
+    # npm's `codex` only starts the real one, which would outlive it and keep the conversation open.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(run.pid, signal.SIGHUP)
+    note_gone(ctx.state, run)
+    retry_waking(ctx.state, ctx.state.runs(token=token))
 
 
 def instructions_file(fleet: Fleet, label: str) -> Path:
@@ -8923,25 +9347,35 @@ def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Proc
         prompt_checksum=known_prompt,
         settings=json.dumps(launch_settings(session)),
         who=ctx.caller.label,
+        written=json.dumps(session.written),
     )
     steps = [
         *ctx.host.first_steps(),
-        f"{shlex.join([str(ctx.fleet.launcher), 'launch', run.token])} $$ || exit 1",  # which calls claim_run
+        f"{shlex.join([str(ctx.fleet.launcher), 'launch', run.token])} $$ || exit {UNCLAIMED_STATUS}",  # claim_run
         f"export OBK_SESSION={shlex.quote(session.label)}",
         *(f"export {name}={value}" for name, value in harness.without_hints.items() if not ctx.host.sees_dim),
         f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
     ]
-    write_start_script(ctx.fleet, run.token, session.home, steps, lasting=False)
-    if last:
-        note_gone(ctx.state, last)
+    wrapper = JOB_WRAPPER.format(
+        launcher=shell_word(ctx.fleet.launcher),
+        token=run.token,
+        exit_file=shell_word(exit_file(ctx.fleet, run.token)),
+        unclaimed=UNCLAIMED_STATUS,
+    )
+    write_start_script(ctx.fleet, run.token, session.home, steps, wrapper)
     if not ctx.state.add_run(run, replaces=last):
         start_script(ctx.fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
     if last:
-        start_script(ctx.fleet, last.token).unlink(missing_ok=True)
+        remove_run_files(ctx.fleet, last)
     book.note(session.name, launched=timestamp(), launched_with=session.written.get("extra_args") or [])
     book.note(session.name, rules=rules_checksum(session.home), address=address)
     return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
+
+
+def remove_run_files(fleet: Fleet, run: Run) -> None:
+    start_script(fleet, run.token).unlink(missing_ok=True)
+    exit_file(fleet, run.token).unlink(missing_ok=True)
 
 
 def earlier_prompt_checksum(fleet: Fleet, bot: str, conversation: str, last: Run | None) -> str | None:
@@ -9105,9 +9539,8 @@ class Startup:
         """Return the `tabs` that `bring_up` would report, and leave the bots' plans in `plans`."""
         for bot in bots:
             self.plans[bot.name] = BotPlan(self.ctx, Permissions(self.state, self.fleet.bot(bot.name)))
-        books = read_books(self.fleet, self.plans, self.ctx.findings)
-        startable = (bot for bot in bots if self.plans[bot.name].has_instructions())
-        sessions = [session for bot in startable for session in bot.sessions if not session.paused]
+        books = self.books = read_books(self.fleet, self.plans, self.ctx.findings)
+        sessions = [each for bot in bots if self.plans[bot.name].has_instructions() for each in self.startable(bot)]
         processes = Processes()
         reports = []
         for status in observe(self.ctx, sessions, books, tabs_if_known(self.ctx)):
@@ -9149,14 +9582,24 @@ class Startup:
             self.answer["paused"] += paused_in(bot._replace(sessions=sessions))
             if bot.paused:
                 return None
-            self.books[bot.name] = Book.read(self.fleet, bot.name)
+            self.books[bot.name] = trimmed_book(self.fleet, bot.name)
             if project := self.host.project(bot):
                 self.answer["projects"].append({"bot": bot.name, **project})
                 with Book.editing(self.fleet, bot.name) as book:
                     book.data[self.host.kind] = project
             if self.plans[bot.name].has_instructions():
-                return bot._replace(sessions=[session for session in sessions if not session.paused])
+                return bot._replace(sessions=self.startable(bot._replace(sessions=sessions)))
         return None
+
+    def startable(self, bot: Bot) -> list[Session]:
+        sessions = []
+        for session in bot.sessions:
+            if is_leftover(self.plans[bot.name].permissions, self.books[bot.name], session):
+                fix = f"remove it with `obk retire {session.flags}`"
+                self.ctx.findings.warn("session", f"{leftover_words(session)}; {fix}", bot.name)
+            elif not session.paused:
+                sessions.append(session)
+        return sessions
 
     def prepare_runs(self, bot: Bot, statuses: Sequence[SessionStatus], processes: Processes) -> None:
         """Record a run and write a start script for each of a bot's sessions that needs one."""
@@ -9166,6 +9609,8 @@ class Startup:
             start = self.starts[bot.name, status.session.name] = TabStart(bot.name, status.session.name)
             with start.attempt():
                 if self.needs_start(start, status, processes):
+                    if status.run:
+                        note_gone(self.state, status.run)
                     missing.append(
                         (start, status, status.tab if status.tab and self.host.reusable(status.tab) else None)
                     )
@@ -9198,6 +9643,10 @@ class Startup:
                 start.notes |= without_unset({"alsoOpenIn": second_holders(status, processes)})
             check_files(plan, status.session)
             return False
+        # A person may have closed it while the clock waited for the lock.
+        setback = self.ctx.unattended and setback_of(self.state, status.session.label)
+        if setback and setback.phase == Phase.RESTING:
+            raise ObkError("refused", "it was closed just now")
         if status.state == SessionState.UNKNOWN and status.tab:
             raise ObkError("host", "its tab is open, but the host cannot say what runs in it; close it, or try again")
         check_files(plan, status.session)
@@ -9319,7 +9768,7 @@ class Startup:
 
 def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
     ours = (name for run in state.runs(bot=bot) for name in (run.token, run.tab) if name)
-    return {*ours, str(state.recall("clock_tab")), *(str(book.entry(session).get("tab")) for session in book.names())}
+    return {*ours, *(str(book.entry(session).get("tab")) for session in book.names())}
 
 
 # ---- up --------------------------------------------------------------------------------------------------------------
@@ -9430,8 +9879,13 @@ def prepare_to_start(ctx: Context) -> None:
 
 
 def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | None = None) -> Data:
-    """Start sessions, and take up their jobs, mail and duties. `whole` is false when one session was asked for."""
+    """Start sessions, and take up their lost turns, jobs and mail. `whole` is false when one session was asked for."""
     ctx.state.remember("host", ctx.host.kind)
+    mark_up(ctx.state)
+    if whole:
+        if is_state_lost(ctx.state):
+            ctx.findings.warn("state", STATE_LOST)
+        mark_state(ctx.state)
     answer = Startup(ctx, beside).bring_up(bots, ops=whole)
     if whole:
         for bot in bots:
@@ -9439,12 +9893,16 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
     with ctx.findings.catch("config"):
         flag_setting(ctx.fleet.defaults(), "keep_conversations", ctx.fleet.root / "defaults.yaml")
     settle_jobs(ctx.state)
+    if not ctx.unattended:
+        for tab in answer["tabs"]:
+            release_setback(ctx.state, tab_label(tab))
     runs = ctx.state.runs()
     for run in runs:
         Mailbox(ctx.state, run.label).unthrottle()
     retry_waking(ctx.state, runs)
     with ctx.findings.catch("duty"):
-        open_clock(ctx)
+        replace_late_clock(ctx.state)
+        start_clock(ctx.state)
     return {"created": [], "completed": [], **answer}  # only `init` fills in the first two
 
 
@@ -9586,10 +10044,9 @@ def check_would_return(ctx: Context, status: SessionStatus, book: Book, pausing:
     if not status.tab or not (status.pid or pausing) or status.harness != session.harness or is_adopting(session, book):
         return
     named = resume_candidates(ctx.fleet, session, book, run)
-    held = book.conversations()
     launched = book.entry(session.name).get("launched")
     no_hook_seen = not (run and run.hook_seen) or (status.by_host and harness_of(session).needs_flags)
-    loose = [each for each in conversations_since(session, str(launched)) if each not in held] if no_hook_seen else []
+    loose = book.unheld(conversations_since(session, str(launched))) if no_hook_seen else []
     if run and run.conversation and not named:
         loose.append(run.conversation)
     if loose:
@@ -9609,8 +10066,8 @@ def is_inside(statuses: Iterable[SessionStatus]) -> bool:
 
 def defer(ctx: Context, argv: Sequence[str]) -> Data:
     """Have a command run when the caller's turn is over."""
-    log = detach(ctx.fleet, ["later", *argv], "deferred.log", OBK_SESSION=ctx.caller.label)
-    return {"deferred": True, "log": str(log)}
+    detach(ctx.fleet, [ctx.fleet.launcher, "later", *argv], "deferred.log", OBK_SESSION=ctx.caller.label)
+    return {"deferred": True, "log": str(log_path(ctx.fleet, "deferred.log"))}
 
 
 def await_turn_end(ctx: Context) -> None:
@@ -9642,7 +10099,15 @@ def close_sessions(ctx: Context, statuses: Sequence[SessionStatus], others: Sequ
             left.append({"bot": status.session.bot, "name": status.session.name, "trouble": trouble})
         elif status.tab:
             names[status.tab] = status.session.name
-    reports = {tab: closed_report(ctx.state, tab, name) for tab, name in names.items()}
+    reports = {tab: closed_report(tab, name) for tab, name in names.items()}
+    runs = [status.run for status in statuses if status.run]
+    for run in runs:
+        note_gone(ctx.state, run)
+    # First, so that the clock takes none of them for a crash.
+    for run in runs:
+        with ctx.state.transaction():
+            ctx.state.update_run(run, ended=RunEnd.CLOSED)
+            rest_setback(ctx.state, run.label)
     staying = close_tabs(ctx, list(names), {status.tab: status.pid for status in statuses}) if names else []
     for tab, name in names.items():
         if tab in staying:
@@ -9650,24 +10115,22 @@ def close_sessions(ctx: Context, statuses: Sequence[SessionStatus], others: Sequ
             reports[tab]["trouble"] = f"{tab_label(reports[tab])}: {why}"
         elif name:
             ctx.state.log("stopped", tab.bot, name)
-    runs = [status.run for status in statuses if status.run]
     for run in runs:
         ctx.state.give_up(run)
-        note_gone(ctx.state, run, "closed")
+        note_gone(ctx.state, run._replace(ended=RunEnd.CLOSED))
         if run.conversation and run.record:
             keep_record(ctx.fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     return [*reports.values(), *left]
 
 
-def idle_plain_tabs(ctx: Context, tabs: Sequence[Tab]) -> list[Tab]:
-    """Return the ops tab that obk opened and the clock, unless someone is running something in them."""
+def idle_ops_tabs(ctx: Context, tabs: Sequence[Tab]) -> list[Tab]:
+    """Return the ops tab that obk opened, unless someone is running something in it."""
     ours = [tab for tab in tabs if tab.bot == FATHER and tab.id in (OPS_TOKEN, ctx.state.recall("ops_tab"))]
-    return [*(tab for tab in ours if tab.dead or ctx.host.at_prompt(tab)), *idle_clock_tabs(ctx, tabs)]
+    return [tab for tab in ours if tab.dead or ctx.host.at_prompt(tab)]
 
 
-def closed_report(state: State, tab: Tab, session: str | None) -> Data:
-    report = {"bot": tab.bot, "name": session, "tabId": tab.id, "terminal": tab.pane}
-    return report | ({CLOCK: True} if clock_tabs(state, [tab]) else {})
+def closed_report(tab: Tab, session: str | None) -> Data:
+    return {"bot": tab.bot, "name": session, "tabId": tab.id, "terminal": tab.pane}
 
 
 def close_tabs(ctx: Context, tabs: Sequence[Tab], pids: Mapping[Tab | None, int | None]) -> list[Tab]:
@@ -9780,6 +10243,10 @@ def forget_sessions(state: State, bot: str, session: str | None = None) -> None:
             if session in (None, run.session):
                 state.remember(restart_mark(bot, run.session), None)
                 RUNS.delete(state, "token = ?", run.token)
+                drop_setback(state, run.label)
+                remove_run_files(state.fleet, run)
+                for path in (instructions_file(state.fleet, run.label), bell_of(state.fleet, run)):
+                    path.unlink(missing_ok=True)
 
 
 def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
@@ -9791,6 +10258,7 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
         if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
             note_unclaimed(ctx, bot.session(name), book, run)
         book.retire(name, work_dir=bot.session(name).work_dir if bot.has(name) else "")
+        archive_entries(ctx.fleet, bot_name, book.take_oldest())
     with editing_bot(ctx.fleet, bot_name) as data:
         data.update(without_sessions(data, [name]))
     with ctx.state.transaction():
@@ -9798,9 +10266,7 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
             forget_sessions(ctx.state, bot_name, name)
             ctx.state.log("retired", bot_name, name)
     return_mail(ctx.state, bot_name, name)
-    instructions_file(ctx.fleet, label_of(bot_name, name)).unlink(missing_ok=True)
-    if run:
-        start_script(ctx.fleet, run.token).unlink(missing_ok=True)
+    typing_lock(ctx.fleet, label_of(bot_name, name)).unlink(missing_ok=True)
 
 
 def foreign_tabs(bot: str, tabs: Iterable[Tab], statuses: Iterable[SessionStatus]) -> list[Tab]:
@@ -9855,8 +10321,6 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
 
 
 def forget_bot(state: State, name: str, was_there: bool) -> None:
-    for run in state.runs(bot=name):
-        instructions_file(state.fleet, run.label).unlink(missing_ok=True)
     with state.transaction():
         if was_there or stored_grants(state, name) or state.runs(bot=name):
             forget_sessions(state, name)
@@ -9865,7 +10329,7 @@ def forget_bot(state: State, name: str, was_there: bool) -> None:
 
 
 def tab_label(tab: Data) -> str:
-    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({CLOCK if CLOCK in tab else OPS})"
+    return f"{tab['bot']}/{tab['name']}" if tab["name"] else f"{tab['bot']} ({OPS})"
 
 
 def show_closed(answer: Data) -> list[str]:
@@ -9892,6 +10356,12 @@ def restart_mark(bot: str, session: str) -> str:
     return f"restarting {bot}/{session}"
 
 
+def mark_down(ctx: Context) -> None:
+    """Stop what runs for the whole fleet, until a command starts a session again."""
+    stop_clock(ctx.state)
+    ctx.host.close([])  # which ends a tmux server that has no tab left
+
+
 def show_down(answer: Data) -> Iterator[str]:
     closed = show_closed(answer)
     yield from closed
@@ -9908,7 +10378,9 @@ def down(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
         statuses, tabs = settled_statuses(ctx, bot_name, session_name, unreadable)
         if is_inside(statuses):
             return defer(ctx, ctx.argv)
-        closed = close_sessions(ctx, statuses, idle_plain_tabs(ctx, tabs) if bot_name is None else [])
+        if bot_name is None:
+            mark_down(ctx)
+        closed = close_sessions(ctx, statuses, idle_ops_tabs(ctx, tabs) if bot_name is None else [])
         for status in statuses:
             ctx.state.remember(restart_mark(status.session.bot, status.session.name), None)
     # A file that cannot be read is no failure here: its sessions were closed all the same.
@@ -9996,7 +10468,12 @@ def stale_sessions(ctx: Context, bots: Sequence[Bot]) -> list[tuple[SessionStatu
 
 def restart_blocker(ctx: Context, status: SessionStatus) -> Blocker | None:
     """Return what a restart would cut short or lose. The caller's own turn is waited for later."""
-    return Keyboard(ctx, status).find_blocker(status) if status.pid and not is_inside([status]) else None
+    if not status.pid or is_inside([status]):
+        return None
+    blocker = Keyboard(ctx, status).find_blocker(status)
+    if not blocker and HARNESSES[status.harness].has_background_work(status.pid):
+        return Blocker("it has work running in the background", "wait", passes=True)
+    return blocker
 
 
 def restart_if_idle(ctx: Context, session: Session, late: bool) -> Data | None:
@@ -10594,11 +11071,34 @@ def add_temporary(state: State, book: Book, data: Data, session: Session, grants
     forget_earlier_session(state, book, session)
     Permissions(state, parse_bot(session.home, data)).give(grants)
     data["sessions"] = [*as_list(data.get("sessions")), session.written]
-    note_temporary(book, session, **made)
+    note_temporary(book, session.name, **made)
 
 
-def note_temporary(book: Book, session: Session, maker: str, **made: Any) -> None:
-    book.note(session.name, temporary=without_unset({"maker": maker, "made": timestamp(), **made}))
+def note_temporary(book: Book, name: str, maker: str, **made: Any) -> None:
+    book.note(name, temporary=without_unset({"maker": maker, "made": timestamp(), **made}))
+
+
+def is_leftover(permissions: Permissions, book: Book, session: Session) -> bool:
+    """Return whether a temporary session is in bot.yaml only because git has brought it back or from elsewhere."""
+    state = permissions.state
+    entry = book.entry(session.name)
+    if not entry:
+        retired = (each for each in book.retired() if str(each.get("name")) == session.name)
+        entry = next((each for each in retired if each.get("work_dir") == session.work_dir), {})
+    if "temporary" not in entry or state.run_of(session.label):
+        return False
+    maker = permissions.maker(session.name)
+    if maker.startswith(MISSION_SENDER):
+        return not any(session.label in mission.labels for mission in open_missions(state))
+    if dig(entry, "temporary", "duty"):
+        return not any((timer.bot, timer.temp) == (session.bot, session.name) for timer in all_timers(state))
+    return not maker
+
+
+def leftover_words(session: Session) -> str:
+    return (
+        f"{session.label} was a temporary session, and its work is over or was another computer's, so it is not started"
+    )
 
 
 def write_temp(ctx: Context, request: TempRequest, caller: Caller) -> tuple[Session, Data]:
@@ -10617,7 +11117,7 @@ def write_temp(ctx: Context, request: TempRequest, caller: Caller) -> tuple[Sess
         ):
             raise ObkError("exists", f"{caller.bot} already has a session {name}; choose another name")
         elif "temporary" not in book.entry(name):
-            note_temporary(book, session, **made)
+            note_temporary(book, session.name, **made)
     return session, report
 
 
@@ -10750,6 +11250,9 @@ class TaskProgress(NamedTuple):
     """How far a supervised session is."""
 
     status: SessionStatus
+    setback: Setback | None
+    recovering: bool  # it has a setback that it may yet get over, so nothing below counts for now
+    retried: bool  # obk has had its present run go on with a lost turn
     stopped: bool  # it is not running, and no restart is under way
     last_stop: Event | None  # it died or was closed at some time, though it may be running again
     ending: TurnEnd | None  # of its latest turn
@@ -10758,7 +11261,7 @@ class TaskProgress(NamedTuple):
 
 
 class Supervisor:
-    """Looks after one temporary session."""
+    """Looks after one session that obk starts by itself."""
 
     def __init__(self, ctx: Context, bot: str, name: str) -> None:
         self.ctx = ctx
@@ -10766,15 +11269,36 @@ class Supervisor:
         self.name = name
         self.label = label_of(bot, name)
 
-    def session(self, wait: float = SAVE_SECONDS) -> Session | None:
-        """Return the session, or None if bot.yaml has lost it."""
-        if not wait_until(lambda: self.ctx.fleet.bot(self.bot).has(self.name), wait):
+    def listed(self) -> Session | None:
+        """Return the session as bot.yaml has it."""
+        if not is_bot_folder(self.ctx.fleet.home(self.bot)):
             return None
-        return self.ctx.fleet.bot(self.bot).session(self.name)
+        return next((each for each in self.ctx.fleet.bot(self.bot).sessions if each.name == self.name), None)
+
+    def session(self, wait: float = SAVE_SECONDS) -> Session | None:
+        """Return the session, or None if it is no more. One that git took out of bot.yaml is known by its run."""
+        run = self.ctx.state.run_of(self.label)
+        if not run:
+            wait_until(self.listed, wait)
+            return self.listed()
+        home = self.ctx.fleet.home(self.bot)
+        return self.listed() or Session(self.bot, self.name, home, {}, harness=run.harness)
+
+    def put_back(self) -> None:
+        """Write a temporary session into bot.yaml again, if git has taken it out."""
+        state = self.ctx.state
+        run = state.run_of(self.label)
+        if self.listed() or not (run and run.written):
+            return
+        with Book.editing(self.ctx.fleet, self.bot) as book, changing_bot(state, self.bot) as (data, permissions):
+            if maker := permissions.maker(self.name):
+                data["sessions"] = with_item(as_list(data.get("sessions")), self.name, json.loads(run.written))
+                note_temporary(book, self.name, maker)
 
     def start(self) -> None:
         """Start it, and answer the start-up questions that obk knows. Raise if it does not come up."""
         prepare_to_start(self.ctx)
+        self.put_back()
         bot = self.ctx.fleet.bot(self.bot)
         session = bot.session(self.name)
         with self.ctx.findings_apart() as findings:
@@ -10786,42 +11310,53 @@ class Supervisor:
         if tab["outcome"] == StartOutcome.WAITING:
             answer_questions(self.ctx, session, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
 
-    def progress(self, since: float, due: float, wait: float = SAVE_SECONDS) -> TaskProgress | None:
-        """Look at it, counting only turns that ended after `since`. Return None if bot.yaml has lost it."""
+    def progress(self, since: float, due: float, limit: float, wait: float = SAVE_SECONDS) -> TaskProgress | None:
+        """Look at it, counting only turns that ended after `since`. Return None if it is no more.
+
+        `due` is in time awake. After a retry it has its whole `limit` again.
+        """
         session = self.session(wait)
         if not session:
             return None
         state = self.ctx.state
         status = observe_one(self.ctx, session)
         catch_up(state, status)
-        event = latest_event(state, EventKind.TURN_END, self.label)
-        ending = None
-        if event and event.at > since:
-            ending = TurnEnd(event.facts["outcome"], event.facts["last_message"], event.at)
-        return TaskProgress(
-            status=status,
-            stopped=status.state in NOT_RUNNING and not state.recall(restart_mark(self.bot, self.name)),
-            last_stop=latest_event(state, EventKind.STOPPED, self.label),
-            ending=ending,
-            done=bool(ending) and self._has_no_more_to_do(status),
-            overdue=time.time() > due,
-        )
+        with state.transaction():  # so that a turn's end and its setback are seen together
+            run = state.run_of(self.label)
+            event = latest_event(state, EventKind.TURN_END, self.label)
+            ending = None
+            if event and event.at > since:
+                ending = TurnEnd(event.facts["outcome"], event.facts["last_message"], event.at)
+            done = bool(run and ending and self._has_no_more_to_do(status, run))
+            if run and not done:
+                revive(state, run, lost_turn=None if ending else since)
+            setback = setback_of(state, self.label)
+            retry = latest_event(state, EventKind.RETRIED, self.label)
+            # A command may have started it since the look.
+            is_gone = status.state in NOT_RUNNING and (not run or bool(run.gone_at) or not (run.pid or run.sent_at))
+            return TaskProgress(
+                status=status,
+                setback=setback,
+                recovering=bool(setback and is_recovering(setback, status)),
+                retried=bool(run and retry and retry.facts["token"] == run.token),
+                stopped=is_gone and not state.recall(restart_mark(self.bot, self.name)),
+                last_stop=latest_event(state, EventKind.STOPPED, self.label),
+                ending=ending,
+                done=done and not (setback and setback.cause == Cause.DIED),
+                overdue=awake_time(state) > max(due, retry.facts["awake"] + limit if retry else 0),
+            )
 
-    def _has_no_more_to_do(self, status: SessionStatus) -> bool:
+    def _has_no_more_to_do(self, status: SessionStatus, run: Run) -> bool:
         """Return whether it is idle, and waits for no letter, temporary session or command in the background."""
         state = self.ctx.state
-        run = state.run_of(self.label)
-        if (
-            not (run and status.pid)
-            or status.state != SessionState.IDLE
-            or run.activity != SessionState.IDLE
-            or run.pending_end
-        ):
+        at_rest = (status.pid and status.state == SessionState.IDLE) or run.ended == RunEnd.DIED
+        if not at_rest or run.activity != SessionState.IDLE or run.pending_end:
             return False
-        helpers = Permissions(state, self.ctx.fleet.bot(self.bot)).made_by(self.name)
+        grants = stored_grants(state, self.bot)
+        helpers = [each for each in grants if (each.kind, each.value) == (GrantKind.MAKER, self.name)]
         letter_coming = jobs(state, "owner = ? AND owed", self.label) or Mailbox(state, self.label).pending()
-        expects = helpers or letter_coming or HARNESSES[run.harness].has_background_work(status.pid)
-        return has_failed(state, run) or not expects
+        in_background = status.pid and HARNESSES[run.harness].has_background_work(status.pid)
+        return has_failed(state, run) or not (helpers or letter_coming or in_background)
 
     def retire(self) -> bool:
         """Retire it. Return False if this command runs inside it, since it cannot close its own tab and go on."""
@@ -10845,9 +11380,9 @@ class Supervisor:
 #   - A hook never fails a turn.
 #   - Text goes only into an idle, empty composer, and is read back before Enter.
 #
-# Entry points: EventKind, EVENT_DAYS, HOOK_LAG_SECONDS, Event, EVENTS, add_event, latest_event, unrecorded_ending,
-#   last_ending, has_failed, note_ending, note_gone, settle_events, catch_up, ECHO_SECONDS, Blocker, comparable,
-#   Keyboard, answer_questions, interrupt_turn, LOOK_SECONDS.
+# Entry points: EventKind, EVENT_DAYS, HOOK_LAG_SECONDS, Event, EVENTS, add_event, latest_event, last_ending,
+#   has_failed, note_ending, note_gone, settle_events, catch_up, logging_errors, ECHO_SECONDS, Blocker, comparable,
+#   typing_lock, Keyboard, answer_questions, interrupt_turn, compact_session, LOOK_SECONDS, READY_SECONDS.
 
 
 # ---- events ----------------------------------------------------------------------------------------------------------
@@ -10866,6 +11401,8 @@ class EventKind:
     ATTENTION = "attention"  # it asks a person something
     MAIL = "mail"
     STOPPED = "stopped"
+    REVIVED = "revived"  # obk tries to start it again after a death
+    RETRIED = "retried"  # obk has it go on after a setback
 
 
 EVENT_DAYS = 30
@@ -10934,6 +11471,9 @@ def has_failed(state: State, run: Run) -> bool:
 
 def end_turn(state: State, run: Run, ending: TurnEnd) -> None:
     """Tell of a turn's end, unless someone else has since `run` was read."""
+    # Codex 0.177 reports the loss of its terminal just as it does Escape.
+    if ending.outcome == TurnOutcome.INTERRUPTED and run.host_has_died():
+        return
     with state.transaction():
         as_read = {"since": run.since, "pending_end": run.pending_end}
         if not state.update_run(
@@ -10946,6 +11486,9 @@ def end_turn(state: State, run: Run, ending: TurnEnd) -> None:
         if ending.outcome == TurnOutcome.FAILED:
             Mailbox(state, run.label).mark_unsignalled()
             state.update_run(run, retry_until=None)
+            note_setback(state, run, None, ending.message, lost_turn=run.since or ending.at)
+        else:
+            end_setback(state, run, ending)
 
 
 def note_ending(state: State, run: Run, lag: float = HOOK_LAG_SECONDS) -> None:
@@ -10953,12 +11496,20 @@ def note_ending(state: State, run: Run, lag: float = HOOK_LAG_SECONDS) -> None:
         end_turn(state, run, ending)
 
 
-def note_gone(state: State, run: Run, outcome: str = "died") -> None:
-    if run.pid and not run.gone_at and not run.process():
-        with state.transaction():
-            if state.update_run(run, {"gone_at": None}, gone_at=time.time()):
-                note_ending(state, run, lag=0)
-                add_event(state, EventKind.STOPPED, run.label, {"outcome": outcome})
+def note_gone(state: State, run: Run) -> None:
+    """Tell of a harness's end, if it has ended. A death that cut work off is a setback."""
+    if not run.pid or run.gone_at or run.process():
+        return
+    ended = why_ended(state.fleet, state.run(token=run.token) or run)
+    with state.transaction():
+        if not state.update_run(run, {"gone_at": None}, gone_at=time.time(), ended=ended):
+            return
+        note_ending(state, state.runs(token=run.token)[0], lag=0)
+        add_event(state, EventKind.STOPPED, run.label, {"outcome": "closed" if ended == RunEnd.CLOSED else "died"})
+        if ended == RunEnd.DIED:
+            note_death(state, state.runs(token=run.token)[0])
+        else:
+            rest_setback(state, run.label)
 
 
 def settle_events(state: State) -> None:
@@ -10992,7 +11543,8 @@ def catch_up(state: State, status: SessionStatus) -> None:
 #
 # Every harness reports through `obk hook HARNESS`, with JSON on stdin, which its class parses into a HookEvent.
 
-MAX_LOG_BYTES = 1024 * 1024
+IDENTITY_WORDS = "You are the session"
+HANDOFF_HEAD_LINES = 3
 OUTSIDE_WARNING = (
     "That message went to a session outside your fleet. Unless your owner asked for it, tell them."
     " Your colleagues are in `obk status`, and `obk message send` reaches them."
@@ -11019,11 +11571,10 @@ def hook(ctx: Context, name: str) -> None:
 
 
 def log_hook_error(fleet: Fleet, error: Exception) -> None:
-    path = fleet.local / "logs" / "hooks.log"
+    path = log_path(fleet, "hooks.log")
     with suppress(OSError):
         path.parent.mkdir(exist_ok=True)
-        if path.exists() and path.stat().st_size > MAX_LOG_BYTES:
-            path.replace(path.with_suffix(".old"))
+        rotate_log(path)
         with path.open("a") as log:
             line = {"at": timestamp(), "session": os.environ.get("OBK_SESSION"), "error": str(explain(error))}
             print(json.dumps(line), file=log)
@@ -11065,10 +11616,39 @@ def handle_hook(ctx: Context, harness: Harness, event: HookEvent) -> HookReply |
         return refusal
     if not current or event.kind == HookKind.OTHER:
         return None
-    reply = None if event.from_subagent else handle_turn_hook(ctx.state, run, event)
+    try:
+        reply = None if event.from_subagent else handle_turn_hook(ctx.state, run, event)
+    except sqlite3.OperationalError:
+        if event.kind == HookKind.TURN_END and is_disk_full(ctx.fleet):
+            end_turn_later(ctx, run, event)
+        raise
+    if event.kind == HookKind.PROMPT and is_bot_folder(ctx.fleet.home(run.bot)):
+        with logging_errors(ctx.fleet):
+            restore_generated_files(ctx, run)
     if event.kind == HookKind.QUESTION and harness.asks_a_person(run):
         note_question(ctx.state, ctx.state.run(token=run.token) or run, TOOL_QUESTION)
     return reply
+
+
+def end_turn_later(ctx: Context, run: Run, event: HookEvent) -> None:
+    """Leave a process that tells of a turn's end once the disk has room. Only its hook has the turn's answer."""
+    at = time.time()
+
+    def tell() -> None:
+        now = ctx.state.run(token=run.token)
+        if now and (now.turn == event.turn or (now.since or 0) < at):
+            handle_turn_hook(ctx.state, now, event)
+
+    ctx.close()
+    if os.fork():
+        return
+    try:
+        os.setsid()
+        for stream in range(3):  # the harness waits until these are closed
+            os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        insist(ctx.fleet, tell)
+    finally:
+        os._exit(0)
 
 
 def start_was_lost(state: State, run: Run, event: HookEvent) -> bool:
@@ -11116,19 +11696,52 @@ def handle_start(state: State, run: Run, event: HookEvent) -> HookReply:
     with updating_run(state, run, event) as now:
         if not event.compacted:
             close_lost_turn(state, now)
+            if changed and run.conversation:
+                drop_setback(state, run.label)
             state.update_run(now, activity=SessionState.IDLE, since=time.time(), turn=None, asked_at=None)
             state.update_run(now, wake_sent_at=None if changed else now.wake_sent_at)
             Mailbox(state, run.label).mark_unsignalled()
     cleared = changed and (run.conversation or run.by_host) and not event.continues
     first_prompt_by_hook = run.prompt_way == BY_HOOK and not run.record and not run.hook_seen
-    needs_start_prompt = first_prompt_by_hook or (cleared and run.prompt_way != AS_INSTRUCTIONS)
+    has_forgotten = cleared or event.compacted or (event.continues and ends_in_bare_compaction(run, event))
+    needs_start_prompt = first_prompt_by_hook or (has_forgotten and run.prompt_way != AS_INSTRUCTIONS)
     reply = HookReply(start_context(state, run, due=bool(needs_start_prompt)))
+    with logging_errors(state.fleet):
+        if has_forgotten and (note := handoff_note(state.fleet, run)):
+            reply = HookReply(f"{reply.context}\n\nYou left a handoff note; read it before you go on: {note}")
     with logging_errors(state.fleet):
         # Codex reports a start only with a prompt, and the hook for that tells it of its mail.
         if HARNESSES[run.harness].wake_method == WakeMethod.BELL:
             reply = reply._replace(watch=bell_of(state.fleet, run))
             retry_waking(state, state.runs(token=run.token))
     return reply
+
+
+def ends_in_bare_compaction(run: Run, event: HookEvent) -> bool:
+    """Return whether a conversation was compacted and then closed before it had its start prompt again.
+
+    Codex 0.177 reports a compaction only with the next prompt.
+    """
+    harness = HARNESSES[run.harness]
+    with suppress(OSError):
+        for row in reversed(record_tail(Path(str(event.record)), MAX_ROW_BYTES).splitlines()):
+            if re.search(harness.compaction_mark, row):
+                return True
+            if IDENTITY_WORDS.encode() in row or re.search(rb'"role": ?"assistant"', row):
+                break
+    return False
+
+
+def handoff_note(fleet: Fleet, run: Run) -> Path | None:
+    """Return a session's newest handoff note: one that is named after it, or names it in its first lines."""
+    own = re.compile(rb"(?<![\w/-])%s(?![\w-])" % re.escape(os.fsencode(run.label)))
+    notes = filter(os.path.isfile, (fleet.home(run.bot) / "handoff").glob("*.md"))
+    for note in sorted(notes, key=os.path.getmtime, reverse=True):
+        with note.open("rb") as file:
+            head = b"".join(file.readline(1000) for _ in range(HANDOFF_HEAD_LINES))
+        if note.stem == run.session or own.search(head):
+            return note
+    return None
 
 
 def handle_turn_hook(state: State, run: Run, event: HookEvent) -> HookReply | None:
@@ -11145,6 +11758,8 @@ def handle_turn_hook(state: State, run: Run, event: HookEvent) -> HookReply | No
         ):  # a question, in a turn that no prompt's hook began or that a Stop hook renewed
             state.update_run(now, activity=SessionState.WORKING, since=time.time(), pending_end=None)
         state.update_run(now, turn=event.turn)
+    with logging_errors(state.fleet):
+        start_clock(state)
     if event.outcome in (TurnOutcome.FINISHED, TurnOutcome.INTERRUPTED):
         retry_waking(state, state.runs(token=run.token))
     return reply
@@ -11167,6 +11782,8 @@ def handle_prompt(state: State, run: Run, event: HookEvent) -> HookReply | None:
     joined = event.turn is not None and event.turn == run.turn
     if not joined:
         state.update_run(run, activity=SessionState.WORKING, since=time.time(), pending_end=None, asked_at=None)
+        state.update_run(run, ended=None)  # a command that meant to close it was killed
+        note_going_on(state, run.label)
     mailbox = Mailbox(state, run.label)
     if is_notice(event.prompt):
         confirm_notice(state, run)
@@ -11215,14 +11832,15 @@ def take_over_run(ctx: Context, caller: Caller, run: Run | None, harness: Harnes
     if not adopted:
         conversation = Book.read(ctx.fleet, bot).conversation(session)
         adopted = Run(bot, session, harness.name, token="", sent_at=0, conversation=conversation, booked=conversation)
-    adopted = adopted._replace(
-        token=new_token(bot), tab=tab, leaf=leaf, pid=speaker.pid, start_id=speaker.start_id, by_host=by_host
-    )
-    adopted = adopted._replace(hook_seen=False, **UNSET_FIELDS)
+    adopted = adopted._replace(token=new_token(bot), tab=tab, leaf=leaf, by_host=by_host, hook_seen=False, ended=None)
+    adopted = adopted._replace(**UNSET_FIELDS, **surroundings(ctx, adopted, speaker))
     if run:
         note_gone(ctx.state, run)
     if not ctx.state.add_run(adopted, replaces=run):
         return None
+    if run:
+        remove_run_files(ctx.fleet, run)
+    start_clock(ctx.state)
     if by_host:
         ctx.state.log("started", bot, session, f"{harness.name}, with Orca's own flags", who="@orca")
     return adopted
@@ -11241,12 +11859,13 @@ def book_conversation(fleet: Fleet, run: Run, event: HookEvent) -> None:
         book.note_unclaimed(run.session)
         if run.booked and not event.continues:
             book.note(run.session, rules=rules_checksum(fleet.home(run.bot)))
+        archive_entries(fleet, run.bot, book.take_oldest())
 
 
 def start_context(state: State, run: Run, due: bool) -> str:
     """Return who the session is, and its start prompt if that is due or has changed since its conversation was told."""
     fleet = state.fleet
-    identity = f"You are the session {run.bot}/{run.session}. If `obk` is not on your PATH, it is {fleet.launcher}."
+    identity = f"{IDENTITY_WORDS} {run.label}. If `obk` is not on your PATH, it is {fleet.launcher}."
     if not due and (run.hook_seen or run.prompt_checksum is None or not run.record):
         return identity
     try:
@@ -11311,6 +11930,10 @@ def draft_in(view: Screen, host: Host, harness: Harness) -> str | None:
     return view.draft or ("" if is_hint else shown)
 
 
+def typing_lock(fleet: Fleet, label: str) -> Path:
+    return fleet.lock(f"{checksum(label.encode())}.typing")
+
+
 class Keyboard:
     """A running session's composer."""
 
@@ -11327,7 +11950,7 @@ class Keyboard:
     @staticmethod
     @contextmanager
     def taken(ctx: Context, session: Session, wait: float) -> Iterator[Keyboard]:
-        with file_lock(ctx.fleet.lock(f"{checksum(session.label.encode())}.typing"), wait=wait):
+        with file_lock(typing_lock(ctx.fleet, session.label), wait=wait):
             yield Keyboard(ctx, observe_one(ctx, session))
 
     def lines(self) -> list[str]:
@@ -11611,6 +12234,10 @@ def session_compact(ctx: Context, bot_name: str, session_name: str | None, timeo
     session = session_with_host(ctx, bot_name, session_name)
     if is_inside([observe_one(ctx, session)]):
         return defer(ctx, ctx.argv)
+    return compact_session(ctx, session, timeout)
+
+
+def compact_session(ctx: Context, session: Session, timeout: float) -> Data:
     with Keyboard.taken(ctx, session, timeout) as keys:
         left = keys.leftover(timeout, ["/compact"])
         status = observe_one(ctx, session)
@@ -12200,9 +12827,9 @@ def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeou
 #   - A letter is never deleted. It may be announced or shown twice, but never not at all.
 #   - A notice has a count and senders, and no letter's text.
 #
-# Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, LETTERS, unread_counts, overdue_mail,
-#   Mailbox, return_mail, COURIER, bell_of, is_notice, retry_waking, deliver, answer_bell, confirm_notice,
-#   refuse_stale_notice, find_address, one_line.
+# Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, RECOVERY_SENDER, Letter, LETTERS,
+#   unread_counts, overdue_mail, Mailbox, return_mail, RETRY_SECONDS, COURIER, bell_of, is_notice, retry_waking,
+#   deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line.
 
 
 # ---- letters and mailboxes -------------------------------------------------------------------------------------------
@@ -12229,6 +12856,8 @@ NOTICE_START = "Fleet mail:"
 NOTICE_END = "message check` to read what came."
 JOB_SENDER = "job."
 MISSION_SENDER = "mission."  # and a number; no bot or outsider can be named so
+RECOVERY_SENDER = "obk.recovery"
+OWN_SENDERS = (JOB_SENDER, MISSION_SENDER, RECOVERY_SENDER)
 NAMES_IN_NOTICE = 4
 
 
@@ -12361,7 +12990,7 @@ class Mailbox:
 
     def _woken_enough(self, sender: str) -> bool:
         wakes = "SELECT count(DISTINCT signalled) FROM letters WHERE sender = ? AND mailbox = ? AND signalled > ?"
-        return not sender.startswith("@") and any(
+        return not sender.startswith(("@", RECOVERY_SENDER)) and any(
             self.state.db.execute(wakes, [sender, self.address, time.time() - span]).fetchone()[0] >= most
             for span, most in MAX_WAKES.items()
         )
@@ -12448,8 +13077,8 @@ def return_mail(state: State, bot: str, session: str | None = None) -> None:
     takers = set()
     with state.transaction():
         for letter in LETTERS.select(state, "read IS NULL"):
-            if is_within(letter.mailbox, bot, session) and letter.sender.startswith(JOB_SENDER):
-                Mailbox(state, letter.mailbox).mark_read([letter])  # its jobs have gone with it
+            if is_within(letter.mailbox, bot, session) and letter.sender.startswith((JOB_SENDER, RECOVERY_SENDER)):
+                Mailbox(state, letter.mailbox).mark_read([letter])  # its jobs and its setback have gone with it
             elif is_within(letter.mailbox, bot, session):
                 back = letter.sender if letter.sender[0] == "@" or state.run_of(letter.sender) else OWNER
                 takers.add(back)
@@ -12502,6 +13131,8 @@ def is_notice(text: str | None) -> bool:
 def plan_waking(ctx: Context, session: Session) -> WakePlan:
     """Return how a session can be woken now. This changes nothing, and calls the host only where it comes to typing."""
     run = ctx.state.run_of(session.label)
+    if run and (setback := holding_mail(ctx.state, run)):
+        return WakePlan(None, setback_words(setback))
     if not (run and run.pid and run.process()):
         return plan_typing(ctx, session)
     harness = HARNESSES[run.harness]
@@ -12541,6 +13172,7 @@ def wake(ctx: Context, session: Session) -> WakePlan:
     """Signal a session's pending mail, as far as that can be done now."""
     mailbox = Mailbox(ctx.state, session.label)
     try:
+        note_waiting_mail(ctx.state, session.label)
         plan = plan_waking(ctx, session)
         run = ctx.state.run_of(session.label)
         if run and plan.method == WakeMethod.BELL:
@@ -12602,7 +13234,7 @@ def retry_waking(state: State, runs: Iterable[Run]) -> None:
             for run in due:
                 state.update_run(run, retry_until=time.time() + RETRY_SECONDS)
         if not state.known_process(COURIER):
-            detach(state.fleet, [COURIER], "courier.log")
+            detach(state.fleet, [state.fleet.launcher, COURIER], "courier.log")
 
 
 def deliver(ctx: Context, letter: Letter, session: Session | None, interrupt: bool) -> Data:
@@ -12667,7 +13299,7 @@ def answer_bell(state: State, run: Run) -> HookReply | None:
         # One ring can reach a watcher twice.
         wake_sent_at = state.runs(token=run.token)[0].wake_sent_at
         state.update_run(run, wake_sent_at=None)
-        if not (wake_sent_at and mailbox.pending()) or was_told(state, run):
+        if not (wake_sent_at and mailbox.pending()) or was_told(state, run) or holding_mail(state, run):
             return None
         mailbox.mark_signalled()
         return HookReply(notice=mailbox.notice())
@@ -12725,6 +13357,8 @@ def find_address(ctx: Context, given: str) -> tuple[str, Session | None]:
     if given.startswith(MISSION_SENDER):
         fix = "its sessions use `obk mission ask`, and others `obk mission resume --text`"
         raise ObkError("not-found", f"{given} is a mission, and takes no mail; {fix}")
+    if given == RECOVERY_SENDER:
+        raise ObkError("not-found", f"{given} is obk itself, and takes no mail; write to @owner if you need help")
     name, _, session = given.partition("/")
     bot = ctx.fleet.bot(name)
     if not session and len(bot.sessions) != 1:
@@ -12859,7 +13493,7 @@ def show_checked(answer: Data) -> Iterator[str]:
         yield f"{counted(answer['more'], 'more letter')} did not fit; run `obk message check` again."
     elif not answer["messages"]:
         yield f"No unread mail for {answer['mailbox']}."
-    elif not all(letter["from"].startswith((JOB_SENDER, MISSION_SENDER)) for letter in answer["messages"]):
+    elif not all(letter["from"].startswith(OWN_SENDERS) for letter in answer["messages"]):
         yield "To answer one, if it needs that: obk message reply ID --text TEXT"
 
 
@@ -13038,6 +13672,468 @@ def message_to(ctx: Context, to: str, sender: str | None) -> Data:
     return about_receiver(ctx, sender_of(ctx, sender), *find_address(ctx, to))
 
 
+# ==== recovery ========================================================================================================
+#
+# Takes up work that an API error or a death has stopped, and tells whoever asked for it when that cannot be done.
+#
+# The way of a setback:
+#   new -> waiting -> retrying -> gone, when a turn ends well or a person ends it
+#    |  ^----------------'  it failed again
+#    '-> stuck, or resting; `up`, `restart` or a prompt has it go on
+#
+# Whoever sees the failure or the death stores it as new. All the rest is done by `recover`, a step of the clock's.
+#
+# Invariants:
+#   - Nothing that a person ended is started again: not by Escape, a quit, a closed tab, `down` or `pause`.
+#   - A lost turn is continued by one letter, which is posted in the transaction that marks the retry.
+#   - While a setback lasts, mail wakes neither its session nor, if the cause is the account's, the others on that.
+#
+# Entry points: Phase, Setback, SETBACKS, setback_of, drop_setback, note_setback, note_death, revive, note_going_on,
+#   end_setback, rest_setback, release_setback, is_recovering, setback_report, setback_words, holding_start,
+#   holding_mail, note_waiting_mail, recover.
+
+
+# ---- setbacks --------------------------------------------------------------------------------------------------------
+
+
+class Phase:
+    """What is being done about a setback."""
+
+    NEW = "new"
+    WAITING = "waiting"  # for its next try
+    RETRYING = "retrying"  # it has been woken, or has begun a turn
+    STUCK = "stuck"  # obk has given up
+    RESTING = "resting"  # a person has closed the session, or recovery is off
+
+
+ACCOUNT_CAUSES = (Cause.OVERLOAD, Cause.USAGE_LIMIT, Cause.SIGN_IN)
+# For each cause, what happened, and what a person can do about it.
+CAUSE_WORDS = {
+    None: ("its turn failed", "look at its screen"),
+    Cause.OVERLOAD: ("the model's service is overloaded or out of reach", "check the network and the service"),
+    Cause.USAGE_LIMIT: ("its account has reached a usage limit", "wait, or raise the limit"),
+    Cause.CONTEXT: ("its conversation is too long for the model", "give it a new one with `obk session clear`"),
+    Cause.SIGN_IN: ("its harness is not signed in", "sign in again"),
+    Cause.ERROR: ("its turn failed", "mend what the error says"),
+    Cause.DIED: ("its harness died", "mend what its screen says"),
+}
+
+
+class Setback(NamedTuple):
+    """What keeps a session from its work. A session has at most one."""
+
+    label: str
+    phase: str
+    cause: str | None  # None until the harness's record has been read
+    says: str  # the error's own words
+    at: float  # of the latest failure
+    began: float  # of the first, in time awake
+    account: str
+    model: str
+    lost_turn: float | None = None  # when the turn to go on with began; None if only mail waits
+    next_try: float | None = None
+    tries: int = 0
+    compacted: bool = False
+    told_at: float | None = None  # when those who asked for the work were told
+
+    def is_due(self) -> bool:
+        if self.next_try is None:
+            return False
+        left = self.next_try - time.time()
+        clock_was_set_back = self.cause != Cause.USAGE_LIMIT and left > 2 * LONGEST_WAIT_SECONDS
+        return left <= 0 or clock_was_set_back
+
+
+SETBACKS = Table("setbacks", Setback, "label")
+
+
+def setback_of(state: State, label: str) -> Setback | None:
+    return SETBACKS.first(state, "label = ?", label)
+
+
+def change_setback(state: State, setback: Setback, **fields: Any) -> bool:
+    """Change a setback, unless a person or a later failure has since it was read."""
+    return SETBACKS.update(
+        state, fields, "label = ? AND phase = ? AND at = ?", setback.label, setback.phase, setback.at
+    )
+
+
+def drop_setback(state: State, label: str) -> None:
+    SETBACKS.delete(state, "label = ?", label)
+
+
+def account_of(run: Run) -> tuple[str, str]:
+    """Return a run's account and its model."""
+    model = str(json_object(run.settings or "").get("model") or "")
+    return HARNESSES[run.harness].account(run.folder or "", model), model
+
+
+def note_setback(state: State, run: Run, cause: str | None, says: str, lost_turn: float | None) -> None:
+    """Store a failure or a death, for the clock to deal with. The caller has a transaction open."""
+    now = time.time()
+    before = setback_of(state, run.label)
+    setback = Setback(run.label, Phase.NEW, cause, log_text(says), now, awake_time(state), *account_of(run), lost_turn)
+    if before:
+        kept = {key: getattr(before, key) for key in ("began", "tries", "compacted", "told_at")}
+        setback = setback._replace(lost_turn=before.lost_turn or lost_turn, **kept)
+    # Claude Code 2.1 writes an error's row up to half a second after its hook has started.
+    SETBACKS.insert(state, setback._replace(next_try=now if cause else now + 1), "INSERT OR REPLACE")
+    with logging_errors(state.fleet):
+        start_clock(state)
+
+
+def note_death(state: State, run: Run) -> None:
+    """Give a harness that has died a setback, if it had work."""
+    has_work = run.activity == SessionState.WORKING or HARNESSES[run.harness].has_background_work(run.pid or 0)
+    before = setback_of(state, run.label)
+    state.log("died", run.bot, run.session, "in a turn" if has_work else "", who=f"@{CLOCK}")
+    if has_work:
+        note_setback(state, run, Cause.DIED, "", lost_turn=run.since)
+    # One that waits for its account is started when that is over.
+    elif before and before.phase == Phase.RETRYING:
+        note_setback(state, run, Cause.DIED, "", lost_turn=None)
+
+
+def revive(state: State, run: Run, lost_turn: float | None = None) -> None:
+    """Have a harness that died with nothing to do come back, now that it is needed."""
+    with state.transaction():
+        if run.ended == RunEnd.DIED and state.run(token=run.token) and not setback_of(state, run.label):
+            note_setback(state, run, Cause.DIED, "", lost_turn)
+
+
+def note_going_on(state: State, label: str) -> None:
+    """Record that a session has begun a turn, whoever had it do so."""
+    SETBACKS.update(state, {"phase": Phase.RETRYING, "next_try": None}, "label = ?", label)
+
+
+def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
+    """Deal with a turn that did not fail. If it began after its account's trouble did, that is over for all."""
+    drop_setback(state, run.label)
+    others = account_setbacks(state, *account_of(run))
+    if others and ending.outcome == TurnOutcome.FINISHED:
+        starts = (latest_event(state, kind, run.label) for kind in (EventKind.PROMPTED, EventKind.RETRIED))
+        began = max((each.at for each in starts if each), default=0)
+        for other in others:
+            if other.at < began:
+                release_setback(state, other.label)
+
+
+def rest_setback(state: State, label: str) -> None:
+    """Leave a session alone that a person has ended. A turn that it had yet to go on with waits for `up`."""
+    SETBACKS.delete(state, "label = ? AND (phase = ? OR lost_turn IS NULL)", label, Phase.RETRYING)
+    SETBACKS.update(state, {"phase": Phase.RESTING, "next_try": None}, "label = ?", label)
+
+
+def release_setback(state: State, label: str) -> None:
+    """Have a session tried again now, since a person may have mended what stopped it."""
+    setback = setback_of(state, label)
+    if not setback or setback.phase == Phase.RETRYING:
+        return
+    if state.fleet.recovers(label.partition("/")[0]):
+        change_setback(state, setback, phase=Phase.WAITING, next_try=time.time(), told_at=None)
+        start_clock(state)
+    else:
+        drop_setback(state, label)
+
+
+def is_recovering(setback: Setback, status: SessionStatus) -> bool:
+    """Return whether work should wait for a setback to end. A sign-in is soon renewed, so it fails no work."""
+    if setback.phase == Phase.RETRYING:
+        return setback.next_try is not None or status.state not in (SessionState.WORKING, SessionState.WAITING)
+    return setback.phase in (Phase.NEW, Phase.WAITING) or (setback.phase, setback.cause) == (Phase.STUCK, Cause.SIGN_IN)
+
+
+def setback_report(setback: Setback) -> Data:
+    next_try = timestamp(setback.next_try) if setback.phase == Phase.WAITING else None
+    report = {"cause": setback.cause, "says": setback_words(setback), "next_try": next_try}
+    return report | {"gave_up": setback.phase == Phase.STUCK, "tries": setback.tries}
+
+
+def setback_words(setback: Setback) -> str:
+    """Return what happened, and what comes next."""
+    happened, fix = CAUSE_WORDS[setback.cause]
+    if setback.says:
+        happened += f" ({clipped(setback.says, SNIPPET_LENGTH)})"
+    if setback.phase == Phase.WAITING:
+        return f"{happened}; next try at {local_time(timestamp(setback.next_try))}"
+    if setback.phase in (Phase.STUCK, Phase.RESTING):
+        return f"{happened}; {fix}, then run `obk up`"
+    return f"{happened}; obk is trying again"
+
+
+# ---- holding work back -----------------------------------------------------------------------------------------------
+
+
+def account_setbacks(state: State, account: str, model: str) -> list[Setback]:
+    """Return the setbacks which show that a call on this account would fail now."""
+    waiting = SETBACKS.select(state, "account = ? AND phase IN (?, ?)", account, Phase.WAITING, Phase.STUCK)
+    shared = [each for each in waiting if each.cause in ACCOUNT_CAUSES]
+    return [each for each in shared if each.cause == Cause.SIGN_IN or each.model == model]
+
+
+def holding_start(state: State, session: Session) -> Setback | None:
+    """Return the setback for which a session that obk is about to start should wait."""
+    harness = harness_of(session)
+    account = harness.account(os.environ.get(harness.folder_variable, ""), session.model)
+    held = account_setbacks(state, account, session.model)
+    return held[0] if held and state.fleet.recovers(session.bot) else None
+
+
+def holding_mail(state: State, run: Run) -> Setback | None:
+    """Return a session's setback, if its mail must wait for that."""
+    setback = setback_of(state, run.label)
+    if not setback or setback.phase in (Phase.RETRYING, Phase.RESTING):
+        return None
+    # An error may be that of one request alone, so each new letter is worth a try.
+    if setback.cause == Cause.ERROR and LETTERS.first(state, f"{Mailbox.PENDING} AND at > ?", run.label, setback.at):
+        return None
+    return setback
+
+
+def note_waiting_mail(state: State, label: str) -> None:
+    """Give a session that has mail a setback, if its harness has died or its account is in trouble."""
+    if run := state.run_of(label):
+        note_gone(state, run)
+    with state.transaction():
+        run = state.run_of(label)
+        if not run or setback_of(state, label) or not Mailbox(state, label).pending():
+            return
+        account, model = account_of(run)
+        held = account_setbacks(state, account, model)
+        if run.gone_at:
+            revive(state, run)
+        elif held and run.pid and not in_turn(run) and state.fleet.recovers(run.bot):
+            SETBACKS.insert(state, held[0]._replace(label=label, model=model, lost_turn=None))
+
+
+# ---- retrying --------------------------------------------------------------------------------------------------------
+
+FIRST_WAIT_SECONDS = 30
+LONGEST_WAIT_SECONDS = 1800
+PATIENCE_SECONDS = 3600  # after which a setback is reported, though retries go on
+MAX_REVIVALS = 3  # in that time
+REVIVAL_PAUSE_SECONDS = 3
+HOST_PAUSE_SECONDS = 10
+STAGGER_SECONDS = 2
+GO_ON = "Go on with your turn"
+
+
+def recover(ctx: Context, label: str) -> None:
+    """Do what a session's setback needs now."""
+    state = ctx.state
+    run = state.run_of(label)
+    setback = setback_of(state, label)
+    if not (setback and setback.is_due()):
+        return
+    if not run:
+        drop_setback(state, label)
+        return
+    # The clock has the variables of whoever started it, and the session may be on another account.
+    variable = HARNESSES[run.harness].folder_variable
+    if run.folder:
+        os.environ[variable] = run.folder
+    elif run.folder is not None:
+        os.environ.pop(variable, None)
+    if setback.cause is None:
+        plan_retry(ctx, run, setback)
+    elif not ctx.fleet.recovers(run.bot):
+        change_setback(state, setback, phase=Phase.RESTING, next_try=None)
+    elif run.process():
+        retry(ctx, run, setback)
+    else:
+        start_again(ctx, run, setback)
+    setback = setback_of(state, label)
+    if setback and setback.phase in (Phase.WAITING, Phase.RETRYING) and not setback.told_at:
+        # A usage limit has an end that is known, unless that keeps passing.
+        is_open_ended = setback.cause != Cause.USAGE_LIMIT or setback.tries >= MAX_REVIVALS
+        if is_open_ended and awake_time(state) - setback.began > PATIENCE_SECONDS:
+            report_setback(ctx, setback)
+
+
+def plan_retry(ctx: Context, run: Run, setback: Setback) -> None:
+    """Find out why a turn failed, and set the time of its next try or give up."""
+    import random
+
+    state = ctx.state
+    harness = HARNESSES[run.harness]
+    cause, resets_at = harness.failure(run, TurnEnd(TurnOutcome.FAILED, setback.says, setback.at))
+    setback = setback._replace(cause=cause)
+    if not ctx.fleet.recovers(run.bot):
+        change_setback(state, setback, cause=cause, phase=Phase.RESTING, next_try=None)
+        retry_waking(state, [run] if LETTERS.first(state, "mailbox = ? AND at > ?", run.label, setback.at) else [])
+        return
+    if cause in (Cause.SIGN_IN, Cause.ERROR) or (cause == Cause.CONTEXT and setback.compacted):
+        give_up(ctx, setback)
+        return
+    now = time.time()
+    began = setback.began
+    if cause == Cause.CONTEXT:
+        next_try = now
+    elif cause == Cause.USAGE_LIMIT and is_amount(resets_at) and resets_at > setback.at:
+        next_try = resets_at + harness.resume_seconds + random.uniform(5, 25)
+        began = awake_time(state) + next_try - now
+    else:
+        next_try = now + min(FIRST_WAIT_SECONDS << setback.tries, LONGEST_WAIT_SECONDS) * random.uniform(0.8, 1.2)
+    with state.transaction():
+        for other in account_setbacks(state, setback.account, setback.model):
+            if other.cause == cause and other.next_try and other.next_try < next_try:
+                change_setback(state, other, next_try=next_try)
+        change_setback(state, setback, cause=cause, phase=Phase.WAITING, next_try=next_try, began=began)
+
+
+def start_again(ctx: Context, run: Run, setback: Setback) -> None:
+    """Start a session whose harness has died. Its turn is continued by the next step."""
+    state = ctx.state
+    supervisor = Supervisor(ctx, run.bot, run.session)
+
+    def try_in(pause: float, **fields: Any) -> None:
+        change_setback(state, setback, phase=Phase.WAITING, next_try=time.time() + pause, **fields)
+
+    note_gone(state, run)
+    try:
+        ctx.host.check()
+        supervisor.put_back()
+        session = ctx.fleet.bot(run.bot).session(run.session)
+        is_starting = observe_one(ctx, session).state not in NOT_RUNNING
+    except EXPECTED_ERRORS as error:  # it could not start now, whatever its harness would do, so this is no try
+        try_in(HOST_PAUSE_SECONDS, says=str(explain(error)))
+        return
+    if session.paused:
+        rest_setback(state, run.label)
+        return
+    if is_starting:
+        try_in(REVIVAL_PAUSE_SECONDS)
+        return
+    now = awake_time(state)
+    latest = EVENTS.select(state, "about = ? AND kind = ? ORDER BY id DESC LIMIT 9", run.label, EventKind.REVIVED)
+    if sum(now - each.facts["awake"] < PATIENCE_SECONDS for each in latest) >= MAX_REVIVALS:
+        give_up(ctx, setback._replace(cause=Cause.DIED))
+        return
+    with state.transaction():
+        if not change_setback(state, setback, next_try=time.time()):
+            return
+        add_event(state, EventKind.REVIVED, run.label, {"awake": now})
+    try:
+        supervisor.start()
+    except EXPECTED_ERRORS as error:
+        try_in(REVIVAL_PAUSE_SECONDS, says=log_text(str(explain(error))))
+
+
+def retry(ctx: Context, run: Run, setback: Setback) -> None:
+    """Wake a running session, so that it goes on with its lost turn and its mail."""
+    state = ctx.state
+    mailbox = Mailbox(state, run.label)
+    session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+    if setback.cause == Cause.CONTEXT and not setback.compacted:
+        change_setback(state, setback, compacted=True)
+        with suppress(*EXPECTED_ERRORS):  # the retry shows whether it was enough
+            compact_session(ctx, session, READY_SECONDS)
+    elif setback.cause == Cause.USAGE_LIMIT and observe_one(ctx, session).state == SessionState.WAITING:
+        answer_questions(ctx, session, [MenuKind.OFFER])
+    # One after another, so that an account's sessions do not return all at once.
+    with file_lock(ctx.fleet.lock(f"{checksum(os.fsencode(setback.account))}.retry"), wait=600):
+        with state.transaction():
+            now = setback_of(state, run.label)
+            # If no turn begins, as under a person's draft, it is woken again.
+            again = time.time() + RETRY_SECONDS
+            if not (now and now.is_due() and change_setback(state, setback, phase=Phase.RETRYING, next_try=again)):
+                return
+            if setback.lost_turn is not None and not any(map(is_continuation, mailbox.unread())):
+                mailbox.post(RECOVERY_SENDER, GO_ON, continuation(state, setback), None, quiet=False)
+            mailbox.mark_unsignalled()
+            if not mailbox.pending():
+                drop_setback(state, run.label)
+                return
+            if setback.phase != Phase.RETRYING:
+                SETBACKS.update(state, {"tries": setback.tries + 1}, "label = ?", run.label)
+                add_event(state, EventKind.RETRIED, run.label, {"awake": awake_time(state), "token": run.token})
+                state.log("retried", run.bot, run.session, str(setback.cause))
+        retry_waking(state, [run])
+        if len(SETBACKS.select(state, "account = ?", setback.account)) > 1:
+            time.sleep(STAGGER_SECONDS)
+
+
+def is_continuation(letter: Letter) -> bool:
+    return (letter.sender, letter.subject) == (RECOVERY_SENDER, GO_ON)
+
+
+def letters_in_lost_turn(state: State, setback: Setback) -> list[Letter]:
+    if setback.lost_turn is None:
+        return []
+    read = LETTERS.select(state, "mailbox = ? AND read >= ?", setback.label, setback.lost_turn)
+    return [letter for letter in read if letter.sender != RECOVERY_SENDER]
+
+
+def continuation(state: State, setback: Setback) -> str:
+    """Return the letter that has a session go on with its lost turn."""
+    how = "was cut off" if setback.cause == Cause.DIED else "failed"
+    lines = [
+        f"Your last turn {how} before it was done, because {CAUSE_WORDS[setback.cause][0].replace('its ', 'your ')}.",
+        "Check what you had already done, so that nothing is done twice. Then go on with that work.",
+    ]
+    for letter in letters_in_lost_turn(state, setback)[-MAX_LISTED_NAMES:]:
+        lines.append(f"In that turn you read a letter from {letter.sender}: obk message show {letter.id}")
+    return "\n".join(lines)
+
+
+# ---- giving up -------------------------------------------------------------------------------------------------------
+
+
+def give_up(ctx: Context, setback: Setback) -> None:
+    state = ctx.state
+    with state.transaction():
+        if not change_setback(state, setback, cause=setback.cause, phase=Phase.STUCK, next_try=None):
+            return
+        bot, _, session = setback.label.partition("/")
+        state.log("gave-up", bot, session, str(setback.cause))
+        # A duty's run fails and a mission is held, and each says so itself.
+        if setback.cause == Cause.SIGN_IN or not is_supervised(state, setback.label):
+            report_setback(ctx, setback._replace(phase=Phase.STUCK))
+
+
+def is_supervised(state: State, label: str) -> bool:
+    runs = [label_of(timer.bot, timer.temp) for timer in all_timers(state)]
+    return label in [*runs, *(label_of(each.bot, each.session) for each in open_missions(state) if not each.hold)]
+
+
+def askers(state: State, setback: Setback) -> list[str]:
+    """Return those who wait for a session's work, and have not been told of its setback."""
+    bot, _, name = setback.label.partition("/")
+    unread = [letter for letter in Mailbox(state, setback.label).unread() if not letter.mute]
+    letters = [each for each in [*letters_in_lost_turn(state, setback), *unread] if each.at > (setback.told_at or 0)]
+    found = [letter.sender for letter in letters]
+    if not setback.told_at:
+        makers = (
+            each.value for each in stored_grants(state, bot) if (each.session, each.kind) == (name, GrantKind.MAKER)
+        )
+        found += [maker if maker.startswith("@") else label_of(bot, maker) for maker in makers]
+        found += [mission.starter for mission in open_missions(state) if setback.label in mission.labels]
+    return [each for each in found if each not in (OWNER, setback.label) and can_take_mail(state.fleet, each)]
+
+
+def can_take_mail(fleet: Fleet, address: str) -> bool:
+    bot, _, session = address.partition("/")
+    with suppress(*EXPECTED_ERRORS):
+        return address.startswith("@") or fleet.bot(bot).has(session)
+    return False
+
+
+def report_setback(ctx: Context, setback: Setback) -> None:
+    """Write once to each who asked for a session's work, and to the owner once for all that share the cause."""
+    state = ctx.state
+    text = f"{setback.label} cannot go on with its work: {setback_words(setback)}.\nIts letters are kept."
+    with state.transaction():
+        receivers = askers(state, setback)
+        sharing = SETBACKS.select(state, "account = ? AND cause = ? AND told_at", setback.account, setback.cause)
+        if not (setback.told_at or (sharing and setback.cause in ACCOUNT_CAUSES)):
+            receivers.append(OWNER)
+        if not change_setback(state, setback, told_at=time.time()):
+            return
+        for address in dict.fromkeys(receivers):
+            Mailbox(state, address).post(RECOVERY_SENDER, f"{setback.label} is stuck", text, None, quiet=False)
+    retry_waking(state, [run for run in state.runs() if run.label in receivers])
+
+
 # ==== jobs ============================================================================================================
 #
 # Runs commands that outlive their caller's turn. One process of obk's, the job's keeper, starts each, stores its output
@@ -13049,8 +14145,8 @@ def message_to(ctx: Context, to: str, sender: str | None) -> Data:
 #   - A letter is posted in the transaction that marks it as sent and moves `given`, so none comes twice or repeats
 #     output.
 #
-# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, jobs, new_job, add_job, running_jobs, JobOutput, job_words,
-#   way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
+# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, JOBS, jobs, new_job, add_job, running_jobs, JobOutput,
+#   job_words, way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
 
 
 # ---- a job's state and output ----------------------------------------------------------------------------------------
@@ -13110,6 +14206,10 @@ class Job(NamedTuple):
     def state(self) -> str:
         return self.outcome or JobState.RUNNING
 
+    def keeper(self) -> Process | None:
+        """Return the process that answers for it, if that is running now."""
+        return Processes().alive(self.pid, self.start_id)
+
 
 JOBS = Table(
     "jobs",
@@ -13126,7 +14226,7 @@ def jobs(state: State, where: str, *values: object) -> list[Job]:
     """
     found = JOBS.select(state, where, *values)
     for at, job in enumerate(found):
-        if not (job.ended or Processes().alive(job.pid, job.start_id)):
+        if not (job.ended or job.keeper()):
             # The process may have handed it over, or ended it, just before it went.
             again = JOBS.first(state, "id = ?", job.id) or job
             found[at] = job._replace(outcome=JobState.LOST) if again == job else again
@@ -13177,14 +14277,17 @@ class JobOutput:
         return max((span.stop for span in self._spans()), default=0)
 
     def append(self, at: int, chunk: bytes) -> None:
-        """Store output. The chunk must end within its part. On a full disk it is lost, and the job goes on."""
-        number, within = divmod(at, PART_BYTES)
-        with suppress(OSError):
+        """Store output, over whatever a failed try has left there."""
+        while chunk:
+            number, within = divmod(at, PART_BYTES)
             if not within and number > LATEST_PARTS:
                 (self.folder / str(number - LATEST_PARTS)).unlink(missing_ok=True)
-            with open(os.open(self.folder / str(number), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as part:
+            with io.FileIO(os.open(self.folder / str(number), os.O_WRONLY | os.O_CREAT, 0o600), "w") as part:
                 part.seek(within)
-                part.write(chunk)
+                written = part.write(chunk[: PART_BYTES - within])
+                part.truncate()
+            at += written
+            chunk = chunk[written:]
 
     def read(self, start: int, length: int) -> tuple[int, bytes]:
         """Return bytes from `start`, or from the next that is kept, and where they begin."""
@@ -13305,19 +14408,23 @@ def reserve_job(ctx: Context, job: Job) -> Job:
     return job
 
 
+def job_variables(fleet: Fleet, job: Job) -> dict[str, str]:
+    owner = {"OBK_CLIENT": job.owner[1:]} if job.owner.startswith("@") else {"OBK_SESSION": job.owner}
+    return owner | {"OBK_BOTS": str(fleet.root)}
+
+
 def start_job(state: State, job: Job, takes_input: bool) -> Job:
     import shutil
 
     fleet = state.fleet
     folder = JobOutput(state.fleet, job).folder
-    variables = {"OBK_CLIENT": job.owner[1:]} if job.owner.startswith("@") else {"OBK_SESSION": job.owner}
-    variables |= {"OBK_BOTS": str(fleet.root), "PATH": tab_path(fleet, tab_environment())}
+    variables = job_variables(fleet, job) | {"PATH": tab_path(fleet, tab_environment())}
     # Else Python holds back what it prints into a pipe, and a match comes late.
     variables["PYTHONUNBUFFERED"] = os.environ.get("PYTHONUNBUFFERED", "1")
     try:
         shutil.rmtree(folder, ignore_errors=True)  # from a state.db that was moved away
         folder.mkdir(parents=True)
-        log = detach(fleet, [KEEPER, str(job.id), "input" if takes_input else ""], "jobs.log", **variables)
+        detach(fleet, [fleet.launcher, KEEPER, str(job.id), "input" if takes_input else ""], "jobs.log", **variables)
         wait_until(lambda: job_now(state, job).child or job_now(state, job).ended, WATCH_SECONDS)
     finally:
         unclaimed = update_job(
@@ -13326,10 +14433,13 @@ def start_job(state: State, job: Job, takes_input: bool) -> Job:
     if unclaimed or (job := job_now(state, job)).outcome == JobState.NOT_STARTED:
         drop_jobs(state, [job])
         if unclaimed:
-            raise ObkError("failed", f"the job was not started; see {log}, and run `obk health`")
+            raise ObkError(
+                "failed", f"the job was not started; see {log_path(fleet, 'jobs.log')}, and run `obk health`"
+            )
         shell = re.search("[ =]", job.words[0])
         fix = "for a shell line, give: -- sh -c 'LINE'" if shell else "check its name, and that it can be run"
         raise ObkError("program", f"{job.words[0]!r} {job_words(job)}; {fix}")
+    start_clock(state)
     return job
 
 
@@ -13337,17 +14447,22 @@ def end_job(state: State, job: Job, outcome: str, status: int | None = None) -> 
     update_job(state, job, "ended IS NULL", ended=time.time(), outcome=outcome, status=status)
 
 
+def session_members(processes: Processes, leader: int) -> list[int]:
+    """Return the processes in the process session that a job's command leads, or led."""
+    members = []
+    for other in processes.all():
+        with suppress(OSError):
+            if os.getsid(other) == leader:
+                members.append(other)
+    return members
+
+
 def stop_command(pid: int) -> None:
     """Stop a job's command, which leads a process session, with all in that and their descendants."""
     import signal
 
     processes = Processes()
-    members = []
-    for other in processes.all():
-        with suppress(OSError):
-            if os.getsid(other) == pid:
-                members.append(other)
-    stop_processes(processes.family(members))
+    stop_processes(processes.family(session_members(processes, pid)))
     with suppress(ProcessLookupError, PermissionError):  # what they started meanwhile
         os.killpg(pid, signal.SIGKILL)
 
@@ -13355,16 +14470,24 @@ def stop_command(pid: int) -> None:
 def settle_jobs(state: State) -> None:
     """Do for the jobs whose keepers are gone what those could not."""
     for job in jobs(state, "ended IS NULL OR owed"):
-        if not Processes().alive(job.pid, job.start_id):
+        if not job.keeper():
             # Unless a keeper has taken it over since we read the row.
             if update_job(state, job, f"ended IS NULL AND pid = {job.pid}", ended=time.time(), outcome=JobState.LOST):
-                stop_orphan(job_now(state, job))
+                stop_orphan(state.fleet, job_now(state, job))
             notify_of_end(state, job)
 
 
-def stop_orphan(job: Job) -> None:
-    if orphan := Processes().alive(job.child, job.child_start_id):
-        stop_command(orphan.pid)
+def stop_orphan(fleet: Fleet, job: Job) -> None:
+    """Stop what a job whose keeper is gone has left running."""
+    if not job.child:
+        return
+    processes = Processes()
+    # Once the command itself has ended, its pid alone proves nothing.
+    left = [] if processes.get(job.child) else session_members(processes, job.child)
+    if processes.alive(job.child, job.child_start_id) or any(
+        processes.started_with(pid, job_variables(fleet, job)) for pid in left
+    ):
+        stop_command(job.child)
 
 
 def stop_jobs(state: State, to_stop: Sequence[Job]) -> None:
@@ -13388,7 +14511,7 @@ def stop_jobs(state: State, to_stop: Sequence[Job]) -> None:
     for each in to_stop:
         job = job_now(state, each)
         if not job.ended:
-            stop_orphan(job)
+            stop_orphan(state.fleet, job)
             end_job(state, job, JobState.STOPPED)
 
 
@@ -13431,6 +14554,7 @@ class Keeper:
         self.job = job
         self.output = JobOutput(state.fleet, job)
         self.size = 0
+        self.lost = 0  # bytes that could not be stored, and that no mark in the output tells of yet
         self.sought = (job.match or "").encode()
         self.recent = b""
         self.signals, alarm = os.pipe()
@@ -13467,18 +14591,26 @@ class Keeper:
 
     def take(self, pipe: int) -> bool:
         """Store the output that has come. False at its end."""
-        chunk = os.read(pipe, min(1 << 16, PART_BYTES - self.size % PART_BYTES))
-        if chunk:
-            self.output.append(self.size, chunk)
-        self.size += len(chunk)
+        chunk = os.read(pipe, 1 << 16)
+        try:
+            self.store(chunk)
+        except OSError:  # the job goes on
+            self.lost += len(chunk)
         if self.sought:
             # With the end of what came before, since a match can be split between two writes.
             window = self.recent + chunk
             self.recent = window[-4 * MAX_MATCH_BYTES :]
             if end := end_of_match(self.sought, window):
                 self.sought = b""
-                self.try_to(lambda: notify_of_match(self.state, self.job, self.size - len(window) + end))
+                self.try_to(lambda: notify_of_match(self.state, self.job, max(self.size - len(window) + end, 0)))
         return bool(chunk)
+
+    def store(self, chunk: bytes) -> None:
+        if self.lost:
+            chunk = f"\n[obk: {self.lost:,} bytes of output were lost here, as to a full disk]\n".encode() + chunk
+        self.output.append(self.size, chunk)
+        self.size += len(chunk)
+        self.lost = 0
 
     def try_to(self, step: Callable[[], None]) -> None:
         """Take a step, and only log its failure. A job must not die of a letter that cannot be sent."""
@@ -13550,7 +14682,9 @@ class Keeper:
         while not self.drain(pipe, 0.05) and stopping.is_alive():
             pass
         stopping.join()
-        end_job(self.state, self.job, outcome, child.wait() if outcome == JobState.EXITED else None)
+        status = child.wait() if outcome == JobState.EXITED else None
+        insist(self.state.fleet, lambda: self.store(b""))
+        insist(self.state.fleet, lambda: end_job(self.state, self.job, outcome, status))
 
 
 def keep_job(ctx: Context, number: str, takes_input: bool) -> None:
@@ -13564,7 +14698,7 @@ def keep_job(ctx: Context, number: str, takes_input: bool) -> None:
     [job] = jobs(ctx.state, "id = ?", number)
     Keeper(ctx.state, job).run(takes_input)
     wait_until(lambda: not is_being_shown(), 30)
-    notify_of_end(ctx.state, job)
+    insist(ctx.fleet, lambda: notify_of_end(ctx.state, job))
 
 
 def follow_older_processes(ctx: Context) -> None:
@@ -13582,7 +14716,7 @@ def follow_older_processes(ctx: Context) -> None:
             retry_waking(ctx.state, ctx.state.runs())
         for followed in list(searched):
             job = job_now(ctx.state, followed)
-            has_keeper = Processes().alive(job.pid, job.start_id)
+            has_keeper = job.keeper()
             if job.match and not job.matched:
                 searched[followed] = search_output(ctx.state, job, searched[followed])
             if not has_keeper:
@@ -13878,17 +15012,17 @@ def job_stop(ctx: Context, given_id: str | None) -> Data:
     return job_answer(ctx, ended, unseen_output(ctx.fleet, ended._replace(given=job.given)))
 
 
-# ==== duties and the clock ============================================================================================
+# ==== duties ==========================================================================================================
 #
-# Runs a bot's recurring work on a schedule. The clock is the tab that does so, and it also advances missions.
+# Runs a bot's recurring work on a schedule.
 #
 # Invariants:
 #   - A duty runs only on the terms that were switched on here, and none of its times is run twice.
-#   - The clock's tab is open only while a duty is on or a mission is open.
+#   - Only a command switches a duty off. One that bot.yaml has lost, as to a checkout, runs again when it is back.
 #
 # Entry points: DUTY_KEYS, GRACE_SECONDS, DutyOutcome, DutyState, Timer, all_timers, timer_of, drop_timers,
-#   skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, duty_report, runs_as, CLOCK,
-#   clock_wanted, clock_tabs, idle_clock_tabs, open_clock.
+#   skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, step_duty, has_come,
+#   duty_report, runs_as.
 
 
 # ---- schedules -------------------------------------------------------------------------------------------------------
@@ -14000,7 +15134,7 @@ def _cron_values(part: str, field: str, low: int, high: int, where: str) -> rang
 # bot.yaml describes a duty, and its timer in state.db says whether it is on here. Since a bot can edit that file, a
 # duty is on only while its terms are those that were switched on. Its prompt is free to change, as a session's is.
 #
-# Runs begin only under the duties' lock. A timer's `seen` moves past a time in the transaction that posts that run's
+# Runs begin only under the duty's lock. A timer's `seen` moves past a time in the transaction that posts that run's
 # letter, or that names its temporary session, so no time is run twice. Such a session's run is then finished by later
 # calls, in steps that can be repeated: start it, post its answer, retire it.
 
@@ -14010,8 +15144,6 @@ DUTY_KEYS = ("name", *SCHEDULE_KEYS, "catch_up", "session", "temporary", *RUN_KE
 MAX_DUTY_NAME_LENGTH = 40  # its sessions' names add the time
 GRACE_SECONDS = 30 * 60
 RUN_HOURS = 4
-BOOKED_RUNS = 30
-RUN_CHECK_SECONDS = 3
 
 
 class DutyOutcome:
@@ -14059,6 +15191,7 @@ class Timer(NamedTuple):
     letter: int | None = None
     temp: str | None = None  # the temporary session, until that is retired
     reports_to: str | None = None  # the duty's session
+    due: float | None = None  # when that temporary session's time is up, in time awake; None until it has started
 
 
 TIMERS = Table("timers", Timer, "bot, name", if_lost="duties may be off now, see `obk duty list`")
@@ -14228,7 +15361,7 @@ def begin_run(ctx: Context, duty: Duty, timer: Timer) -> Timer:
     with Book.editing(ctx.fleet, duty.bot) as book, changing_bot(ctx.state, duty.bot) as (data, permissions):
         session, grants = plan_run(ctx, permissions, duty, timer)
         add_temporary(ctx.state, book, data, session, grants, maker=duty.session.name, duty=duty.name)
-        timer = timer._replace(temp=session.name, reports_to=duty.session.label)
+        timer = timer._replace(temp=session.name, reports_to=duty.session.label, due=None)
         return note_run(ctx.state, timer, DutyOutcome.RUNNING, f"in {session.label}")
 
 
@@ -14240,15 +15373,22 @@ def note_run(state: State, timer: Timer, outcome: str, why: str) -> Timer:
     return timer
 
 
+def was_set_back(timer: Timer) -> bool:
+    """Return whether the computer's clock was set back too far for a duty to wait that out."""
+    return timer.seen > time.time() + GRACE_SECONDS
+
+
 def run_if_due(ctx: Context, duty: Duty, timer: Timer) -> Timer | None:
     """Deal with a duty's time, if one has come. Return what became of it."""
     now = time.time()
-    if timer.seen > now + 86_400:  # the computer's clock was far ahead
+    if was_set_back(timer):
         save_timer(ctx.state, timer._replace(began=now // 60 * 60, seen=now))
     if not (due := due_time(duty, timer, now)):
         return None
     timer = timer._replace(seen=now)
-    late = now - due > GRACE_SECONDS and not duty.catch_up
+    # A laptop is asleep at grooming's time.
+    catches_up = duty.catch_up or ((duty.bot, duty.name) == (FATHER, GROOMING) and "catch_up" not in duty.written)
+    late = now - due > GRACE_SECONDS and not catches_up
     unread = LETTERS.select(ctx.state, "id = ? AND mailbox = receiver AND read IS NULL", timer.letter)
     if timer.temp or duty.session.paused:
         save_timer(ctx.state, timer)
@@ -14273,22 +15413,33 @@ def run_result(ctx: Context, timer: Timer) -> tuple[str, str] | None:
     """Start a run's session if need be. Once it is over, return its outcome and its report."""
     supervisor = Supervisor(ctx, timer.bot, str(timer.temp))
     run = ctx.state.run_of(supervisor.label)
-    if supervisor.session() and not (run and run.pid):
+    session = supervisor.session()
+    if session and not (run and run.pid) and not setback_of(ctx.state, supervisor.label):
+        if holding_start(ctx.state, session):
+            return None
         try:
             supervisor.start()
         except EXPECTED_ERRORS as error:
             return DutyOutcome.FAILED, f"its session did not start: {explain(error)}"
-    progress = supervisor.progress(since=0, due=(timer.ran or 0) + RUN_HOURS * 3600, wait=0)
+    limit = RUN_HOURS * 3600
+    due = timer.due or awake_time(ctx.state) + limit
+    TIMERS.update(ctx.state, {"due": due}, "bot = ? AND name = ? AND due IS NULL", timer.bot, timer.name)
+    progress = supervisor.progress(since=0, due=due, limit=limit, wait=0)
     if not progress:
         return DutyOutcome.FAILED, "its session was removed before it had reported"
+    if progress.recovering:
+        return None
     outcome, message, _ = progress.ending or TurnEnd("", "", 0)
     if progress.done and outcome == TurnOutcome.FINISHED:
         return DutyOutcome.FINISHED, message or "It said nothing."
     if progress.done and outcome == TurnOutcome.FAILED:
         return DutyOutcome.FAILED, f"its turn failed: {message}"
-    if progress.last_stop and progress.last_stop.facts["outcome"] == "died":
+    stop = progress.last_stop and progress.last_stop.facts["outcome"]
+    if stop == "died" and (progress.stopped or not ctx.fleet.recovers(timer.bot)):
         why = "its session died before it was done"
-    elif progress.last_stop:
+        if progress.setback and progress.setback.says:
+            why += f": {progress.setback.says}"
+    elif stop == "closed" and not progress.retried:
         why = "its session was closed, as by a restart or a pause, before it was done"
     elif progress.overdue:
         doing = f"asking {progress.status.waiting_for}" if progress.status.waiting_for else "at work"
@@ -14327,26 +15478,7 @@ def retire_run(ctx: Context, timer: Timer) -> None:
         return  # the next caller will
     with suppress(OSError):  # only if it is empty
         (ctx.fleet.home(timer.bot) / "work" / str(timer.temp)).rmdir()
-    forget_old_runs(ctx.fleet, timer)
     save_timer(ctx.state, timer._replace(temp=None))
-
-
-def forget_old_runs(fleet: Fleet, timer: Timer) -> None:
-    """Drop a duty's oldest runs from the book, which would swell without end.
-
-    Their conversations become unclaimed ones.
-    """
-    with Book.editing(fleet, timer.bot) as book:
-        retired = as_list(book.data.get("retired"))
-        old = [entry for entry in retired if dig(entry, "temporary", "duty") == timer.name][:-BOOKED_RUNS]
-        if old:
-            book.data["retired"] = [entry for entry in retired if entry not in old]
-    conversations = [each for entry in old for each in conversations_in(entry)]
-    for conversation in conversations:
-        if re.fullmatch(CONVERSATION_ID, conversation) and conversation not in book.conversations():
-            for harness in HARNESSES.values():
-                for record in harness.find(conversation):
-                    release_record(fleet, timer.bot, conversation, record)
 
 
 def run_report(timer: Timer) -> Data:
@@ -14358,33 +15490,44 @@ def run_report(timer: Timer) -> Data:
     return report | {"why": timer.why, **trouble}
 
 
-def duties_locked(fleet: Fleet) -> AbstractContextManager[None]:
-    return file_lock(fleet.lock("duties"), wait=600)
+def duty_locked(fleet: Fleet, bot: str, name: str) -> AbstractContextManager[None]:
+    return file_lock(fleet.lock(f"{checksum(os.fsencode(label_of(bot, name)))}.duty"), wait=600)
 
 
-def run_due(ctx: Context) -> Data:
-    """Do all that the duties need now."""
+def run_due(ctx: Context, timers: Iterable[Timer]) -> Data:
+    """Do all that these duties need now."""
     runs: list[Data] = []
-    with duties_locked(ctx.fleet):
-        for timer in all_timers(ctx.state):
-            with ctx.findings.catch("duty", timer.bot):
-                runs += map(run_report, advance_duty(ctx, timer_of(ctx.state, timer.bot, timer.name)))
+    for timer in timers:
+        with ctx.findings.catch("duty", timer.bot), duty_locked(ctx.fleet, timer.bot, timer.name):
+            runs += map(run_report, advance_duty(ctx, timer_of(ctx.state, timer.bot, timer.name)))
     return {"runs": runs}
+
+
+def step_duty(ctx: Context, label: str) -> None:
+    """Do all that one duty needs now, for the clock."""
+    answer = run_due(ctx, [timer_of(ctx.state, *label.split("/", 1))])
+    say([*show_runs(answer), *ctx.findings.failures()], sys.stdout)
+
+
+@lru_cache(maxsize=1024)
+def has_come(root: Path, timer: Timer, minute: float) -> bool:
+    """Return whether a duty has a time to deal with in this minute. The clock asks often, so the answer is kept."""
+    with suppress(*EXPECTED_ERRORS):  # `health` reports a duty that cannot be read
+        duty = find_duty(Fleet(root).bot(timer.bot), timer.name)
+        return duty.terms == timer.terms and bool(due_time(duty, timer, time.time()) or was_set_back(timer))
+    return False
 
 
 def advance_duty(ctx: Context, timer: Timer) -> Iterator[Timer]:
     """Do all that one duty needs now, and yield each thing that happened."""
-    if not wait_until(lambda: is_bot_folder(ctx.fleet.home(timer.bot)), SAVE_SECONDS):
-        drop_timers(ctx.state, timer.bot)
+    if not is_bot_folder(ctx.fleet.home(timer.bot)):
         return
     if timer.temp and (ended := advance_run(ctx, timer)):
         yield ended
     bot = ctx.fleet.bot(timer.bot)
     timer = timer_of(ctx.state, timer.bot, timer.name)
     if timer.name not in written_duties(bot):
-        if not (
-            timer.terms and wait_until(lambda: timer.name in written_duties(ctx.fleet.bot(bot.name)), SAVE_SECONDS)
-        ):
+        if not timer.terms:
             forget_duty(ctx.state, timer)
         return
     duty = find_duty(bot, timer.name) if timer.terms else None
@@ -14458,10 +15601,9 @@ def show_duty_run(answer: Data) -> Iterator[str]:
 
 
 def duty_answer(ctx: Context, bot: str, name: str, runs: Iterable[Timer] = ()) -> Data:
-    """Return where a command leaves a duty, and open the clock in a fleet that is up."""
-    if ctx.state.live_runs():
-        with ctx.findings.catch("duty"):
-            open_clock(ctx)
+    """Return where a command leaves a duty, and start the clock in a fleet that is up."""
+    with ctx.findings.catch("duty"):
+        start_clock(ctx.state)
     report = duty_report(find_duty(ctx.fleet.bot(bot), name), timer_of(ctx.state, bot, name))
     return {"duty": report, "runs": list(map(run_report, runs)), "clock": bool(ctx.state.known_process(CLOCK))}
 
@@ -14566,7 +15708,7 @@ def duty_add(
         changes["temporary"] = True
     if catch_up:
         changes["catch_up"] = True
-    with duties_locked(ctx.fleet):
+    with duty_locked(ctx.fleet, bot_name, name):
         save_duty(ctx, bot.name, name, changes, False if off else new or None)
         return duty_answer(ctx, bot.name, name)
 
@@ -14584,7 +15726,7 @@ def show_duty_removed(answer: Data) -> Iterator[str]:
 )
 def duty_remove(ctx: Context, bot_name: str, name: str) -> Data:
     """Take a duty off a bot. A run that is open goes on to its report."""
-    with duties_locked(ctx.fleet), changing_bot(ctx.state, bot_name) as (data, _):
+    with duty_locked(ctx.fleet, bot_name, name), changing_bot(ctx.state, bot_name) as (data, _):
         items = as_list(data.get("duties"))
         at = item_index(items, name)
         if at is not None:
@@ -14597,7 +15739,7 @@ def duty_remove(ctx: Context, bot_name: str, name: str) -> Data:
 @command("duty on", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=Callers.ASKED_FATHER, show=show_duty)
 def duty_on(ctx: Context, bot_name: str, name: str) -> Data:
     """Switch a duty on for this computer, as bot.yaml has it now. Look first: a bot can edit its own files."""
-    with duties_locked(ctx.fleet):
+    with duty_locked(ctx.fleet, bot_name, name):
         permissions = Permissions(ctx.state, ctx.fleet.bot(bot_name))
         duty = find_duty(permissions.bot, name)
         check_duty(ctx, permissions, duty)
@@ -14608,7 +15750,7 @@ def duty_on(ctx: Context, bot_name: str, name: str) -> Data:
 @command("duty off", *DUTY_FLAGS, example="--bot api-bot --name builds", callers=Callers.ASKED_FATHER, show=show_duty)
 def duty_off(ctx: Context, bot_name: str, name: str) -> Data:
     """Switch a duty off for this computer. It stays in bot.yaml."""
-    with duties_locked(ctx.fleet):
+    with duty_locked(ctx.fleet, bot_name, name):
         # First, since a duty that can no longer be read must still be possible to stop.
         timer = timer_of(ctx.state, bot_name, name)
         if timer.terms:
@@ -14639,14 +15781,14 @@ def run_now(ctx: Context, bot: str, name: str) -> Timer:
 )
 def duty_run(ctx: Context, bot_name: str, name: str) -> Data:
     """Run a duty once, now, whether or not it is on."""
-    with duties_locked(ctx.fleet):
+    with duty_locked(ctx.fleet, bot_name, name):
         return duty_answer(ctx, bot_name, name, [run_now(ctx, bot_name, name)])
 
 
 @command("duty run-due", example="--bots ~/my-bots", callers=Callers.ASKED_FATHER, show=show_runs)
 def duty_run_due(ctx: Context) -> Data:
-    """Run each duty that is due, once however many call this. The clock tab does; so can cron or launchd."""
-    return run_due(ctx)
+    """Run each duty that is due, once however many call this. The clock does the same; so can cron."""
+    return run_due(ctx, all_timers(ctx.state))
 
 
 def show_duties(answer: Data) -> Iterator[str]:
@@ -14738,112 +15880,13 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
     if present and changes.get("harness", present.get("harness")) != present.get("harness"):
         changes = dict.fromkeys(RUN_KEYS) | changes  # what was meant for one harness means nothing to another
     if changes or on or now or (off and present):
-        with duties_locked(ctx.fleet):
+        with duty_locked(ctx.fleet, FATHER, GROOMING):
             save_duty(ctx, FATHER, GROOMING, changes if present else GROOMING_KEYS | changes, on if on or off else None)
             answer = duty_answer(ctx, FATHER, GROOMING, [run_now(ctx, FATHER, GROOMING)] if now else [])
     duty = find_duty(ctx.fleet.bot(FATHER), GROOMING) if present or answer["duty"] else None
     answer["duty"] = duty and duty_report(duty, timer_of(ctx.state, FATHER, GROOMING))
     answer["clock"] = bool(ctx.state.known_process(CLOCK))
     return answer | {"groom": groom_report(ctx.state, duty, asked[0] if asked else None)}
-
-
-# ---- the clock -------------------------------------------------------------------------------------------------------
-#
-# A plain tab of Bot Father's, open only while it has work. It is a shell loop around the launcher, so that each tick
-# runs the kit as it is then, and a tick that fails does not stop the next.
-
-CLOCK = "clock"
-CLOCK_TOKEN = f"{FATHER}.{CLOCK}"
-CLOCK_DONE = 3  # the exit status that ends the loop
-
-
-def clock_wanted(state: State) -> bool:
-    return any(timer.terms or timer.temp for timer in all_timers(state)) or bool(open_missions(state))
-
-
-def clock_tabs(state: State, tabs: Iterable[Tab]) -> list[Tab]:
-    return [tab for tab in tabs if tab.bot == FATHER and tab.id in (CLOCK_TOKEN, state.recall("clock_tab"))]
-
-
-def idle_clock_tabs(ctx: Context, tabs: Iterable[Tab]) -> list[Tab]:
-    """Return the clock's tabs, less one in which someone has stopped the clock and is running something else."""
-    return [
-        tab
-        for tab in clock_tabs(ctx.state, tabs)
-        if ctx.state.known_process(CLOCK) or tab.dead or ctx.host.reusable(tab)
-    ]
-
-
-def open_clock(ctx: Context) -> None:
-    """Have the clock running, if it has work."""
-    if not clock_wanted(ctx.state):
-        return
-    with file_lock(ctx.fleet.lock(CLOCK), wait=2 * WATCH_SECONDS):
-        if ctx.state.known_process(CLOCK):
-            return
-        launcher = shell_word(ctx.fleet.launcher)
-        steps = [
-            f"export OBK_CLIENT={CLOCK}",
-            "echo 'This tab is the clock of obk. It closes by itself when it has no more work.'",
-            f"while [ -x {launcher} ]; do",
-            f"    {launcher} {CLOCK} $$",
-            f"    case $? in 0) ;; {CLOCK_DONE}) break ;; *) sleep 60 ;; esac",
-            "done",
-        ]
-        write_start_script(ctx.fleet, CLOCK_TOKEN, ctx.fleet.root, steps)
-        ctx.host.project(ctx.fleet.bot(FATHER))
-        reuse = next(filter(ctx.host.reusable, clock_tabs(ctx.state, ctx.host.tabs())), None)
-        [(_, tab)] = ctx.host.open([TabRequest(FATHER, CLOCK, CLOCK_TOKEN, reuse)])
-        if isinstance(tab, ObkError):
-            raise tab
-        ctx.state.remember("clock_tab", tab.id)
-        if not wait_until(lambda: ctx.state.known_process(CLOCK) or not clock_wanted(ctx.state), WATCH_SECONDS / 2):
-            raise ObkError("host", "the clock's tab did not run its script; look at that tab, then run `obk up`")
-
-
-def claim_clock(state: State, pid: int) -> bool:
-    """Return whether the loop with this pid is the fleet's one clock, and has work. If not, it is signed off."""
-    with state.transaction():
-        other = state.known_process(CLOCK)
-        loop = Processes().get(pid)
-        if not loop or (other and other.pid != pid):
-            return False
-        state.remember_process(CLOCK, loop if clock_wanted(state) else None)
-        return clock_wanted(state)
-
-
-SNAPSHOT_SECONDS = 0.5
-
-
-def tick(ctx: Context, loop: int) -> int:
-    """Do one round of the clock's loop, which lasts to the end of the minute. Return the exit status."""
-    if not claim_clock(ctx.state, loop):
-        close_own_clock_tab(ctx)
-        return CLOCK_DONE
-    minute = time.time() // 60
-    snapshot: list[object] | None = None
-    answer = run_due(ctx)
-    say([*show_runs(answer), *(finding.says for finding in ctx.findings)], sys.stdout)
-    check_at = time.monotonic() + RUN_CHECK_SECONDS
-    # In short naps, because a sleeping computer does not count the time.
-    while time.time() // 60 == minute and clock_wanted(ctx.state):
-        before = snapshot
-        snapshot = missions_snapshot(ctx.state)
-        if snapshot != before:
-            ctx.refresh()
-            advance_missions(ctx)
-        time.sleep(min(SNAPSHOT_SECONDS if snapshot else RUN_CHECK_SECONDS, 60 - time.time() % 60))
-        if time.monotonic() >= check_at and any(
-            timer.outcome == DutyOutcome.RUNNING for timer in all_timers(ctx.state)
-        ):
-            break
-    return 0
-
-
-def close_own_clock_tab(ctx: Context) -> None:
-    with file_lock(ctx.fleet.lock(CLOCK), wait=WATCH_SECONDS):
-        own = [tab for tab in ctx.host.tabs() if tab.id == ctx.host.own_tab(CLOCK_TOKEN)[0]]
-        ctx.host.close([tab for tab in own if os.getpid() in {each.pid for each in ctx.host.in_front(tab)}])
 
 
 # ==== missions ========================================================================================================
@@ -14866,7 +15909,7 @@ def close_own_clock_tab(ctx: Context) -> None:
 #     transaction. So whoever comes next finishes what a killed obk began.
 #   - A new commit voids the gate, the verdict and any approval of the one before.
 #
-# Entry points: open_missions, may_see, hold_report, hold_words, advance_missions, missions_snapshot.
+# Entry points: open_missions, may_see, hold_report, hold_words, step_mission.
 
 
 # ---- a mission's state -----------------------------------------------------------------------------------------------
@@ -14992,7 +16035,7 @@ class Mission(NamedTuple):
     pending_text: str | None = None  # what that is yet to be told
     told_at: float = 0  # when that session was given the turn, or reminded
     reminded: bool = False
-    due: float = 0  # when its time for the turn is up
+    due: float = 0  # when its time for the turn is up, in time awake
     round: int = 0
     head: str | None = None  # the commit of this round; all from here to `delivered` is about that one
     submitter: str | None = None
@@ -15103,8 +16146,12 @@ class LockedMission:
     @staticmethod
     @contextmanager
     def taken(ctx: Context, number: int, wait: float = 120) -> Iterator[LockedMission]:
-        with file_lock(ctx.fleet.lock(f"{MISSION_SENDER}{number}"), wait=wait):
-            yield LockedMission(ctx, *missions(ctx.state, "id = ?", number))
+        path = ctx.fleet.lock(f"{MISSION_SENDER}{number}")
+        with file_lock(path, wait=wait):
+            locked = LockedMission(ctx, *missions(ctx.state, "id = ?", number))
+            yield locked
+            if locked.mission.ended:  # nothing changes it any more
+                path.unlink(missing_ok=True)
 
     @property
     def repo(self) -> Repo:
@@ -15160,7 +16207,7 @@ class LockedMission:
             self.note("held", f"held, since {why}", authority, text, **fields)
 
     def lift(self, why: str) -> None:
-        due = time.time() + self.mission.timeout
+        due = awake_time(self.state) + self.mission.timeout
         self.note("resumed", f"goes on, since {why}", BY_OBK, hold=None, why=None, due=due)
 
     def predecessors(self, passing: Callable[[Mission], bool]) -> list[Mission]:
@@ -15789,8 +16836,8 @@ def member_prompt(locked: LockedMission, member: str) -> str:
     return template(locked.ctx.pack, f"mission-{member}.md", **values)
 
 
-def make_member(locked: LockedMission, name: str, member: str) -> bool:
-    """Put a session in bot.yaml. False if it is there."""
+def make_member(locked: LockedMission, name: str, member: str) -> None:
+    """Put a session in bot.yaml, unless it is there."""
     mission = locked.mission
     state = locked.state
     bot = locked.fleet.bot(mission.bot)
@@ -15801,12 +16848,11 @@ def make_member(locked: LockedMission, name: str, member: str) -> bool:
         if permissions.bot.has(name):
             if permissions.maker(name) != mission.sender:
                 raise ObkError("exists", f"{mission.bot} has another session named {name}; retire that")
-            return False
+            return
         settings = member_settings(permissions.bot, mission, member)
         prompt = member_prompt(locked, member)
         session, grants, made = plan_member(locked.ctx, permissions, name, settings, prompt, mission.sender)
         add_temporary(state, book, data, session, grants, **made)
-    return True
 
 
 def next_command(mission: Mission) -> str:
@@ -15819,16 +16865,21 @@ def assign_member(locked: LockedMission) -> None:
     """Have the worker or the reviewer running, and told that it is its turn."""
     member = "reviewer" if locked.mission.stage == Stage.REVIEW else "worker"
     began = time.time()
+    if not is_bot_folder(locked.fleet.home(locked.mission.bot)):
+        locked.change(why=f"it waits for bots/{locked.mission.bot}/bot.yaml to be back")
+        return
     if not locked.mission.session:
         locked.change(reviewer=member_name(locked.fleet, locked.mission, member))
     mission = locked.mission
     name = str(locked.mission.session)
+    state = locked.state
     bot = locked.fleet.bot(mission.bot)
     if bot.paused or (bot.has(name) and bot.session(name).paused):
         locked.change(why=f"it waits for `obk unpause {session_flags(bot.name, None if bot.paused else name)}`")
         return
     try:
-        made = make_member(locked, name, member)
+        locked.supervisor().put_back()
+        make_member(locked, name, member)
     except ObkError as error:
         if error.code != "cap":
             raise
@@ -15836,20 +16887,28 @@ def assign_member(locked: LockedMission) -> None:
         return
     worktree = locked.worktree(name)
     session = locked.fleet.bot(mission.bot).session(name)
+    has_started = "launched" in Book.read(locked.fleet, bot.name).entry(name) or state.run_of(session.label)
+    if not has_started and (setback := holding_start(state, session)):
+        locked.change(why=f"it waits for {setback.label}, since {setback_words(setback)}")
+        return
     if member == "reviewer":
         worktree.check_out(str(mission.head))
     elif worktree.is_empty():
         worktree.check_out(locked.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
     # A new session has its prompt.
-    if mission.pending_text or not made:
+    if mission.pending_text or has_started:
         pending_text = mission.pending_text or f"Go on with mission {mission.id} from where you were."
         with locked.telling(session.label, "needs you", f"{pending_text}\n\n{next_command(mission)}"):
             locked.change(pending_text=None)
     status = observe_one(locked.ctx, session)
     if not status.pid or (status.state == SessionState.WAITING and not (status.run and status.run.hook_seen)):
         locked.supervisor().start()
-    run = locked.state.run_of(session.label)
-    fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": began + mission.timeout}
+    setback = setback_of(state, session.label)
+    if setback and setback.at < began and (setback.phase == Phase.STUCK or not locked.ctx.unattended):
+        release_setback(state, session.label)
+    run = state.run_of(session.label)
+    due = awake_time(state) + mission.timeout
+    fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": due}
     locked.note("assigned", f"{session.label} has the turn", f"its {member}'s part", why=None, **fields)
 
 
@@ -15885,15 +16944,18 @@ def watch_member(locked: LockedMission) -> None:
     if not mission.token:
         assign_member(locked)
         return
-    progress = locked.supervisor().progress(since=mission.told_at, due=mission.due)
+    progress = locked.supervisor().progress(mission.told_at, mission.due, mission.timeout)
     if not progress:
         hold_for_session(locked, Hold.STOPPED, "was retired")
         return
     status = progress.status
+    if progress.recovering:
+        return
     if progress.stopped:
         hold_for_session(locked, Hold.STOPPED, "is paused" if status.session.paused else "has stopped")
     elif status.pid and status.run and status.run.token != mission.token:
-        locked.change(token=None)  # it was started again, and may know nothing of an unfinished turn
+        # It was started again, and unless obk has told it to go on, it knows nothing of an unfinished turn.
+        locked.change(token=status.run.token if progress.retried else None)
     elif status.state == SessionState.WAITING:
         locked.hold(Hold.ATTENTION, f"{status.session.label} asks {status.waiting_for}")
     elif progress.overdue:
@@ -15925,7 +16987,7 @@ def watch_hold(locked: LockedMission) -> None:
     if mission.hold not in (Hold.STOPPED, Hold.ATTENTION):
         return
     with suppress(*EXPECTED_ERRORS):
-        progress = locked.supervisor().progress(since=mission.told_at, due=mission.due, wait=0)
+        progress = locked.supervisor().progress(mission.told_at, mission.due, mission.timeout, wait=0)
         status = progress.status if progress else None
         if status and status.pid and status.state in (SessionState.IDLE, SessionState.WORKING):
             locked.lift(f"{status.session.label} is {status.state}")
@@ -16314,26 +17376,10 @@ def advance_mission(locked: LockedMission) -> None:
                 )
 
 
-def advance_missions(ctx: Context) -> None:
-    """Advance each open mission, for the clock. One that a command is busy with is left to that."""
-    for mission in open_missions(ctx.state):
-        with suppress(ObkError), LockedMission.taken(ctx, mission.id, wait=2) as locked:
-            advance_mission(locked)
-
-
-def missions_snapshot(state: State) -> list[object]:
-    """Return all that can give a mission a next step, time aside.
-
-    It is cheap, since it asks neither git nor the host.
-    """
-    snapshot: list[object] = []
-    processes = Processes()
-    for mission in open_missions(state):
-        snapshot += [mission, time.time() > mission.due, [job.state for job in jobs(state, "id = ?", mission.job)]]
-        if run := state.run_of(label_of(mission.bot, mission.session)):
-            alive = processes.alive(run.pid, run.start_id)
-            snapshot += [run, alive and (HARNESSES[run.harness].activity(alive.pid, run), bool(unrecorded_ending(run)))]
-    return snapshot
+def step_mission(ctx: Context, number: str) -> None:
+    """Advance a mission, for the clock."""
+    with LockedMission.taken(ctx, int(number), wait=600) as locked:
+        advance_mission(locked)
 
 
 # ---- reporting -------------------------------------------------------------------------------------------------------
@@ -16389,7 +17435,8 @@ def advance_and_report(ctx: Context, changed: Sequence[Mission], at_once: bool =
             mission = locked.mission
         reports.append(mission_report(mission))
     with ctx.findings.catch("mission"):
-        open_clock(ctx)
+        mark_up(ctx.state)
+        start_clock(ctx.state)
     answer: Data = {"missions": reports}
     failed = [each["id"] for each in reports if dig(each, "hold", "kind") in (Hold.FAILED, Hold.DELIVERY)]
     if at_once and failed:
@@ -16998,6 +18045,12 @@ def mission_approve(ctx: Context, given_id: str | None, waive: bool) -> Data:
 @command("mission cancel", MISSION_ID, example="3", callers=Callers.FATHER, show=show_moved, tool=mission_tool(ENDS))
 def mission_cancel(ctx: Context, given_id: str | None) -> Data:
     """End a mission and retire its sessions. Its commits stay, and its other edits go to a salvage branch."""
+    number = find_mission(ctx, given_id).id
+    try:
+        with LockedMission.taken(ctx, number, wait=SAVE_SECONDS):
+            pass
+    except ObkError:  # a step can hang, as on a remote that never answers
+        stop_step(ctx.state, f"mission {number}")
     with acting_on(ctx, given_id) as locked:
         fields: Data = {
             "stage": Stage.CLOSING,
@@ -17109,6 +18162,255 @@ def mission_list(ctx: Context, bot_name: str | None, objective: str | None, limi
     return {"objectives": objectives, "missions": reports, "clock": bool(ctx.state.known_process(CLOCK))}
 
 
+# ==== the clock =======================================================================================================
+#
+# Sees what is due, and starts a process for each such thing: a step. It does nothing slow itself, so a step that hangs
+# holds up no other.
+#
+# The clock is a shell loop around `tick`, which lasts a minute. So it always runs the kit as that is now, and either
+# half brings the other back. If both die, the next hook or command that has work for it starts a new one.
+#
+# Invariants:
+#   - It runs only while a turn, a job or a mission is under way, a duty is on, or a retry is planned.
+#   - It signs off in the transaction in which it finds no work, so whoever adds some starts the next.
+#   - Every step can be killed anywhere, and run twice.
+#
+# Entry points: CLOCK_LOG, mark_up, start_clock, stop_clock, stop_step, since_heartbeat, is_clock_late,
+#   replace_late_clock, stalled_steps.
+
+
+# ---- starting and stopping -------------------------------------------------------------------------------------------
+
+CLOCK_DONE = 3  # the exit status that ends the loop
+CLOCK_LOG = "clock.log"
+CLOCK_LOOP = f"""\
+cd /
+while [ -x "$1" ]; do
+    if true >>"$2"; then "$1" tick $$ >>"$2" 2>&1; else "$1" tick $$; fi
+    case $? in 0) ;; {CLOCK_DONE}) break ;; *) sleep 5 ;; esac
+done"""
+FLEET_UP = "up"  # this fact names the boot in which the fleet was brought up, or is `down`
+HEARTBEAT = "heartbeat"  # when the clock last showed that it works, in time awake
+HEARTBEAT_SECONDS = 60
+LATE_SECONDS = 180
+STALLED_SECONDS = 120
+
+
+class ClockStep(NamedTuple):
+    """A step that has been started, and has not ended well."""
+
+    name: str  # its kind and what it is for, such as `mission 3`
+    pid: int
+    start_id: str
+    began: float  # in time awake
+
+    def process(self) -> Process | None:
+        return Processes().alive(self.pid, self.start_id)
+
+
+CLOCK_STEPS = Table("clock_steps", ClockStep, "name")
+
+
+def mark_up(state: State) -> None:
+    if state.recall(FLEET_UP) != boot_id():
+        note_awake_time(state)
+        state.remember(FLEET_UP, boot_id())
+
+
+def is_up(state: State) -> bool:
+    """Return whether things may start by themselves. After `down` or a reboot they wait for a command."""
+    known = state.recall(FLEET_UP)
+    return known == boot_id() or (known != SessionState.DOWN and bool(state.live_runs()))
+
+
+def runs_in_turns(state: State) -> list[Run]:
+    return RUNS.select(state, "gone IS NULL AND (activity = ? OR closing NOT NULL)", SessionState.WORKING)
+
+
+def clock_wanted(state: State) -> bool:
+    return bool(
+        runs_in_turns(state)
+        or SETBACKS.first(state, "next_try NOT NULL")
+        or any(timer.terms or timer.temp for timer in all_timers(state))
+        or open_missions(state)
+        or JOBS.first(state, "ended IS NULL OR owed")
+    )
+
+
+def start_clock(state: State) -> None:
+    """Have the clock running, if it has work and the fleet is up."""
+    fleet = state.fleet
+    if state.known_process(CLOCK) or not (clock_wanted(state) and is_up(state) and fleet.launcher.exists()):
+        return
+    with state.transaction():
+        if state.known_process(CLOCK) or not is_up(state):
+            return
+        mark_up(state)
+        argv = ["/bin/sh", "-c", CLOCK_LOOP, CLOCK, str(fleet.launcher), str(log_path(fleet, CLOCK_LOG))]
+        state.remember_process(CLOCK, detach(fleet, argv, CLOCK_LOG, OBK_CLIENT=CLOCK))
+        state.remember(HEARTBEAT, str(awake_time(state)))
+
+
+def stop_clock(state: State) -> None:
+    """Stop the clock and its steps, until a command brings the fleet up again."""
+    if not state.path.exists():
+        return
+    with state.transaction():
+        loop = state.known_process(CLOCK)
+        state.remember(FLEET_UP, SessionState.DOWN)
+        state.remember(CLOCK, None)
+    stop_family(loop)
+    for step in CLOCK_STEPS.select(state):
+        stop_step(state, step.name)
+
+
+def stop_step(state: State, name: str) -> None:
+    for step in CLOCK_STEPS.select(state, "name = ?", name):
+        stop_family(step.process())
+
+
+def stop_family(process: Process | None) -> None:
+    if process:
+        stop_processes(Processes().family([process.pid]))
+
+
+def since_heartbeat(state: State) -> float:
+    return awake_time(state) - float(state.recall(HEARTBEAT) or "inf")
+
+
+def is_clock_late(state: State) -> bool:
+    return since_heartbeat(state) > LATE_SECONDS and bool(state.known_process(CLOCK))
+
+
+def replace_late_clock(state: State) -> None:
+    if is_clock_late(state):
+        stop_family(state.known_process(CLOCK))
+
+
+def stalled_steps(state: State) -> list[ClockStep]:
+    return [
+        step for step in CLOCK_STEPS.select(state, "began < ?", awake_time(state) - STALLED_SECONDS) if step.process()
+    ]
+
+
+def replace_clock_tab(ctx: Context, loop: int) -> int:
+    """Take over from the clock of obk 0.1.0, which is a loop in a tab of its own."""
+    with ctx.state.transaction():
+        known = ctx.state.known_process(CLOCK)
+        if known and known.pid == loop:
+            ctx.state.remember(CLOCK, None)
+            mark_up(ctx.state)
+    start_clock(ctx.state)
+    own = [tab for tab in ctx.host.tabs() if tab.id == ctx.host.own_tab(f"{FATHER}.{CLOCK}")[0]]
+    ctx.host.close([tab for tab in own if os.getpid() in {each.pid for each in ctx.host.in_front(tab)}])
+    return CLOCK_DONE
+
+
+# ---- ticking ---------------------------------------------------------------------------------------------------------
+
+BUSY_NAP_SECONDS = 0.5
+IDLE_NAP_SECONDS = 2
+STEP_PAUSE_SECONDS = 10  # from the start of a step that fails to its next try
+STEP_KINDS: dict[str, Callable[[Context, str], None]] = {
+    "duty": step_duty,
+    "mission": step_mission,
+    "session": recover,
+    "jobs": lambda ctx, _: settle_jobs(ctx.state),
+}
+
+
+def tick(ctx: Context, loop: int) -> int:
+    """Do one round of the clock's loop, which lasts to the end of the minute. Return the exit status."""
+    state = ctx.state
+    rotate_log(log_path(ctx.fleet, CLOCK_LOG))
+    minute = time.time() // 60
+    started: dict[str, object] = {}  # for each step, how things stood when it was last started
+    with state.transaction():  # which waits for whoever has started the loop to say so
+        known = state.known_process(CLOCK)
+    if not (known and known.pid == loop):
+        return CLOCK_DONE
+    # In short naps, because a sleeping computer does not count the time.
+    while time.time() // 60 == minute and ctx.fleet.launcher.exists():
+        if os.getppid() != loop:
+            start_clock(state)
+            return CLOCK_DONE
+        turning = runs_in_turns(state)
+        for run in turning:
+            note_gone(state, run)
+            note_ending(state, run)
+        if not clock_wanted(state) and sign_off(state):
+            return CLOCK_DONE
+        if since_heartbeat(state) > HEARTBEAT_SECONDS:
+            note_awake_time(state)
+            state.remember(HEARTBEAT, str(awake_time(state)))
+        due = dict(due_steps(state))
+        for name, standing in due.items():
+            start_step(state, name, standing, started)
+        time.sleep(BUSY_NAP_SECONDS if due or turning else IDLE_NAP_SECONDS)
+    return 0
+
+
+def sign_off(state: State) -> bool:
+    with state.transaction():
+        if clock_wanted(state):
+            return False
+        state.remember(CLOCK, None)
+        return True
+
+
+def due_steps(state: State) -> Iterator[tuple[str, object]]:
+    """Yield each step that may have something to do, with all that could give it more.
+
+    This is cheap, since it asks neither git nor the host.
+    """
+    setbacks = SETBACKS.select(state)
+    now = awake_time(state)
+    for setback in setbacks:
+        if setback.is_due():
+            yield f"session {setback.label}", (setback, state.run_of(setback.label))
+    for timer in all_timers(state):
+        name = f"duty {label_of(timer.bot, timer.name)}"
+        if timer.temp:
+            yield name, (timer, now > (timer.due or now), setbacks, session_standing(state, timer.bot, timer.temp))
+        elif timer.terms and has_come(state.fleet.root, timer, time.time() // 60):
+            yield name, timer
+    for mission in open_missions(state):
+        gate = [job.state for job in jobs(state, "id = ?", mission.job)]
+        member = session_standing(state, mission.bot, mission.session)
+        yield f"mission {mission.id}", (mission, now > mission.due, setbacks, gate, member)
+    if lost := [job.id for job in JOBS.select(state, "ended IS NULL OR owed") if not job.keeper()]:
+        yield "jobs all", lost
+
+
+def session_standing(state: State, bot: str, name: str | None) -> object:
+    run = state.run_of(label_of(bot, name))
+    process = run and run.process()
+    if not (run and process):
+        return run
+    harness = HARNESSES[run.harness]
+    return run, harness.activity(process.pid, run), harness.has_background_work(process.pid)
+
+
+def start_step(state: State, name: str, standing: object, started: dict[str, object]) -> None:
+    """Start a step, unless it is running, or has ended well and nothing has changed since it began."""
+    earlier = CLOCK_STEPS.first(state, "name = ?", name)
+    if earlier and (earlier.process() or awake_time(state) - earlier.began < STEP_PAUSE_SECONDS):
+        return
+    if not earlier and started.get(name) == standing:
+        return
+    started[name] = standing
+    with state.transaction():
+        argv = [str(state.fleet.launcher), "step", *name.split(" ", 1)]
+        if is_up(state) and (process := detach(state.fleet, argv, CLOCK_LOG, OBK_CLIENT=CLOCK)):
+            CLOCK_STEPS.insert(state, ClockStep(name, process.pid, process.start_id, awake_time(state)), "REPLACE")
+
+
+def take_step(ctx: Context, kind: str, subject: str) -> None:
+    os.chdir(ctx.fleet.root)
+    STEP_KINDS[kind](ctx, subject)
+    CLOCK_STEPS.delete(ctx.state, "name = ? AND pid = ?", f"{kind} {subject}", os.getpid())
+
+
 # ==== status, usage and health ========================================================================================
 #
 # Looks at the fleet and reports on it.
@@ -17152,6 +18454,10 @@ def status_report(ctx: Context, status: SessionStatus, makers: Mapping[str, str]
     run = status.run if status.run and status.pid in (None, status.run.pid) else None
     since = state_since(status, run, ending)
     unread = sum(mailbox.senders().values())
+    setback = setback_of(ctx.state, session.label)
+    # A turn that was cut off has no end, and that of the one before would mislead.
+    if (run and not status.pid and in_turn(run)) or (setback and setback.cause == Cause.DIED and setback.lost_turn):
+        ending = None
     return {
         "bot": session.bot,
         "session": session.name,
@@ -17162,6 +18468,7 @@ def status_report(ctx: Context, status: SessionStatus, makers: Mapping[str, str]
         "waiting_for": status.waiting_for,
         "last_turn": ending and ending.outcome,
         "last_message": (clipped(ending.message, SNIPPET_LENGTH) or None) if ending else None,
+        "setback": setback and setback_report(setback),
         "unread": unread,
         "held_from": list(mailbox.senders(Mute.THROTTLED)) if unread else [],
         "maker": makers.get(session.label),
@@ -17178,13 +18485,15 @@ def status_alerts(row: Data) -> list[str]:
     """Return what about a session needs a person."""
     alerts = [
         row["waiting_for"] and f"asks {row['waiting_for']}",
+        row["setback"] and row["state"] != SessionState.WORKING and row["setback"]["says"],
         row["last_turn"] == TurnOutcome.FAILED
         and row["state"] == SessionState.IDLE
+        and not row["setback"]
         and f"failed: {clipped(row['last_message'] or '', 60)}",
         row["held_from"] and f"not woken for {', '.join(row['held_from'])}, who woke it too often",
         row["resumed_by_host"] and "resumed by Orca, with its own flags",
     ]
-    return list(filter(None, alerts))
+    return [alert for alert in alerts if alert]
 
 
 def show_status(answer: Data) -> Iterator[str]:
@@ -17277,7 +18586,7 @@ def status_command(ctx: Context, bot_name: str | None, session_name: str | None,
 
 # ---- the catalog -----------------------------------------------------------------------------------------------------
 #
-# Which conversations are the fleet's: all that a book names, in a history or under `retired` too, and as a bot's
+# Which conversations are the fleet's: all that a book or its archive names, and as a bot's
 # unclaimed ones the rest that began in its folder.
 
 
@@ -17442,16 +18751,26 @@ def _booked_groups(state: State, home: Path, findings: Findings) -> Iterator[Con
         book = Book(path, read_yaml(path))
     with suppress(*EXPECTED_ERRORS):
         names = [] if gone else [session.name for session in state.fleet.bot(home.name).sessions]
-    for entry in as_list(book.data.get("retired")):
-        if isinstance(entry, dict):
-            yield ConversationGroup(
-                home.name, home, str(entry.get("name")), True, conversations_in(entry), _endings(entry)
-            )
+    archived: dict[str, list[Data]] = {}  # each name's past conversations, until an entry of that name has them
+
+    def whole(name: str, entry: Data) -> Data:
+        return entry | {"history": [*archived.pop(name, ()), *history_of(entry)]}
+
+    # After a kill, an entry can be in both places.
+    ended = {json.dumps(entry): entry for entry in [*record_rows(home / ARCHIVE_NAME), *book.retired()] if entry}
+    for entry in ended.values():
+        name = str(entry.get("name"))
+        if "past" in entry:
+            archived.setdefault(name, []).append(entry["past"])
+        else:
+            entry = whole(name, entry)
+            yield ConversationGroup(home.name, home, name, True, conversations_in(entry), _endings(entry))
     # A clear that could not be booked yet is known only here.
     runs = {run.session: run.conversation for run in state.runs(bot=home.name) if not gone}
-    for name in dict.fromkeys([*names, *book.names(), *runs]):
-        conversations = [*conversations_in(book.entry(name)), *filter(None, [runs.get(name)])]
-        yield ConversationGroup(home.name, home, name, gone, conversations, _endings(book.entry(name)))
+    for name in dict.fromkeys([*names, *book.names(), *runs, *archived]):
+        entry = whole(name, book.entry(name))
+        conversations = [*conversations_in(entry), *filter(None, [runs.get(name)])]
+        yield ConversationGroup(home.name, home, name, gone, conversations, _endings(entry))
 
 
 def _endings(entry: Data) -> list[tuple[str, float]]:
@@ -17947,16 +19266,21 @@ FINDING_KINDS = {
     "config": (
         "bad-config", "unknown-key", "cannot-start", "no-harness", "no-model", "no-pack", "launcher-dead",
         "rules-missing", "rules-outdated", "rules-edited", "rules-too-large", "claude-md", "hooks-missing",
-        "settings-outdated", "local-file-tracked",
+        "settings-outdated", "local-file-tracked", "obk-unreachable",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
     "skill": ("source-off-pin", "skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
     "session": (
         "session-down", "harness-gone", "start-question", "unlisted-session", "paused-running", "resumed-by-host",
         "stale", "setting-differs", "foreign-address", "conversation-open-twice", "hooks-silent", "hook-errors",
+        "turn-failed", "harness-crashing", "session-unknown", "session-waiting", "leftover-session",
     ),
     "mail": ("mail-unread",),
-    "duty": ("duty-missed", "duty-failed", "duty-changed", "clock-stopped"),
+    "duty": (
+        "duty-missed", "duty-failed", "duty-changed", "duty-missing", "clock-stopped", "clock-late", "step-stalled",
+    ),
+    "mission": ("mission-held",),
+    "state": ("disk-full", "state-lost"),
     "leftover": ("stray-project", "stray-tab", "stray-prompt", "stray-source", "unclaimed"),
     "process": ("retired-process",),
     "orca": ("orca-bypass",),
@@ -17965,10 +19289,10 @@ FINDING_KINDS = {
 KIND_OF_CODE = {code: kind for kind, codes in FINDING_KINDS.items() for code in codes}
 BOT_KEYS = (
     "name", "harness", "charter", "rules", "skills", "sessions", "allow", "paused", "temp_approval", "temp_roles",
-    "duties",
+    "duties", "recover",
 )  # fmt: skip
 ROLE_KEYS = ("options", "cap", "prompt", "prompt_file")
-DEFAULTS_KEYS = ("rules", "skills", "keep_conversations")
+DEFAULTS_KEYS = ("rules", "skills", "keep_conversations", "recover")
 UNREAD_HOURS = 24
 HOOK_ERROR_DAYS = 3
 
@@ -18015,7 +19339,11 @@ def check_fleet_files(health: HealthCheck) -> None:
     with health.trying(None, path):
         defaults = fleet.defaults()
         check_keys(health, None, path, "", defaults, DEFAULTS_KEYS)
-        flag_setting(defaults, "keep_conversations", path)
+        for key in ("keep_conversations", "recover"):
+            flag_setting(defaults, key, path)
+    if os.pathsep in str(fleet.root):
+        says = f"{fleet.root} has a `{os.pathsep}`, so it cannot be on a PATH and sessions do not find `obk`"
+        health.add("obk-unreachable", None, f"{says}; run `obk down`, rename the folder, and run `obk up`")
     with health.trying(None, fleet.root / "prices.yaml"):
         read_prices(fleet)
     try:
@@ -18045,6 +19373,8 @@ def check_tracked_files(health: HealthCheck, pack: Path) -> None:
 def check_bot_file(health: HealthCheck, bot: Bot) -> None:
     parts: list[tuple[str, Data, Sequence[str]]] = [("", bot.written, BOT_KEYS)]
     parts += [(f", session {each.name}", each.written, ("name", *SETTINGS)) for each in bot.sessions]
+    with health.trying(bot.name, bot.where):
+        flag_setting(bot.written, "recover", bot.where)
     with health.trying(bot.name, bot.where):
         parts += [(f", duty {name}", written, DUTY_KEYS) for name, written in written_duties(bot).items()]
     with health.trying(bot.name, bot.where):
@@ -18231,7 +19561,7 @@ def check_mail(health: HealthCheck, statuses: Sequence[SessionStatus]) -> None:
 
 
 def check_hook_log(health: HealthCheck) -> None:
-    path = health.fleet.local / "logs" / "hooks.log"
+    path = log_path(health.fleet, "hooks.log")
     since = timestamp(time.time() - HOOK_ERROR_DAYS * 86_400)
     errors: dict[str, list[Data]] = {}
     for row in record_rows(path):
@@ -18293,8 +19623,8 @@ def check_book(health: HealthCheck, bot: Bot, book: Book) -> None:
 def retired_work_dirs(bot: Bot, book: Book) -> Iterator[tuple[Path, str]]:
     """Yield each retired session's work dir and label, unless a present session works there."""
     used = [real_path(session.work_path) for session in bot.sessions]
-    for entry in as_list(book.data.get("retired")):
-        if not dig(entry, "work_dir"):
+    for entry in book.retired():
+        if not entry.get("work_dir"):
             continue
         folder = real_path(bot.home / os.path.expanduser(str(entry["work_dir"])))
         if not any(path.is_relative_to(folder) or (path != bot.home and path in folder.parents) for path in used):
@@ -18334,17 +19664,47 @@ def check_host(
             says = f"Orca has a project at {fleet.home(name)}, where there is no bot"
             health.add("stray-project", name, says, f"obk retire --bot {shell_word(name)}", fleet.home(name))
     booked = booked_tabs(state, books[FATHER], FATHER) if FATHER in books else set()
-    known = {*host.ops_tabs(tabs, booked), *clock_tabs(state, tabs), *(status.tab for status in statuses)}
+    known = {*host.ops_tabs(tabs, booked), *(status.tab for status in statuses)}
     # A pane that the user split off a session's tab is part of that tab.
     ids = {tab.id for tab in known if tab}
     for tab in tabs:
         if tab.id not in ids:
             says = f"{tab.bot} has the tab {host.target(tab)}, which is no session's; close it if nobody needs it"
             health.add("stray-tab", tab.bot, says)
-    if clock_wanted(state) and not state.known_process(CLOCK):
-        health.add(
-            "clock-stopped", None, "a duty is on or a mission open, but the clock's tab is not running", "obk up"
-        )
+
+
+def check_work(health: HealthCheck) -> None:
+    """Report what keeps duties, missions and retries from going on."""
+    state = health.state
+    fleet = health.fleet
+    timers = [timer for timer in all_timers(state) if timer.terms or timer.temp]
+    if (timers or open_missions(state) or SETBACKS.first(state, "next_try NOT NULL")) and not state.known_process(
+        CLOCK
+    ):
+        says = "a duty is on, a mission open or a retry planned, but the clock is not running"
+        health.add("clock-stopped", None, says, "obk up")
+    if is_clock_late(state):
+        log = log_path(fleet, CLOCK_LOG)
+        says = f"the clock has done nothing for {since_heartbeat(state) // 60:.0f} minutes; {log} may say why"
+        health.add("clock-late", None, says, "obk up", log)
+    for step in stalled_steps(state):
+        kind, _, subject = step.name.partition(" ")
+        says = f"the clock's step for {step.name} has run for {(awake_time(state) - step.began) // 60:.0f} minutes"
+        fix = f"obk mission cancel {subject}" if kind == "mission" else f"kill {step.pid}"
+        health.add("step-stalled", None, f"{says}; wait for it, or end it", fix)
+    for mission in open_missions(state):
+        if mission.hold:
+            health.add("mission-held", mission.bot, hold_words(hold_report(mission)))
+        elif not is_bot_folder(fleet.home(mission.bot)):
+            says = f"mission {mission.id} waits for {fleet.home(mission.bot)}/bot.yaml; put that back, or cancel it"
+            health.add("mission-held", mission.bot, says, f"obk mission cancel {mission.id}")
+    for timer in timers:
+        says = f"the duty {timer.name} of {timer.bot} is on, but no bot.yaml has it; put it back, or let it go"
+        with suppress(*EXPECTED_ERRORS):  # a bot.yaml that cannot be read has a finding of its own
+            if not is_bot_folder(fleet.home(timer.bot)):
+                health.add("duty-missing", timer.bot, says, f"obk retire --bot {timer.bot}")
+            elif timer.terms and timer.name not in written_duties(fleet.bot(timer.bot)):
+                health.add("duty-missing", timer.bot, says, f"obk duty remove --bot {timer.bot} --name {timer.name}")
 
 
 # ---- health of sessions ----------------------------------------------------------------------------------------------
@@ -18394,10 +19754,33 @@ def compared_settings(status: SessionStatus, seen: Data) -> dict[str, Data]:
     return compared
 
 
-def check_closed(health: HealthCheck, status: SessionStatus) -> None:
+def check_progress(health: HealthCheck, status: SessionStatus) -> None:
+    """Report a session whose work stands still."""
+    session = status.session
+    label = session.label
+    run = status.run
+    setback = setback_of(health.state, label)
+    up = f"obk up {session.flags}"
+    look = f"obk session screen {session.flags}"
+    if setback and status.state != SessionState.WORKING and not session.paused:
+        code = "harness-crashing" if setback.cause == Cause.DIED else "turn-failed"
+        health.add(code, label, f"{label} is not at work: {setback_words(setback)}", up)
+    elif run and status.pid == run.pid and status.state == SessionState.IDLE and has_failed(health.state, run):
+        # The failure may be that of a run before, which a person has since dealt with.
+        if run.turn:
+            health.add("turn-failed", label, f"the last turn of {label} failed; give it a prompt", look)
+    elif status.state == SessionState.WAITING and run and run.hook_seen:
+        health.add("session-waiting", label, f"{label} asks {status.waiting_for}", f"obk attach {shell_word(label)}")
+    elif status.state == SessionState.UNKNOWN and status.tab:
+        health.add("session-unknown", label, f"nothing tells what {label} is doing; look at its screen", look)
+
+
+def check_closed(health: HealthCheck, status: SessionStatus, book: Book) -> None:
     session = status.session
     fix = f"obk up {status.session.flags}"
-    if status.state == SessionState.DOWN:
+    if not status.run and is_leftover(Permissions(health.state, health.fleet.bot(session.bot)), book, session):
+        health.add("leftover-session", session.label, leftover_words(session), f"obk retire {session.flags}")
+    elif status.state == SessionState.DOWN:
         health.add("session-down", session.label, f"{session.label} is not running", fix)
     elif status.state == SessionState.STOPPED and not session.paused:
         health.add("harness-gone", session.label, f"the tab of {session.label} is open, but its harness has quit", fix)
@@ -18413,6 +19796,9 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
     if status.by_host:
         says = f"Orca resumed {label} with its own flags, which by default bypass all permissions"
         health.add("resumed-by-host", label, says, f"obk restart --stale {session.flags}")
+    elif run and was_moved(run):
+        says = f"the bots folder was moved from {run.root} while {label} ran, so it does not find `obk`"
+        health.add("obk-unreachable", label, says, restart)
     elif reasons := stale_reasons(status, book):
         says = f"{label} was started before a change: {'; '.join(reasons)}"
         health.add("stale", label, says, f"obk restart --stale {session.flags}")
@@ -18458,11 +19844,12 @@ def check_session_health(health: HealthCheck, status: SessionStatus, book: Book)
     """Check one session, and return how it stands if it is running."""
     session = status.session
     label = status.session.label
+    check_progress(health, status)
     if not session.written:
         says = f"{label} is open, but is no longer in bot.yaml; put it back, or close it"
         health.add("unlisted-session", label, says, f"obk down {session.flags}")
     elif not status.pid:
-        check_closed(health, status)
+        check_closed(health, status, book)
     elif session.paused:
         health.add("paused-running", label, f"{label} is paused, but is running", f"obk down {session.flags}")
     if not (status.pid and session.written and not session.unreadable and session.harness in HARNESSES):
@@ -18527,9 +19914,19 @@ def check_health(ctx: Context, only: str | None, with_versions: bool) -> Data:
     """Run every check, and return how the running sessions stand. The findings go to the context."""
     names = ctx.fleet.bot_names(only)
     health = HealthCheck(ctx, only)
+    if is_disk_full(ctx.fleet):
+        health.add(
+            "disk-full", None, f"the disk of {ctx.fleet.root} is full, so obk can store nothing; free some space"
+        )
+        try:
+            ctx.state.runs()
+        except sqlite3.OperationalError:  # even reading takes a side file
+            return {"sessions": []}
     if damage := state_damage(ctx.state):
         raise damage
     with health.trying(None):
+        if is_state_lost(ctx.state):
+            health.add("state-lost", None, STATE_LOST, "obk up")
         check_tracked_files(health, ctx.pack)
     check_fleet_files(health)
     bots = []
@@ -18540,6 +19937,7 @@ def check_health(ctx: Context, only: str | None, with_versions: bool) -> Data:
     for warning in ctx.host.warnings():
         health.add("orca-bypass", None, warning)
     answer: Data = {"sessions": check_sessions(health, bots, only)}
+    check_work(health)
     check_hook_log(health)
     check_books(health, bots)
     if only is None and len(bots) == len(names):
@@ -18945,7 +20343,7 @@ def own_files(ctx: Context) -> tuple[list[Path], list[Path]]:
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
     paths = [*autostart_files(ctx.state), *ctx.host.leftovers()]
-    paths += [ctx.fleet.local / name for name in ("start", "prompts", "bells", "jobs")]
+    paths += [ctx.fleet.local / name for name in ("start", "exits", "prompts", "bells", "jobs")]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), ctx.fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
     return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
@@ -18990,7 +20388,7 @@ def uninstall(ctx: Context, dry_run: bool) -> Data:
 def uninstall_fleet(ctx: Context, dry_run: bool) -> Data:
     tabs = ctx.host.tabs() if dry_run else settled_statuses(ctx, None, None)[1]
     statuses = fleet_statuses(ctx, None, None, tabs)
-    ops = idle_plain_tabs(ctx, tabs)
+    ops = idle_ops_tabs(ctx, tabs)
     check_closable(ctx, statuses)
     if is_inside(statuses) and not dry_run:
         return defer(ctx, ctx.argv)
@@ -19001,9 +20399,10 @@ def uninstall_fleet(ctx: Context, dry_run: bool) -> Data:
     answer: Data = {"dry_run": dry_run, "projects": [], "removed": []}
     if dry_run:
         answer["closed"] = [{"bot": each.session.bot, "name": each.session.name} for each in statuses if each.tab]
-        answer["closed"] += [closed_report(ctx.state, tab, None) for tab in ops]
+        answer["closed"] += [closed_report(tab, None) for tab in ops]
         answer["jobs"] = [str(job.id) for job in jobs(ctx.state, "1") if job.state == JobState.RUNNING]
     else:
+        mark_down(ctx)
         answer["closed"] = close_sessions(ctx, statuses, ops)
         answer["jobs"] = drop_jobs(ctx.state, jobs(ctx.state, "1"))
     paths, shared = own_files(ctx)
@@ -19810,8 +21209,14 @@ def run_own_step(ctx: Context, step: str, words: Sequence[str]) -> int | None:
         keep_job(ctx, words[0], bool(words[1]))
     elif step == MIGRATED and not words:
         follow_older_processes(ctx)
-    elif step == CLOCK and len(words) == 1:
+    elif step == "exited" and len(words) == 1:
+        note_exit(ctx, words[0])
+    elif step == "tick" and len(words) == 1:
         return tick(ctx, int(words[0]))
+    elif step == "step" and len(words) == 2 and words[0] in STEP_KINDS:
+        take_step(ctx, *words)
+    elif step == CLOCK and len(words) == 1:
+        return replace_clock_tab(ctx, int(words[0]))
     elif step == "later":
         await_turn_end(ctx)
         print(timestamp(), ctx.caller.label, "ran", json.dumps(words), flush=True)

@@ -131,6 +131,7 @@ def make_world(request):
             world.spares_processes = is_daily(request.config.option)
             cleanup.callback(world.host.stop)
             cleanup.callback(world.stop_jobs)
+            cleanup.callback(world.stop_clock)
             return world
 
         yield make

@@ -9,6 +9,7 @@ import signal
 import subprocess
 from contextlib import suppress
 
+from obk import Processes
 from rigs import orca_cli
 from rigs.orca import FakeOrca
 
@@ -41,13 +42,13 @@ class TmuxDriver:
 
     def power_off(self):
         """No process gets to tidy up."""
-        rows = [
-            line.split() for line in self.tmux("list-panes", "-a", "-F", "#{pane_dead} #{pid} #{pane_pid}").splitlines()
-        ]
-        groups = [-int(pane) for dead, _, pane in rows if dead == "0"]
-        for pid in [*groups, *(int(row[1]) for row in rows[:1])]:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        server = self.tmux("display-message", "-p", "#{pid}").strip()
+        doomed = sorted(Processes().family([int(server)] if server else []), key=lambda each: each.pid != int(server))
+        # Frozen first, or one could act on the death of another.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in doomed:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(process.pid, number)
 
     stop = power_off
 

@@ -1,6 +1,6 @@
 """`dying.py N ARGS...` runs obk, and kills it with SIGKILL just before its Nth step that others could notice.
 
-The word `advance` does once what the clock does for missions.
+The word `advance` does once what the clock does for mission 1.
 """
 
 import gc
@@ -37,5 +37,5 @@ def connect(*args, real=sqlite3.connect, **options):
 sqlite3.connect = connect
 sys.addaudithook(audit)
 if sys.argv[2] == "advance":
-    sys.exit(obk.advance_missions(obk.Context(obk.Fleet(Path(sys.argv[4])))))
+    sys.exit(obk.step_mission(obk.Context(obk.Fleet(Path(sys.argv[4]))), "1"))
 sys.exit(obk.main(sys.argv[2:]))

@@ -121,6 +121,16 @@ class FakeOrca:
     def reboot(self, restore=None):
         """Cuts the power. `restore` maps the id of each tab that comes back to the line typed in it."""
         with locked(self.folder) as app:
+            app.state["strays"] += app.family({pane["pid"] for pane in app.live()})
+            running = app.processes()
+            for pid, start in app.state["strays"]:
+                if pid in running and running[pid][1] == start:
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, signal.SIGSTOP)
+            # The server stands for Orca's terminal daemon, which dies too.
+            os.kill(app.state["server"], signal.SIGKILL)
+            self.socket.unlink()
+            app.state["server"] = self._start_server(app.state["tmux"])
             kill_tabs(app)
         for tab_id, command in (restore or {}).items():
             self.restore(tab_id, command)

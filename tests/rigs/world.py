@@ -5,11 +5,12 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -308,10 +309,34 @@ class World:
         os.kill(row["pid"], signal.SIGKILL)
 
     def reboot(self):
+        self.stop_clock()
         self.host.power_off()
         self.until(lambda: not any(row["pid"] or row["tab"] for row in self.sessions().values()))
         # A hook has a process group of its own, so it can outlive its tab and still write.
         self.until(lambda: not any(cwd.is_relative_to(self.bots) for cwd in Processes().folders().values()))
+        with suppress(obk.ObkError, sqlite3.Error), state_of(self.bots) as state:
+            if state.recall(obk.FLEET_UP):
+                state.remember(obk.FLEET_UP, "an earlier boot")
+                state.remember(obk.AWAKE, json.dumps({"awake": obk.awake_time(state), "boot": "an earlier boot"}))
+
+    def stop_clock(self):
+        """It outlives the host, as it is meant to. A state.db in another format is left as it is."""
+        with suppress(obk.ObkError, OSError, sqlite3.Error), state_of(self.bots) as state:
+            if state.recall(obk.FLEET_UP):
+                obk.stop_clock(state)
+
+    def hurry(self):
+        """Make every planned retry due now."""
+        with state_of(self.bots) as state:
+            now = time.time()
+            obk.SETBACKS.update(state, {"next_try": now}, "phase = 'waiting' AND next_try > ?", now)
+
+    def pass_time(self, awake):
+        """As if the computer had been awake for that many seconds more."""
+        with state_of(self.bots) as state, state.transaction():
+            obk.note_awake_time(state)
+            noted = json.loads(state.recall(obk.AWAKE))
+            state.remember(obk.AWAKE, json.dumps(noted | {"awake": noted["awake"] + awake}))
 
     def git(self, *args, cwd=None):
         argv = ["git", "-c", "user.name=Owner", "-c", "user.email=owner@example.com", *args]
