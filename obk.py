@@ -2832,30 +2832,25 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: st
     return False
 
 
-# git's own list of what to ignore outlives .obk, and no clone has it. A line there shows that the folder had a state.
-STATE_MARK = "# obk keeps this computer's state here"
 STATE_LOST = (
     ".obk/state.db was deleted, and with it the mail, the grants, the missions and which duties are on;"
     " the conversations come back, and `obk permission list` and `obk duty list` show what to set again"
 )
 
 
-def exclude_file(fleet: Fleet) -> Path:
-    return fleet.root / ".git/info/exclude"
+def state_mark(fleet: Fleet) -> Path:
+    """Return the file which shows that a bots folder has had a state.db. It outlives .obk, and no clone has it."""
+    return fleet.root / ".git/obk-state"
 
 
 def is_state_lost(state: State) -> bool:
-    return not state.recall("marked") and STATE_MARK in read_optional(exclude_file(state.fleet))
+    return state_mark(state.fleet).exists() and not state.recall("marked")
 
 
 def mark_state(state: State) -> None:
-    """Leave a sign outside .obk that there is a state.db."""
-    path = exclude_file(state.fleet)
-    if path.parents[1].is_dir():
+    if state_mark(state.fleet).parent.is_dir():
         state.remember("marked", "yes")
-        present = read_optional(path)
-        if STATE_MARK not in present:
-            save_text(path, f"{present}\n{STATE_MARK}\n/.obk/\n", path.parents[1])
+        write_file(state_mark(state.fleet), b"By this file, obk knows that a missing .obk/state.db was lost.\n")
 
 
 # ---- the kit ---------------------------------------------------------------------------------------------------------
@@ -2864,6 +2859,7 @@ def mark_state(state: State) -> None:
 
 PACK_FOLDERS = ("rules", "skills", "templates")
 PACK_MARK = "templates/launcher.sh"
+GIT_EXCLUDES = "\n# Added by obk\n/.obk/\n/*/*/claude-memory/\n"
 
 
 def module_path() -> Path:
@@ -2982,6 +2978,10 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
     # Conversations are kept in here, so it does not rely on a file that the user edits.
     write_file(fleet.local / ".gitignore", b"*\n")
     guard_from_git_clean(real_path(fleet.local))
+    # `git add` fails on an empty repository that is not ignored, and an old commit may lack obk's .gitignore.
+    exclude = fleet.root / ".git/info/exclude"
+    if exclude.parents[1].is_dir() and GIT_EXCLUDES not in read_optional(exclude):
+        save_text(exclude, read_optional(exclude) + GIT_EXCLUDES, exclude.parents[1])
     if ignoring := planned_gitignore(fleet, pack):
         save_text(fleet.root / ".gitignore", ignoring, fleet.root)
 
@@ -11293,7 +11293,9 @@ class Supervisor:
         with Book.editing(self.ctx.fleet, self.bot) as book, changing_bot(state, self.bot) as (data, permissions):
             if maker := permissions.maker(self.name):
                 data["sessions"] = with_item(as_list(data.get("sessions")), self.name, json.loads(run.written))
-                note_temporary(book, self.name, maker)
+                if self.name not in book.names():
+                    note_temporary(book, self.name, maker)
+                    book.begin(self.name, run.booked)
 
     def start(self) -> None:
         """Start it, and answer the start-up questions that obk knows. Raise if it does not come up."""
@@ -11700,7 +11702,7 @@ def handle_start(state: State, run: Run, event: HookEvent) -> HookReply:
                 drop_setback(state, run.label)
             state.update_run(now, activity=SessionState.IDLE, since=time.time(), turn=None, asked_at=None)
             state.update_run(now, wake_sent_at=None if changed else now.wake_sent_at)
-            Mailbox(state, run.label).mark_unsignalled()
+        Mailbox(state, run.label).mark_unsignalled()
     cleared = changed and (run.conversation or run.by_host) and not event.continues
     first_prompt_by_hook = run.prompt_way == BY_HOOK and not run.record and not run.hook_seen
     has_forgotten = cleared or event.compacted or (event.continues and ends_in_bare_compaction(run, event))
@@ -11783,7 +11785,7 @@ def handle_prompt(state: State, run: Run, event: HookEvent) -> HookReply | None:
     if not joined:
         state.update_run(run, activity=SessionState.WORKING, since=time.time(), pending_end=None, asked_at=None)
         state.update_run(run, ended=None)  # a command that meant to close it was killed
-        note_going_on(state, run.label)
+        note_going_on(state, run.label, by_person=not (is_notice(event.prompt) or event.is_notification))
     mailbox = Mailbox(state, run.label)
     if is_notice(event.prompt):
         confirm_notice(state, run)
@@ -13801,9 +13803,15 @@ def revive(state: State, run: Run, lost_turn: float | None = None) -> None:
             note_setback(state, run, Cause.DIED, "", lost_turn)
 
 
-def note_going_on(state: State, label: str) -> None:
-    """Record that a session has begun a turn, whoever had it do so."""
-    SETBACKS.update(state, {"phase": Phase.RETRYING, "next_try": None}, "label = ?", label)
+def note_going_on(state: State, label: str, by_person: bool) -> None:
+    """Record that a session has begun a turn. A person's prompt takes the place of a lost turn, but not of its mail."""
+    setback = setback_of(state, label)
+    if not setback:
+        return
+    change_setback(state, setback, phase=Phase.RETRYING, next_try=None)
+    is_owed = setback.phase != Phase.RETRYING and (not by_person or letters_in_lost_turn(state, setback))
+    if is_owed and state.fleet.recovers(label.partition("/")[0]):
+        post_continuation(state, setback)
 
 
 def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
@@ -14038,8 +14046,7 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
             again = time.time() + RETRY_SECONDS
             if not (now and now.is_due() and change_setback(state, setback, phase=Phase.RETRYING, next_try=again)):
                 return
-            if setback.lost_turn is not None and not any(map(is_continuation, mailbox.unread())):
-                mailbox.post(RECOVERY_SENDER, GO_ON, continuation(state, setback), None, quiet=False)
+            post_continuation(state, setback)
             mailbox.mark_unsignalled()
             if not mailbox.pending():
                 drop_setback(state, run.label)
@@ -14053,10 +14060,6 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
             time.sleep(STAGGER_SECONDS)
 
 
-def is_continuation(letter: Letter) -> bool:
-    return (letter.sender, letter.subject) == (RECOVERY_SENDER, GO_ON)
-
-
 def letters_in_lost_turn(state: State, setback: Setback) -> list[Letter]:
     if setback.lost_turn is None:
         return []
@@ -14064,16 +14067,21 @@ def letters_in_lost_turn(state: State, setback: Setback) -> list[Letter]:
     return [letter for letter in read if letter.sender != RECOVERY_SENDER]
 
 
-def continuation(state: State, setback: Setback) -> str:
-    """Return the letter that has a session go on with its lost turn."""
-    how = "was cut off" if setback.cause == Cause.DIED else "failed"
+def post_continuation(state: State, setback: Setback) -> None:
+    """Write the letter that has a session go on with its lost turn, unless an earlier one is still unread."""
+    mailbox = Mailbox(state, setback.label)
+    if setback.lost_turn is None or (RECOVERY_SENDER, GO_ON) in [
+        (each.sender, each.subject) for each in mailbox.unread()
+    ]:
+        return
+    how = "was cut off when your harness died" if setback.cause == Cause.DIED else "failed with an error"
     lines = [
-        f"Your last turn {how} before it was done, because {CAUSE_WORDS[setback.cause][0].replace('its ', 'your ')}.",
+        f"A turn of yours {how}, before its work was done.",
         "Check what you had already done, so that nothing is done twice. Then go on with that work.",
     ]
     for letter in letters_in_lost_turn(state, setback)[-MAX_LISTED_NAMES:]:
         lines.append(f"In that turn you read a letter from {letter.sender}: obk message show {letter.id}")
-    return "\n".join(lines)
+    mailbox.post(RECOVERY_SENDER, GO_ON, "\n".join(lines), None, quiet=False)
 
 
 # ---- giving up -------------------------------------------------------------------------------------------------------
@@ -15373,15 +15381,17 @@ def note_run(state: State, timer: Timer, outcome: str, why: str) -> Timer:
     return timer
 
 
-def was_set_back(timer: Timer) -> bool:
-    """Return whether the computer's clock was set back too far for a duty to wait that out."""
-    return timer.seen > time.time() + GRACE_SECONDS
+def was_set_back(duty: Duty, timer: Timer) -> bool:
+    """Return whether the computer's clock was set back by more than the time between two runs, or than a day."""
+    first = duty.schedule.after(timer.seen, timer.began) or 0
+    second = duty.schedule.after(first, timer.began) or 0
+    return timer.seen - time.time() > min(second - first, 86_400)
 
 
 def run_if_due(ctx: Context, duty: Duty, timer: Timer) -> Timer | None:
     """Deal with a duty's time, if one has come. Return what became of it."""
     now = time.time()
-    if was_set_back(timer):
+    if was_set_back(duty, timer):
         save_timer(ctx.state, timer._replace(began=now // 60 * 60, seen=now))
     if not (due := due_time(duty, timer, now)):
         return None
@@ -15514,7 +15524,7 @@ def has_come(root: Path, timer: Timer, minute: float) -> bool:
     """Return whether a duty has a time to deal with in this minute. The clock asks often, so the answer is kept."""
     with suppress(*EXPECTED_ERRORS):  # `health` reports a duty that cannot be read
         duty = find_duty(Fleet(root).bot(timer.bot), timer.name)
-        return duty.terms == timer.terms and bool(due_time(duty, timer, time.time()) or was_set_back(timer))
+        return duty.terms == timer.terms and bool(due_time(duty, timer, time.time()) or was_set_back(duty, timer))
     return False
 
 
@@ -16991,7 +17001,7 @@ def watch_hold(locked: LockedMission) -> None:
         status = progress.status if progress else None
         if status and status.pid and status.state in (SessionState.IDLE, SessionState.WORKING):
             locked.lift(f"{status.session.label} is {status.state}")
-        elif mission.hold == Hold.ATTENTION and (not status or status.state in NOT_RUNNING):
+        elif mission.hold == Hold.ATTENTION and (not progress or (progress.stopped and not progress.recovering)):
             hold_for_session(locked, Hold.STOPPED, "has stopped")
 
 

@@ -108,9 +108,9 @@ def test_each_entry_point_is_used_by_another_feature():
     ("before_part", "name", "home", "user"),
     [
         ("hosts", "Tmux", "hosts", "harnesses"),
-        ("jobs", "Keeper", "jobs", "mail"),
-        ("jobs", "main", "command line", "mail"),
-        ("jobs", "_exchange", "plumbing", "mail"),
+        ("recovery", "Keeper", "jobs", "mail"),
+        ("recovery", "main", "command line", "mail"),
+        ("recovery", "_exchange", "plumbing", "mail"),
     ],
 )
 def test_a_planted_breach_is_found(before_part, name, home, user):

@@ -111,7 +111,8 @@ def contents(world):
 
 
 def changed_since(world, before):
-    return {str(path) for path, content in contents(world).items() if before.get(path) != content}
+    changed = (path for path, content in contents(world).items() if before.get(path) != content)
+    return {str(path) for path in changed if ".git" not in path.parts}
 
 
 @pytest.mark.parametrize("fleet", [old_fleet, sample_fleet])

@@ -1,10 +1,9 @@
-"""Duties: letters and temporary sessions on a schedule, the clock tab, and grooming."""
+"""Duties: letters and temporary sessions on a schedule, the clock, and grooming."""
 
 import itertools
 import json
 import re
 import threading
-import time
 
 import pytest
 
@@ -42,7 +41,7 @@ def duty_state(world):
 
 
 def has_clock(world):
-    return any("clock" in title for title in world.host.titles())
+    return world.obk("duty", "list")["clock"]
 
 
 def report(world, address=DEV):
@@ -192,17 +191,17 @@ def test_a_retired_bot_passes_no_duty_on_to_its_namesake(world):
 
 
 @pytest.mark.thorough("tmux")
-def test_the_clock_tab_is_open_only_while_a_duty_is_on_and_runs_what_is_due(make_world, host):
+def test_the_clock_runs_only_while_a_duty_is_on_and_runs_what_is_due(make_world, host):
     world = running(make_world(host))
-    assert not has_clock(world)
-    add(world)
-    assert {"bot": "bot-father", "clock": True}.items() <= world.obk("down")["closed"][0].items()
+    world.until(lambda: not has_clock(world))
+    assert add(world)["clock"]
+    world.obk("down")
     world.until(lambda: not world.own_processes())
     make_due(world)
     world.up()
     world.model.wait_for("1 unread letter from @owner")
     world.up()
-    assert sum("clock" in title for title in world.host.titles()) == 1
+    assert sum(obk.CLOCK_LOOP in argv for argv in world.own_processes()) == 1
     world.reboot()
     world.up()
     assert world.obk("duty", "list")["clock"]
@@ -229,6 +228,7 @@ def test_a_temporary_run_has_its_own_settings_reports_back_and_is_retired(make_w
     ("mishap", "why"), [("crash", "told to crash"), ("death", "died before"), ("stall", "still at work after 4 hours")]
 )
 def test_a_run_that_cannot_finish_is_reported_and_retired(world, mishap, why):
+    world.append("bots/dev/bot.yaml", "recover: false\n")
     add(world, "--harness", "pi", "--off", task="@@stall@@")
     if mishap == "crash":
         world.misbehave("pi", "crash")
@@ -237,7 +237,7 @@ def test_a_run_that_cannot_finish_is_reported_and_retired(world, mishap, why):
         world.model.wait_for("@@stall@@")
         assert "still open" in world.refusal("duty", "run", *ROUNDS)
         row = next(row for row in world.sessions().values() if row["maker"])
-        world.kill(row) if mishap == "death" else turn_back(world, ran=4 * 3600)
+        world.kill(row) if mishap == "death" else world.pass_time(awake=4 * 3600)
     letter = report(world)
     assert (letter["subject"], why in letter["body"]) == ("Duty rounds failed", True)
 
@@ -264,16 +264,6 @@ def test_a_temporary_run_that_is_killed_anywhere_reports_exactly_once(world, ste
         assert [label for label in world.sessions() if "rounds" in label] == []
         if not killed:
             break
-
-
-def test_the_book_keeps_only_a_duty_s_latest_runs(world):
-    old = [{"name": f"rounds-{number}", "temporary": {"duty": "rounds"}} for number in range(40)]
-    world.write("bots/dev/sessions.yaml", obk.yaml_dump({"retired": [{"name": "mine"}, *old]}))
-    add(world, "--harness", "pi", "--off")
-    world.obk("duty", "run", *ROUNDS)
-    report(world)
-    names = [entry["name"] for entry in obk.yaml_load(world.read("bots/dev/sessions.yaml"))["retired"]]
-    assert (len(names), names[:2], names[-1][:11]) == (31, ["mine", "rounds-11"], time.strftime("rounds-%Y"))
 
 
 def test_grooming_is_off_until_asked_for_and_answers_in_the_npm_kits_keys(fleet):

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from rigs.kits import build_wheel, copy_kit, launch, offline_pipx
+from rigs.onlooker import clock_of
 from rigs.scripts import NOTICE
 from rigs.world import FATHER, KIT, PYTHON
 
@@ -157,7 +158,7 @@ def test_the_clock_runs_on_and_its_next_tick_is_the_new_releases(fleet):
     fleet.add(PI, "pi")
     install(fleet, new_folder, OLD)
     obk(fleet, "duty", "add", "--bot", "dev", "--name", "rounds", "--cron", "* * * * *", "--prompt", "Do the rounds.")
-    [loop] = fleet.host.tmux("list-panes", "-t", "=bot-father:=clock", "-F", "#{pane_pid}").split()
+    loop = str(clock_of(fleet).pid)
     install(fleet, new_folder, NEW)
     fleet.until(lambda: NEW in versions_called(fleet, loop), timeout=180)
     assert "Do the rounds." in fleet.until(lambda: fleet.check(PI), timeout=180)

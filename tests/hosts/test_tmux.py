@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+import obk
+
 DEV = "dev/daily"
 
 
@@ -28,7 +30,8 @@ def test_status_gives_a_socket_and_a_target_that_tmux_takes(make_world, bots):
     answer = world.obk("status", "--bot", "dev")
     [row] = answer["sessions"]
     argv = ["tmux", "-S", answer["host"]["socket"], "display", "-p", "-t", row["tab"], "#{pane_pid} #S #W"]
-    assert subprocess.check_output(argv, text=True) == f"{row['pid']} dev daily\n"
+    start_script = obk.Processes().get(row["pid"]).parent
+    assert subprocess.check_output(argv, text=True) == f"{start_script} dev daily\n"
 
 
 def test_the_users_tmux_settings_and_renames_change_nothing(fleet):

@@ -225,7 +225,7 @@ def test_a_question_a_timeout_and_a_death_are_holds_that_keep_everything(make_wo
 
     shop.act("resume", number)
     write(folder, {"tea.txt": "more tea\n"})
-    world.kill(world.session(worker))
+    world.host.close(world.session(worker))
     assert f"its edits are on the branch {salvage}" in shop.reaches(number, "held", "stopped")["hold"]["why"]
     assert [shop.files(commit)["tea.txt"] for commit in (salvage, f"{salvage}^2")] == ["more tea", "tea"]
     shop.act("resume", number)
@@ -267,7 +267,7 @@ def test_a_harness_that_asks_is_a_hold_until_it_is_answered_or_dies(shop):
     shop.reaches(1, "working")
     shop.reaches(2, "held", "attention")
     write(shop.folder(2), {"tea.txt": "tea"})
-    shop.world.kill(shop.world.session("dev/worker-2"))
+    shop.world.host.close(shop.world.session("dev/worker-2"))
     assert shop.files(shop.reaches(2, "held", "stopped")["salvage"])["tea.txt"] == "tea"
 
 
@@ -309,7 +309,7 @@ def test_closing_spares_work_in_a_submodule_and_a_salvage_branch_that_is_checked
     world.git(*local, "submodule", "update", "--init", cwd=folder)
     world.git("commit", "--allow-empty", "--message", "Only here", cwd=folder / "lib")
     assert "cannot change the submodule lib" in shop.refusal("submit", number)
-    world.kill(world.session("dev/worker-1"))
+    world.host.close(world.session("dev/worker-1"))
     shop.git("switch", first := shop.reaches(number, "held", "stopped")["salvage"])
     before = checkout(shop)
     write(folder, {"jam.txt": "jam\n"})

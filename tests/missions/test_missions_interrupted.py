@@ -60,13 +60,10 @@ def test_the_host_or_a_session_killed_at_each_stage(make_world, host):
     world.obk("repo", "add", "shop", "--verify", f"until [ -e {go_on} ]; do sleep .1; done")
     write(shop.folder(number := shop.start()), {"tea.txt": "tea"})
     worker, reviewer = "dev/worker-1", "dev/reviewer-1"
-
-    def is_told_again(label):
-        world.until(lambda: any("from where you were" in letter for letter in world.check(label)))
-
+    world.model.wait_for("You are the worker")
     world.reboot()
     world.up()
-    is_told_again(worker)
+    world.until(lambda: any("was cut off" in letter for letter in world.check(worker)))
     shop.submit(number, {})
 
     def gate_job():
@@ -83,11 +80,12 @@ def test_the_host_or_a_session_killed_at_each_stage(make_world, host):
     go_on.touch()
 
     shop.reaches(number, "review")
-    world.kill(world.session(reviewer))
+    world.model.wait_for("You are the reviewer")
+    world.host.close(world.session(reviewer))
     shop.reaches(number, "held", "stopped")
     world.reboot()
     world.up("--bot", "dev", "--session", "reviewer-1")
-    is_told_again(reviewer)
+    world.until(lambda: any("from where you were" in letter for letter in world.check(reviewer)))
     shop.review(number, "--changes", "More tea.")
     shop.reaches(number, "working")
     assert world.session(worker)["pid"] and "More tea." in world.check(worker)[-1]

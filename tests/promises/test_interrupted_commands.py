@@ -52,7 +52,7 @@ def test_a_change_to_the_files(make_world, line):
     world.obk("permission", "allow", *DAILY, "--rule", "Bash(git fetch:*)", "--extra-arg=--rare")
     world.replace("bots/dev/bot.yaml", "rules: []", "rules: [kit:review]\ntemp_roles: {weeder: {cap: 1}}")
     world.replace("bots/dev/bot.yaml", "\nallow:", "\n  - name: night\nallow:\n  - Bash(git pull:*)")
-    ignore = shutil.ignore_patterns("*.sock", ".git")
+    ignore = shutil.ignore_patterns("*.sock")
     saved = shutil.copytree(world.bots, world.folder / "saved", symlinks=True, ignore=ignore)
     before = outcome(world)
     world.obk(*command)

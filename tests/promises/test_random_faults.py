@@ -1,4 +1,4 @@
-"""The five promises hold under every kind of fault. `faults.py` is the long form, and says how to repeat a run."""
+"""The six promises hold under every kind of fault. `faults.py` is the long form, and says how to repeat a run."""
 
 import json
 import os

@@ -42,6 +42,7 @@ class Request:
     at: float = field(default_factory=time.monotonic)
     words: str = ""  # a script's, to go before the usual reply
     fails: bool = False  # a script may set it, for an HTTP 400
+    stalls: bool = False  # a script may set it, to hold the answer until release()
     outage: Outage | None = None  # the one that it met
 
     @property
@@ -161,7 +162,7 @@ class ScriptedModel:
                 request.fails |= FAIL_CUE in cues
                 self.requests.append(request)
                 self._changed.notify_all()
-            if STALL_CUE in cues:
+            if STALL_CUE in cues or request.stalls:
                 self._stalls.append(released)
             else:
                 released.set()

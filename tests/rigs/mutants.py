@@ -13,6 +13,24 @@ OPPOSITES = {"any": "all", "all": "any", "min": "max", "max": "min"}
 DROPPED = (ast.Expr, ast.AugAssign, ast.Raise, ast.Return, ast.Continue, ast.Break, ast.Delete)
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
+# For the fault test: code for the end of obk.py, with which it breaks the sixth promise.
+POSTING = """
+def _post(self, sender, subject, *rest, post=Mailbox.post, **more):
+    letter, event = post(self, sender, subject, *rest, **more)
+    if re.fullmatch({subject!r}, subject):
+        {then}
+    return letter, event
+Mailbox.post = _post
+"""
+AGAIN = "post(self, sender, subject, *rest, **more)"
+BREAKERS = {
+    "never-continues": POSTING.format(
+        subject="Go on with your turn", then="LETTERS.delete(self.state, 'id = ?', letter.id)"
+    ),
+    "continues-twice": POSTING.format(subject="Go on with your turn", then=AGAIN),
+    "reports-twice": POSTING.format(subject=r"Duty \w+ finished|Job .*|Mission \d+ is done", then=AGAIN),
+}
+
 
 class Mutant(NamedTuple):
     function: str

@@ -5,10 +5,11 @@ import re
 import time
 
 from obk import yaml_load
+from rigs.checkouts import commit
 from rigs.promises import WIDE
 
 ERASE = "\x7f"
-TYPED = ("turn", "clear")  # while commands run; the other deeds come just before them
+TYPED = ("turn", "clear", "quit", "close")  # while commands run; the other deeds come just before them
 
 
 class Person:
@@ -32,14 +33,30 @@ class Person:
     def clear(self, act):
         return self.enter(act.label, "/new")
 
+    def quit(self, act):
+        return self.enter(act.label, "/quit")
+
+    def close(self, act):
+        if opened := self.harnesses.running(act.label):
+            if self.world.host.kind == "orca":
+                self.world.host.orca("terminal", "close", f"--terminal={opened['pane']}", "--tab")
+            else:
+                self.world.host.close(opened)
+            return True
+
+    def commit(self, act):
+        return commit(self.world)
+
     def draft(self, act):
         opened, text, since = self.harnesses.running(act.label), f"half of draft-{act.number}", time.time()
-        # A courier that is out could be typing this very moment.
+        # A process of obk's that is out could be typing this very moment.
         if not opened or self.harnesses.draft(pid := opened["pid"]) or self.harnesses.look()[1]:
             return False
         self.press(opened, text)
         self.world.until(
-            lambda: self.harnesses.look() and self.harnesses.rests(pid, since) and self.harnesses.draft(pid)
+            lambda: (
+                pid not in self.harnesses.look()[0] or self.harnesses.rests(pid, since) and self.harnesses.draft(pid)
+            )
         )
         self.drafts[pid] = text
         return True

@@ -1,14 +1,17 @@
-"""obk's five promises, each checked against an account that the test keeps itself.
+"""obk's first five promises, each checked against an account that the test keeps itself. outcomes.py has the sixth.
 
 What the harnesses did comes from the stand-ins' trace and the process table, never from obk's state.
 """
 
+import functools
 import json
 import re
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 from obk import Processes
+from rigs.steps import SESSIONS
 
 NOTICE = "Fleet mail:"
 WIDE = "dangerously-skip"
@@ -24,39 +27,69 @@ def require(holds, promise, what):
         raise Breach(f"promise {promise}: {what}")
 
 
+def check_no_fault(text):
+    assert not re.search(r"(?m)^Traceback|a fault in obk", text), text[-3000:]
+    return text
+
+
 class Harnesses:
-    """The stand-ins, by their trace."""
+    """The stand-ins, by their trace. To its events this adds `gone`, for a harness that has ended."""
 
     def __init__(self, world):
         self.world, self.path, self.offset = world, world.home / "standin-trace.log", 0
         self.path.touch()
         self.opened, self.recent, self.unjudged, self.labels = {}, defaultdict(list), [], {}
+        self.alive = set()  # the pids that have had no `gone`
+        self.clock = []  # its processes, at the last look
 
     def look(self):
-        """Reads on in the trace. Returns the pids of the live harnesses, and the arguments of obk's processes."""
+        """Reads on in the trace. Returns the pids of the live harnesses, and obk's processes but for the clock."""
         processes, local = Processes(), str(self.world.bots / ".obk")
         programs = {str(self.world.tools / name) for name in ("claude", "codex", "pi")}
-        live, ours = [], []
+        live = [each for each in processes.all().values() if programs & set(each.argv[:2])]
+        wrappers = {above.pid for each in live for above in processes.lineage(each.pid)}
+        ours, self.clock = [], []
         for each in processes.all().values():
-            if programs & set(each.argv[:2]):
-                live.append(each.pid)
-            elif any(word.startswith((f"{local}/bin/", f"{local}/start/")) for word in each.argv):
-                ours.append(each.argv)
+            line = " ".join(each.argv)
+            if each.pid in wrappers or each.name.startswith("tmux"):
+                continue
+            if f"{local}/bin/" in line or f"{local}/start/" in line:
+                (self.clock if re.search(r" tick\b", line) else ours).append(each)
             elif any(word.endswith("../.obk/bin/obk") for word in each.argv):  # a hook can outlive its harness
-                ours += [each.argv] * processes.folders().get(each.pid, Path()).is_relative_to(self.world.bots)
+                ours += [each] * processes.folders().get(each.pid, Path()).is_relative_to(self.world.bots)
+        pids = [each.pid for each in live]
+        ended = self.alive - set(pids)
+        self.read_trace()
+        for pid in ended & self.alive:
+            self.note_gone(pid)
+        return pids, ours
+
+    def read_trace(self):
         with self.path.open("rb") as file:
             file.seek(self.offset)
             lines = file.read().split(b"\n")[:-1]
         self.offset += sum(len(line) + 1 for line in lines)
         for event in map(json.loads, lines):
+            pid = event["pid"]
+            if event["event"] == "calling":  # written by the tool, which can outlive its harness
+                self.unjudged += [self.recent[pid][-1] | event] * (pid in self.alive)
+                continue
             # A harness that Orca resumed is not told which session it is.
-            event["session"] = event["session"] or self.labels.get(event["pid"]) or self.labels[event["conversation"]]
-            self.labels |= dict.fromkeys([event["pid"], event["conversation"]], event["session"])
-            self.recent[event["pid"]] = [*self.recent[event["pid"]][-1:], event]
-            self.unjudged += [event] * (event["event"] != "idle")
+            event["session"] = event["session"] or self.labels.get(event["conversation"]) or self.labels[pid]
             if event["event"] == "opened":
-                self.opened[event["pid"]] = event
-        return live, ours
+                for earlier in self.alive - {pid}:
+                    if self.labels[earlier] == event["session"] and not Processes().get(earlier):
+                        self.note_gone(earlier)
+                self.opened[pid] = event
+                self.alive.add(pid)
+            self.labels |= dict.fromkeys([pid, event["conversation"]], event["session"])
+            self.recent[pid] = [*self.recent[pid][-1:], event]
+            self.unjudged += [event] * (event["event"] != "idle")
+
+    def note_gone(self, pid):
+        last = self.recent[pid][-1]
+        self.alive.remove(pid)
+        self.unjudged.append(last | {"event": "gone", "at": time.time(), "busy": last["event"] != "idle"})
 
     def running(self, label):
         """The event with which a session's live harness opened its conversation."""
@@ -83,6 +116,8 @@ class Conversations:
 
     def take(self, event):
         label, conversation = event["session"], event["conversation"]
+        if event["event"] == "gone":
+            return
         if event["event"] == "opened" and event["how"] != "clear":
             self.launched(event)
         require(self.pid[label] == event["pid"], 1, f"{label} ran twice at once: {event}")
@@ -115,8 +150,8 @@ class Conversations:
 class Letters:
     """2. A letter that was accepted can be read until a check has printed it, and is never deleted."""
 
-    def __init__(self, world):
-        self.world, self.accepted, self.unseen = world, set(), {}
+    def __init__(self, world, labour):
+        self.world, self.labour, self.accepted, self.unseen, self.seen = world, labour, set(), {}, set()
 
     def sent(self, word, sender, receiver):
         self.accepted.add(word)
@@ -127,23 +162,19 @@ class Letters:
         return re.findall(r"Text of (letter-\d+)\.", output + "".join(Path(file).read_text() for file in files))
 
     def printed(self, output):
-        for word in self.words_in(output):
-            self.unseen.pop(word, None)
+        self.seen.update(self.words_in(output))
 
-    def check(self):
+    def check(self, listed):
         """Returns whether a letter has yet to wake its receiver."""
-        listed = self.world.obk("message", "list", "--limit=0")["messages"]
         gone = self.accepted - {letter["subject"] for letter in listed}
         require(not gone, 2, f"deleted: {gone}")
-        found = {}
+        self.printed(self.labour.new_output())
+        self.unseen = {word: places for word, places in self.unseen.items() if word not in self.seen}
+        readable = functools.cache(lambda place: self.words_in("\n".join(self.world.check(place, "--peek"))))
         for word, places in self.unseen.items():
-            for place in places:
-                if place not in found:
-                    found[place] = self.words_in("\n".join(self.world.check(place, "--peek")))
-                if word in found[place]:
-                    break
-            else:
-                require(False, 2, f"{word} was never printed, and none of {places} can read it")
+            if not any(word in readable(place) for place in places):
+                self.printed(self.labour.new_output())  # its receiver may have been woken just now
+                require(word in self.seen, 2, f"{word} was never printed, and none of {places} can read it")
         waits = (letter["waits"] for letter in listed if letter["state"] == "queued")
         return any(not re.search("is told at|has not checked", why) for why in waits)
 
@@ -156,6 +187,14 @@ class Writings:
 
     def wrote(self, bot, name, text):
         self.texts[bot, name].append(text)
+
+    def removed(self, paths):
+        """The user has deleted these files and folders."""
+        for bot, name in list(self.texts):
+            for path in paths:
+                where = re.fullmatch(rf"(?:bots|retired)/{bot}[^/]*/(.*)", path)
+                if where and name.startswith(where[1]):
+                    self.texts.pop((bot, name), None)
 
     def check(self):
         for (bot, name), texts in self.texts.items():
@@ -170,14 +209,15 @@ class Grants:
 
     def __init__(self, world):
         self.world, self.given = world, set()  # (bot, a rule's word) and (bot/session, WIDE)
+        self.maker_was_wide = False
 
     def take(self, event):
-        if (
-            event["event"] == "opened"
-            and event["how"] != "clear"
-            and re.search("dangerous|bypass", str(event["flags"]))
-        ):
-            require((event["session"], WIDE) in self.given, 4, f"{event['session']} was started with {event['flags']}")
+        label = event["session"]
+        self.maker_was_wide |= ("dev/daily", WIDE) in self.given
+        started = event["event"] == "opened" and event["how"] != "clear"
+        if started and re.search("dangerous|bypass", str(event["flags"])):
+            inherited = label not in SESSIONS and self.maker_was_wide  # as a duty's run does
+            require(inherited or (label, WIDE) in self.given, 4, f"{label} was started with {event['flags']}")
 
     def check(self):
         for home in (self.world.bots / "bots").iterdir():
@@ -193,12 +233,20 @@ class Calls:
 
     def __init__(self):
         self.owed, self.clears, self.prompt, self.fresh, self.used = Counter(), Counter(), {}, set(), set()
+        self.counted = set()
+
+    def expect(self, letters):
+        for letter in letters:
+            if letter["id"] not in self.counted:
+                self.counted.add(letter["id"])
+                self.owed.update([letter["to"], letter["from"]])  # it may come back
 
     def take(self, event, idle):
         """`idle` has the pids that rested before this step, if the step only looks."""
         pid, label = event["pid"], event["session"]
-        if event["event"] == "opened":
+        if event["event"] in ("opened", "failed"):
             self.owed[label] += 1  # it is told again of what it has not read
+        if event["event"] == "opened":
             self.fresh |= {pid} if event["how"] == "startup" else set()
         if event["event"] == "prompted":
             self.prompt[pid] = event["text"]

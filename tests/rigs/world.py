@@ -45,7 +45,7 @@ def checked(ran, status):
 class World:
     """`host` is tmux, orca (the fake) or the path of a real Orca. `real` is the PATH that has the real harnesses."""
 
-    def __init__(self, folder, model, host="tmux", real=None, bots="my bots"):
+    def __init__(self, folder, model, host="tmux", real=None, bots="my bots", subscribed=False):
         self.folder, self.model, self.real = folder, model, real
         self.home, self.bots, self.tools = folder / "home", folder / bots, folder / "tools"
         self.program = PROGRAM
@@ -66,6 +66,8 @@ class World:
         self.env["OBK_ORCA"] = "no-orca"
         if real:
             self.env |= homes.prepare_home(self.home, model.port)
+            if subscribed:
+                homes.subscribe(self.home, self.env)
         else:
             standin.install(self.tools, model.port)
         if host in ("tmux", "orca"):
@@ -392,6 +394,7 @@ class World:
 
     def snapshot(self):
         """Every file's identity, age and content. SQLite's side files come and go with its readers."""
+        wait_until(lambda: not self.own_processes(), 5)  # the clock signs off a moment after a turn's end
         files = (path for path in self.bots.rglob("*") if path.is_file() and not path.name.endswith(("-wal", "-shm")))
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 

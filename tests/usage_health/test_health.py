@@ -74,6 +74,8 @@ def world(fleet):
 
 def test_every_code_has_a_test_and_a_row_in_the_docs():
     cured = set(re.findall(r'cure\(\s*world,\s+"([a-z-]+)"', Path(__file__).read_text()))
+    for path in KIT.glob("tests/recovery/*.py"):
+        cured |= set(re.findall(r'findings\(\w+, "([a-z-]+)"', path.read_text()))
     documented = set(re.findall(r"(?m)^\| `([a-z-]+)` \|", (KIT / "docs/health.md").read_text()))
     assert cured == documented == set(obk.KIND_OF_CODE)
 
@@ -335,9 +337,24 @@ def test_duties_that_do_not_run(make_world):
     change_state(world, "UPDATE timers SET began = began - 46 * 3600, seen = seen - 46 * 3600")
     world.start("duty", "run-due").communicate()
     cure(world, "duty-failed", "is empty", lambda: world.write("bots/dev/task.md", "Again."), also=["bad-config"])
-    world.host.tmux("kill-window", "-t", "bot-father:clock")
-    world.until(lambda: not world.obk("duty", "list")["clock"])
-    cure(world, "clock-stopped", "the clock's tab")
+    world.stop_clock()
+    cure(world, "clock-stopped", "the clock is not running")
+    written = world.read(BOT_YAML)
+    world.write(BOT_YAML, written[: written.index("duties:")])
+    cure(world, "duty-missing", "rounds")
+
+
+@pytest.mark.slow
+def test_work_that_stands_still(make_world):
+    world = running(make_world())
+    world.model.fail_with("sign-in")
+    world.type(DEV, "Count the herons.")
+    world.until(lambda: world.check("@owner"), DEV)
+    cure(world, "turn-failed", "not signed in", world.model.recover)
+    world.until(lambda: not world.own_processes())
+    for path in world.bots.glob(".obk/state.db*"):
+        path.unlink()
+    cure(world, "state-lost", "the mail")
 
 
 def test_leftover_files(world):
