@@ -3423,6 +3423,7 @@ class HookEvent(NamedTuple):
     compacted: bool = False  # of a start: it follows a compaction, which can come in the middle of a turn
     prompt: str = ""
     is_notification: bool = False  # the harness made that prompt itself
+    goes_on: bool = False  # by that prompt, the harness itself takes up a turn that a usage limit stopped
     outcome: str = ""  # of a turn's end
     message: str = ""  # of a turn's end: the answer, or the error
     is_final: bool = True  # of a turn's end: no other hook can still have the turn go on
@@ -3945,6 +3946,7 @@ class Claude(Harness):
         answer = str(dig(payload, "tool_response", "message"))
         if "another Claude session" in answer or to.startswith(("uds:", "bridge:")):
             event = event._replace(recipient=to.partition(" [")[0])
+        event = event._replace(goes_on="usage limit has reset. Continue the task" in event.prompt)
         # A user's own Stop hook can have the turn go on. While a subagent runs, `goes_on` could not show that.
         has_subagent = any(dig(task, "type") != "shell" for task in as_list(payload.get("background_tasks")))
         return event._replace(is_final=event.outcome != TurnOutcome.FINISHED or has_subagent)
@@ -9886,6 +9888,7 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
         if is_state_lost(ctx.state):
             ctx.findings.warn("state", STATE_LOST)
         mark_state(ctx.state)
+    began = time.time()
     answer = Startup(ctx, beside).bring_up(bots, ops=whole)
     if whole:
         for bot in bots:
@@ -9895,7 +9898,7 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
     settle_jobs(ctx.state)
     if not ctx.unattended:
         for tab in answer["tabs"]:
-            release_setback(ctx.state, tab_label(tab))
+            release_setback(ctx.state, tab_label(tab), began)
     runs = ctx.state.runs()
     for run in runs:
         Mailbox(ctx.state, run.label).unthrottle()
@@ -11785,7 +11788,7 @@ def handle_prompt(state: State, run: Run, event: HookEvent) -> HookReply | None:
     if not joined:
         state.update_run(run, activity=SessionState.WORKING, since=time.time(), pending_end=None, asked_at=None)
         state.update_run(run, ended=None)  # a command that meant to close it was killed
-        note_going_on(state, run.label, by_person=not (is_notice(event.prompt) or event.is_notification))
+        note_going_on(state, run, event)
     mailbox = Mailbox(state, run.label)
     if is_notice(event.prompt):
         confirm_notice(state, run)
@@ -12830,8 +12833,8 @@ def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeou
 #   - A notice has a count and senders, and no letter's text.
 #
 # Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, RECOVERY_SENDER, Letter, LETTERS,
-#   unread_counts, overdue_mail, Mailbox, return_mail, RETRY_SECONDS, COURIER, bell_of, is_notice, retry_waking,
-#   deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line.
+#   unread_counts, overdue_mail, Mailbox, letter_text, return_mail, RETRY_SECONDS, COURIER, bell_of, is_notice,
+#   retry_waking, deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line.
 
 
 # ---- letters and mailboxes -------------------------------------------------------------------------------------------
@@ -13270,7 +13273,11 @@ def courier(ctx: Context) -> None:
         ctx.refresh()
         for run in runs:
             session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
-            if not (Mailbox(ctx.state, run.label).pending() and wake(ctx, session).retry):
+            mailbox = Mailbox(ctx.state, run.label)
+            # Until the turn for a notice has begun, nobody else would see the harness die.
+            if mailbox.told_since(max(run.since or 0, time.time() - ECHO_SECONDS)) and not in_turn(run):
+                note_gone(ctx.state, run)
+            elif not (mailbox.pending() and wake(ctx, session).retry):
                 ctx.state.update_run(run, {"retry_until": run.retry_until}, retry_until=None)
             elif is_working(run):
                 ctx.state.update_run(run, {"retry_until": run.retry_until}, retry_until=time.time() + RETRY_SECONDS)
@@ -13788,11 +13795,13 @@ def note_death(state: State, run: Run) -> None:
     """Give a harness that has died a setback, if it had work."""
     has_work = run.activity == SessionState.WORKING or HARNESSES[run.harness].has_background_work(run.pid or 0)
     before = setback_of(state, run.label)
+    mailbox = Mailbox(state, run.label)
+    mailbox.mark_unsignalled()
     state.log("died", run.bot, run.session, "in a turn" if has_work else "", who=f"@{CLOCK}")
     if has_work:
         note_setback(state, run, Cause.DIED, "", lost_turn=run.since)
     # One that waits for its account is started when that is over.
-    elif before and before.phase == Phase.RETRYING:
+    elif (before and before.phase == Phase.RETRYING) or (not before and mailbox.pending()):
         note_setback(state, run, Cause.DIED, "", lost_turn=None)
 
 
@@ -13803,15 +13812,22 @@ def revive(state: State, run: Run, lost_turn: float | None = None) -> None:
             note_setback(state, run, Cause.DIED, "", lost_turn)
 
 
-def note_going_on(state: State, label: str, by_person: bool) -> None:
+def note_going_on(state: State, run: Run, event: HookEvent) -> None:
     """Record that a session has begun a turn. A person's prompt takes the place of a lost turn, but not of its mail."""
-    setback = setback_of(state, label)
+    setback = setback_of(state, run.label)
     if not setback:
         return
     change_setback(state, setback, phase=Phase.RETRYING, next_try=None)
-    is_owed = setback.phase != Phase.RETRYING and (not by_person or letters_in_lost_turn(state, setback))
-    if is_owed and state.fleet.recovers(label.partition("/")[0]):
+    if setback.phase == Phase.RETRYING:
+        return
+    note_retry(state, run)
+    by_person = not (is_notice(event.prompt) or event.is_notification)
+    if (not by_person or letters_in_lost_turn(state, setback)) and not event.goes_on and state.fleet.recovers(run.bot):
         post_continuation(state, setback)
+
+
+def note_retry(state: State, run: Run) -> None:
+    add_event(state, EventKind.RETRIED, run.label, {"awake": awake_time(state), "token": run.token})
 
 
 def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
@@ -13822,8 +13838,7 @@ def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
         starts = (latest_event(state, kind, run.label) for kind in (EventKind.PROMPTED, EventKind.RETRIED))
         began = max((each.at for each in starts if each), default=0)
         for other in others:
-            if other.at < began:
-                release_setback(state, other.label)
+            release_setback(state, other.label, began)
 
 
 def rest_setback(state: State, label: str) -> None:
@@ -13832,10 +13847,10 @@ def rest_setback(state: State, label: str) -> None:
     SETBACKS.update(state, {"phase": Phase.RESTING, "next_try": None}, "label = ?", label)
 
 
-def release_setback(state: State, label: str) -> None:
-    """Have a session tried again now, since a person may have mended what stopped it."""
+def release_setback(state: State, label: str, mended_at: float) -> None:
+    """Have a session tried again now, if it was stopped before a time at which the cause may have been mended."""
     setback = setback_of(state, label)
-    if not setback or setback.phase == Phase.RETRYING:
+    if not setback or setback.phase == Phase.RETRYING or mended_at < setback.at <= time.time():
         return
     if state.fleet.recovers(label.partition("/")[0]):
         change_setback(state, setback, phase=Phase.WAITING, next_try=time.time(), told_at=None)
@@ -14002,14 +14017,20 @@ def start_again(ctx: Context, run: Run, setback: Setback) -> None:
         ctx.host.check()
         supervisor.put_back()
         session = ctx.fleet.bot(run.bot).session(run.session)
-        is_starting = observe_one(ctx, session).state not in NOT_RUNNING
+        status = observe_one(ctx, session)
     except EXPECTED_ERRORS as error:  # it could not start now, whatever its harness would do, so this is no try
         try_in(HOST_PAUSE_SECONDS, says=str(explain(error)))
         return
     if session.paused:
         rest_setback(state, run.label)
         return
-    if is_starting:
+    if status.by_host and status.run and status.run.token == run.token:
+        # Orca has resumed it, and no hook has told of that. Perhaps none ever will, so it is woken once.
+        state.update_run(run, ended=None)
+        retry(ctx, run, setback)
+        drop_setback(state, run.label)
+        return
+    if status.state not in NOT_RUNNING:
         try_in(REVIVAL_PAUSE_SECONDS)
         return
     now = awake_time(state)
@@ -14046,14 +14067,16 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
             again = time.time() + RETRY_SECONDS
             if not (now and now.is_due() and change_setback(state, setback, phase=Phase.RETRYING, next_try=again)):
                 return
-            post_continuation(state, setback)
+            is_first = setback.phase != Phase.RETRYING
+            if is_first:
+                post_continuation(state, setback)
             mailbox.mark_unsignalled()
             if not mailbox.pending():
                 drop_setback(state, run.label)
                 return
-            if setback.phase != Phase.RETRYING:
+            if is_first:
                 SETBACKS.update(state, {"tries": setback.tries + 1}, "label = ?", run.label)
-                add_event(state, EventKind.RETRIED, run.label, {"awake": awake_time(state), "token": run.token})
+                note_retry(state, run)
                 state.log("retried", run.bot, run.session, str(setback.cause))
         retry_waking(state, [run])
         if len(SETBACKS.select(state, "account = ?", setback.account)) > 1:
@@ -14061,10 +14084,17 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
 
 
 def letters_in_lost_turn(state: State, setback: Setback) -> list[Letter]:
+    """Return the letters that a lost turn had read, and those of any earlier turn that it was going on with."""
     if setback.lost_turn is None:
         return []
-    read = LETTERS.select(state, "mailbox = ? AND read >= ?", setback.label, setback.lost_turn)
-    return [letter for letter in read if letter.sender != RECOVERY_SENDER]
+    letters = []
+    for letter in LETTERS.select(state, "mailbox = ? AND read >= ?", setback.label, setback.lost_turn):
+        if (letter.sender, letter.subject) != (RECOVERY_SENDER, GO_ON):
+            letters.append(letter)
+            continue
+        for number in re.findall(r"(?m)obk message show (\d+)$", letter_text(state, letter)):
+            letters += LETTERS.select(state, "id = ?", number)
+    return sorted(set(letters))
 
 
 def post_continuation(state: State, setback: Setback) -> None:
@@ -14079,7 +14109,7 @@ def post_continuation(state: State, setback: Setback) -> None:
         f"A turn of yours {how}, before its work was done.",
         "Check what you had already done, so that nothing is done twice. Then go on with that work.",
     ]
-    for letter in letters_in_lost_turn(state, setback)[-MAX_LISTED_NAMES:]:
+    for letter in letters_in_lost_turn(state, setback):
         lines.append(f"In that turn you read a letter from {letter.sender}: obk message show {letter.id}")
     mailbox.post(RECOVERY_SENDER, GO_ON, "\n".join(lines), None, quiet=False)
 
@@ -16914,8 +16944,8 @@ def assign_member(locked: LockedMission) -> None:
     if not status.pid or (status.state == SessionState.WAITING and not (status.run and status.run.hook_seen)):
         locked.supervisor().start()
     setback = setback_of(state, session.label)
-    if setback and setback.at < began and (setback.phase == Phase.STUCK or not locked.ctx.unattended):
-        release_setback(state, session.label)
+    if setback and (setback.phase == Phase.RESTING or not locked.ctx.unattended):
+        release_setback(state, session.label, began)
     run = state.run_of(session.label)
     due = awake_time(state) + mission.timeout
     fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": due}

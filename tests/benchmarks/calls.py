@@ -1,4 +1,4 @@
-"""What obk's frequent calls cost, as multiples of `python -c pass`, and then scale.py. Usage: calls.py [TMUXP]"""
+"""What frequent calls cost, as multiples of `python -c pass`; then scale.py and years.py. Usage: calls.py [TMUXP]"""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import obk
-from benchmarks import scale
+from benchmarks import scale, years
 from rigs.inside import state_of
 from rigs.model import ScriptedModel
 from rigs.world import HARNESSES, World
@@ -138,4 +138,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(max(main(), scale.main(*sys.argv[1:])))
+    sys.exit(max(main(), scale.main(*sys.argv[1:]), years.main()))

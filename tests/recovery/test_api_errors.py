@@ -125,6 +125,16 @@ def test_a_person_who_goes_on_first_is_not_followed_by_a_retry(make_world):
 
 
 @pytest.mark.slow
+def test_a_person_who_goes_on_first_does_not_make_the_session_forget_its_letter(make_world):
+    world = working(make_world())
+    world.model.fail_with("overload", times=1, when=after_reading("Count the herons."))
+    sent = world.send(DEV, "Count the herons.")
+    setback(world, DEV, cause="overload")
+    world.say(DEV, "Count the otters too.")
+    assert world.model.wait_for(f"obk message show {sent['id']}")
+
+
+@pytest.mark.slow
 def test_the_wait_doubles_from_half_a_minute_to_half_an_hour_and_begins_anew_after_a_success(make_world):
     world = working(make_world(), "pi")
     world.model.fail_with("overload")

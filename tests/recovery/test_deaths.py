@@ -52,6 +52,39 @@ def test_a_harness_that_is_killed_in_a_turn_comes_back_and_goes_on(make_world, h
 
 
 @pytest.mark.slow
+def test_a_turn_that_is_cut_off_as_it_goes_on_is_still_told_of_its_letter(make_world):
+    world = running(make_world())
+
+    def hangs_after_reading(request):
+        request.stalls = "Letter " in request.news and not works(request)
+        return works(request)
+
+    world.model.script = hangs_after_reading
+    sent = world.send(DEV, QUESTION)
+    for text in (QUESTION, "was cut off"):
+        world.model.wait_for(text)
+        world.kill(world.session(DEV))
+    world.until(lambda: len(letters(world, DEV, RECOVERY)) == 2)
+    assert all(each["body"].endswith(f"obk message show {sent['id']}") for each in letters(world, DEV, RECOVERY))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_a_turn_goes_on_in_a_harness_that_orca_resumed(make_world, harness):
+    world = make_world("orca")
+    before = in_a_turn(world, harness)
+    [record] = world.records(before["conversation"])
+    lines = {"claude": "claude --resume {}", "codex": "codex resume {}", "pi": f"pi --session '{record}'"}
+    world.reboot()
+    world.host.fake.restore(before["tab"], lines[harness].format(before["conversation"]))
+    world.wait(DEV)
+    world.up()
+    world.until(lambda: letters(world, DEV), DEV)
+    world.model.wait_for("1 unread letter from obk.recovery")
+    assert (subjects(world, DEV), len(world.launches(harness))) == (["Go on with your turn"], 2)
+
+
+@pytest.mark.slow
 def test_a_killed_host_brings_back_the_sessions_that_were_at_work_and_no_other(make_world, host):
     world = make_world(host)
     before = in_a_turn(world, others=[IDLE])

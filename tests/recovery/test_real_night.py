@@ -41,7 +41,8 @@ class NightShift:
         return command
 
     def work(self, request):
-        if asked := re.search(r"Letter (\d+) from .*\n> ping", request.news):
+        asked = re.search(r"Letter (\d+) from .*\n> ping", request.text)
+        if asked and "Sent letter" not in request.text:
             return f"obk message reply {asked[1]} --text pong"
         if "End your turn now, and change nothing more" in request.text:
             return None

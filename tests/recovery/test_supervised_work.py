@@ -127,6 +127,20 @@ def test_a_duty_s_run_outlasts_a_passing_error_and_its_own_time_limit(world, har
 
 
 @pytest.mark.slow
+def test_a_duty_s_run_has_its_time_again_when_its_harness_goes_on_by_itself(world):
+    world.model.fail_with("usage-limit", times=1, resets_in=5 * 3600)
+    run_duty(world)
+    label = temporary_label(world)
+    setback(world, label, cause="usage-limit")
+    world.pass_time(awake=5 * 3600)
+    world.type(label, "Your usage limit has reset. Continue the task. @@stall@@")
+    world.model.wait_for("Continue the task.")
+    assert world.obk("duty", "run-due")["runs"] == []
+    world.model.release()
+    assert reports(world) == (["Duty rounds finished"], [])
+
+
+@pytest.mark.slow
 def test_a_duty_s_run_that_cannot_go_on_fails_with_one_report(world):
     world.model.fail_with("bad-model")
     run_duty(world)

@@ -42,6 +42,7 @@ class Tasks:
         self.tries = defaultdict(list)  # when something happened to it that obk could report anew
         self.reports = defaultdict(list)  # the letters that say it is stuck
         self.continued = Counter()
+        self.continuations = set()  # each takes the place of those before
         self.judged = set()
         self.counts = counts
 
@@ -91,7 +92,9 @@ class Tasks:
         for number, subject, _ in letters_in(output):
             tasks.add(f"letter {number}")
             if subject == GO_ON:
+                self.continuations.add(f"letter {number}")
                 tasks |= {task for task in self.lost[label] if not task.startswith("letter ")}
+                tasks |= self.lost[label] & self.continuations
         return tasks
 
     def lose(self, event):
@@ -169,6 +172,8 @@ class Tasks:
             own = [each for each in letters if each["to"] == label and f"letter {each['id']}" not in self.closed]
             # Its sender has been told that a letter wakes nobody, because it has woken the session too often.
             own = [each for each in own if not re.search("had woken it|quietly|returned", each["waits"] or "")]
+            # obk's own letters go with a session that is retired, or that another of its name replaces.
+            own = [each for each in own if not (each["state"] == "read" and re.match("job|obk", each["from"]))]
             if not (own or self.lost[label]):
                 continue
             told = self.told(label)

@@ -25,8 +25,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from obk import Processes
+from obk import LETTER_TEXTS, Processes
 from rigs import checkouts, disk, promises
+from rigs.inside import state_of
 from rigs.labour import OBK, Labour
 from rigs.model import ScriptedModel
 from rigs.mutants import BREAKERS
@@ -85,6 +86,7 @@ class Trial:
         self.letters, self.writings = promises.Letters(world, self.labour), promises.Writings(world)
         self.grants, self.person = promises.Grants(world), Person(world, self.harnesses, self.writings)
         self.shop, self.resting = world.folder / "shop", []
+        self.last_text = 0
         self.work = Work(world, self.labour, self.shop)
         self.wall = WallClock(world)
         exec(SHIFT.format(link=str(self.wall.link)), {})  # the account keeps the fleet's time
@@ -371,6 +373,7 @@ class Trial:
         events, self.harnesses.unjudged = self.harnesses.unjudged, []
         letters = self.world.obk("message", "list", "--limit=0")["messages"]
         self.calls.expect(letters)
+        self.excuse_ungranted_settings()
         for event in events:
             self.conversations.take(event)
             self.grants.take(event)
@@ -380,6 +383,15 @@ class Trial:
         live = [self.harnesses.opened[pid] for pid in pids if pid in self.harnesses.alive]
         self.work.note(live, letters, looked_at)
         return letters, live
+
+    def excuse_ungranted_settings(self):
+        """Once a bot has two harnesses, the person's own files for one need a yes. obk must then report, not start."""
+        with state_of(self.world.bots) as state:
+            texts = LETTER_TEXTS.select(state, "id > ?", self.last_text)
+        for text in texts:
+            self.last_text = text.id
+            if re.search(r"(granted it|would need) the setting \.", text.text):
+                self.work.excuses.allow("")
 
     def wait_for_work(self, mended):
         """Until all work is finished or reported. Once the owner has `mended` the fleet, it must be finished."""
