@@ -2252,10 +2252,9 @@ class Book:
         """Return those conversations that no session has or had."""
         held = self.conversations()
         loose = [each for each in conversations if each not in held]
-        archive = self.path.with_name(ARCHIVE_NAME)
-        if not (loose and archive.is_file()):
-            return loose
-        archived = set(re.findall(rb'"session": "([^"]*)"', archive.read_bytes()))
+        archived = set()
+        for archive in filter(os.path.isfile, archive_files(self.path.parent) if loose else ()):
+            archived |= set(re.findall(rb'"session": "([^"]*)"', archive.read_bytes()))
         return [each for each in loose if each.encode(errors="replace") not in archived]
 
     def retire(self, session: str, **details: str) -> None:
@@ -2278,6 +2277,13 @@ class Book:
         unclaimed = self.unheld(listed)
         self.note(session, unclaimed=unclaimed or None)
         return unclaimed
+
+
+def archive_files(home: Path) -> list[Path]:
+    """Return a bot's archive and this computer's copy. `git clean` takes an archive that was never added."""
+    if home.parent.name != "bots":
+        return [home / ARCHIVE_NAME]
+    return [home / ARCHIVE_NAME, Fleet(home.parents[1]).local / "archives" / f"{home.name}.jsonl"]
 
 
 def _seal(conversation: str | None) -> str:
@@ -2960,6 +2966,13 @@ def guard_from_git_clean(folder: Path) -> None:
         seed_files(folder, {".git/HEAD": "ref: refs/heads/main\n"})
 
 
+def exclude_from_git(fleet: Fleet) -> None:
+    """Have git ignore those repositories also where an old commit lacks obk's .gitignore, or `git add` would fail."""
+    exclude = fleet.root / ".git/info/exclude"
+    if exclude.parents[1].is_dir() and GIT_EXCLUDES not in read_optional(exclude):
+        save_text(exclude, read_optional(exclude) + GIT_EXCLUDES, exclude.parents[1])
+
+
 def write_local_files(fleet: Fleet, pack: Path) -> None:
     """Write the launcher, and what keeps this computer's files out of git."""
     fleet.local.mkdir(mode=0o700, exist_ok=True)
@@ -2978,10 +2991,7 @@ def write_local_files(fleet: Fleet, pack: Path) -> None:
     # Conversations are kept in here, so it does not rely on a file that the user edits.
     write_file(fleet.local / ".gitignore", b"*\n")
     guard_from_git_clean(real_path(fleet.local))
-    # `git add` fails on an empty repository that is not ignored, and an old commit may lack obk's .gitignore.
-    exclude = fleet.root / ".git/info/exclude"
-    if exclude.parents[1].is_dir() and GIT_EXCLUDES not in read_optional(exclude):
-        save_text(exclude, read_optional(exclude) + GIT_EXCLUDES, exclude.parents[1])
+    exclude_from_git(fleet)
     if ignoring := planned_gitignore(fleet, pack):
         save_text(fleet.root / ".gitignore", ignoring, fleet.root)
 
@@ -3376,7 +3386,8 @@ ERROR_PATTERNS = {
     Cause.USAGE_LIMIT: "usage.limit",
     Cause.CONTEXT: "context.length|context window|prompt is too long",
     Cause.SIGN_IN: r"^(API Error: )?401\b|not logged in|no api key|token.* expired|sign in again",
-    Cause.OVERLOAD: r"^(API Error: )?(408|429|5\d\d)\b|overloaded|connection error|timed out|stream disconnected",
+    Cause.OVERLOAD: r"^(API Error: )?(408|429|5\d\d)\b|overloaded|rate.limit|connection error|timed out"
+    r"|stream disconnected|fetch failed|^terminated|socket hang up|ECONN|ENOTFOUND|ETIMEDOUT|EAI_AGAIN",
 }
 
 
@@ -7292,7 +7303,7 @@ def restore_generated_files(ctx: Context, run: Run) -> None:
     home = ctx.fleet.home(run.bot)
     has_skills = ctx.state.recall(skills_mark(run.bot))
     if not (home / harness.rules_file).exists() or (has_skills and not (home / harness.skill_folder).exists()):
-        ctx.unattended = True
+        ctx.unattended = True  # so that no grant lapses
         build_bot(ctx, run.bot)
 
 
@@ -8992,23 +9003,30 @@ def conversations_since(session: Session, launched: str) -> list[str]:
 LARGE_BOOK_BYTES = 200_000
 
 
+def append_once(path: Path, lines: Sequence[bytes]) -> None:
+    """Add lines to a file. An obk that was killed may have written some of them, and half of another."""
+    path.parent.mkdir(exist_ok=True)
+    with path.open("ab") as file:
+        tail = record_tail(path, sum(map(len, lines)) + len(lines) + SAMPLE_BYTES)
+        written = set(tail.splitlines())
+        if tail and not tail.endswith(b"\n"):
+            file.write(b"\n")
+        file.writelines(line + b"\n" for line in lines if line not in written)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def archive_entries(fleet: Fleet, bot: str, entries: Sequence[Data]) -> None:
     """Add entries to a bot's archive, before they leave its book. The caller holds the book's lock."""
     if not entries:
         return
     home = fleet.home(bot)
-    path = inside(home / ARCHIVE_NAME, home)
-    lines = [json.dumps(entry).encode() for entry in entries]
-    with path.open("ab") as archive:
-        # An obk that was killed may have written some of them, and half of another.
-        tail = record_tail(path, sum(map(len, lines)) + len(lines) + SAMPLE_BYTES)
-        written = set(tail.splitlines())
-        if tail and not tail.endswith(b"\n"):
-            archive.write(b"\n")
-        archive.writelines(line + b"\n" for line in lines if line not in written)
-        archive.flush()
-        os.fsync(archive.fileno())
-    # From here on a temporary session's record lasts as long as its harness keeps it.
+    for path in archive_files(home):
+        append_once(inside(path, real_path(path.parent)), [json.dumps(entry).encode() for entry in entries])
+    # From here on a temporary session's record lasts as long as its harness keeps it, unless the user asks for all.
+    with suppress(*EXPECTED_ERRORS):
+        if fleet.defaults().get("keep_conversations") is True:
+            return
     temporary = {each for entry in entries if "temporary" in entry for each in conversations_in(entry)}
     kept = fleet.local / "kept" / bot
     for conversation in temporary & set(os.listdir(kept) if kept.is_dir() else ()):
@@ -10120,7 +10138,7 @@ def close_sessions(ctx: Context, statuses: Sequence[SessionStatus], others: Sequ
             ctx.state.log("stopped", tab.bot, name)
     for run in runs:
         ctx.state.give_up(run)
-        note_gone(ctx.state, run._replace(ended=RunEnd.CLOSED))
+        note_gone(ctx.state, run)
         if run.conversation and run.record:
             keep_record(ctx.fleet, run.bot, HARNESSES[run.harness], run.conversation, Path(run.record))
     return [*reports.values(), *left]
@@ -10329,6 +10347,7 @@ def forget_bot(state: State, name: str, was_there: bool) -> None:
             forget_sessions(state, name)
             state.log("retired", name)
     return_mail(state, name)
+    archive_files(state.fleet.home(name))[-1].unlink(missing_ok=True)  # or a later bot of this name would have it
 
 
 def tab_label(tab: Data) -> str:
@@ -10725,6 +10744,8 @@ def session_add(ctx: Context, bot_name: str, name: str, settings: Data, approval
         approval = next(iter(harness_named(given.get("harness") or permissions.bot.harness, bot_name).approvals))
         session = parse_session(permissions.bot, in_key_order({"name": name, "approval": approval, **given}))
         forget_earlier_session(ctx.state, book, session)
+        if book.was_retired(name):  # so that it is not taken for that session's leftover
+            book.begin(name, None)
         data["sessions"] = [*as_list(data.get("sessions")), session.written]
         check_and_grant(ctx, Permissions(ctx.state, parse_bot(home, data)), session, given)
     return about_bot(ctx.fleet, bot_name) | {"session": session.written}
@@ -11315,6 +11336,26 @@ class Supervisor:
         if tab["outcome"] == StartOutcome.WAITING:
             answer_questions(self.ctx, session, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
 
+    def begin(self) -> None:
+        """Start it for a piece of work. Where nobody would see a start fail, that is a death like any other."""
+        state = self.ctx.state
+        began = time.time()
+        before = state.run_of(self.label)
+        try:
+            self.start()
+        except ObkError as error:
+            run = state.run_of(self.label)
+            if not run or (before and before.token == run.token):
+                raise
+            if not (self.ctx.unattended and state.fleet.recovers(self.bot)):
+                raise
+            note_gone(state, run)
+            with state.transaction():
+                run = state.run(token=run.token)
+                if not run or run.ended not in (None, RunEnd.DIED):  # a person has closed it
+                    raise
+                note_setback(state, run, Cause.DIED, str(error), lost_turn=began)
+
     def progress(self, since: float, due: float, limit: float, wait: float = SAVE_SECONDS) -> TaskProgress | None:
         """Look at it, counting only turns that ended after `since`. Return None if it is no more.
 
@@ -11568,7 +11609,12 @@ def hook(ctx: Context, name: str) -> None:
         if len(given) > MAX_OUTPUT_BYTES:
             raise ObkError("hook", "a hook's input was over 16 MB, and was passed over; put so long a prompt in a file")
         event = harness.parse_hook(json_object(given))
-        reply = handle_hook(ctx, harness, event)
+        try:
+            reply = handle_hook(ctx, harness, event)
+        except sqlite3.OperationalError:
+            if event.kind == HookKind.TURN_END and not event.from_subagent:
+                end_turn_later(ctx, event)
+            raise
         if reply:
             print(harness.format_reply(event, reply))
     except Exception as error:
@@ -11621,12 +11667,7 @@ def handle_hook(ctx: Context, harness: Harness, event: HookEvent) -> HookReply |
         return refusal
     if not current or event.kind == HookKind.OTHER:
         return None
-    try:
-        reply = None if event.from_subagent else handle_turn_hook(ctx.state, run, event)
-    except sqlite3.OperationalError:
-        if event.kind == HookKind.TURN_END and is_disk_full(ctx.fleet):
-            end_turn_later(ctx, run, event)
-        raise
+    reply = None if event.from_subagent else handle_turn_hook(ctx.state, run, event)
     if event.kind == HookKind.PROMPT and is_bot_folder(ctx.fleet.home(run.bot)):
         with logging_errors(ctx.fleet):
             restore_generated_files(ctx, run)
@@ -11635,14 +11676,14 @@ def handle_hook(ctx: Context, harness: Harness, event: HookEvent) -> HookReply |
     return reply
 
 
-def end_turn_later(ctx: Context, run: Run, event: HookEvent) -> None:
+def end_turn_later(ctx: Context, event: HookEvent) -> None:
     """Leave a process that tells of a turn's end once the disk has room. Only its hook has the turn's answer."""
     at = time.time()
 
     def tell() -> None:
-        now = ctx.state.run(token=run.token)
-        if now and (now.turn == event.turn or (now.since or 0) < at):
-            handle_turn_hook(ctx.state, now, event)
+        run = ctx.state.run(conversation=event.conversation)
+        if run and (run.turn == event.turn or (run.since or 0) < at):
+            handle_turn_hook(ctx.state, run, event)
 
     ctx.close()
     if os.fork():
@@ -11702,7 +11743,7 @@ def handle_start(state: State, run: Run, event: HookEvent) -> HookReply:
         if not event.compacted:
             close_lost_turn(state, now)
             if changed and run.conversation:
-                drop_setback(state, run.label)
+                forget_lost_turn(state, run.label)
             state.update_run(now, activity=SessionState.IDLE, since=time.time(), turn=None, asked_at=None)
             state.update_run(now, wake_sent_at=None if changed else now.wake_sent_at)
         Mailbox(state, run.label).mark_unsignalled()
@@ -13697,9 +13738,9 @@ def message_to(ctx: Context, to: str, sender: str | None) -> Data:
 #   - A lost turn is continued by one letter, which is posted in the transaction that marks the retry.
 #   - While a setback lasts, mail wakes neither its session nor, if the cause is the account's, the others on that.
 #
-# Entry points: Phase, Setback, SETBACKS, setback_of, drop_setback, note_setback, note_death, revive, note_going_on,
-#   end_setback, rest_setback, release_setback, is_recovering, setback_report, setback_words, holding_start,
-#   holding_mail, note_waiting_mail, recover.
+# Entry points: Phase, Setback, SETBACKS, setback_of, drop_setback, forget_lost_turn, note_setback, note_death, revive,
+#   note_going_on, end_setback, rest_setback, release_setback, is_recovering, setback_report, setback_words,
+#   holding_start, holding_mail, note_waiting_mail, recover.
 
 
 # ---- setbacks --------------------------------------------------------------------------------------------------------
@@ -13771,6 +13812,17 @@ def drop_setback(state: State, label: str) -> None:
     SETBACKS.delete(state, "label = ?", label)
 
 
+def unread_continuations(state: State, label: str) -> list[Letter]:
+    return LETTERS.select(state, f"{Mailbox.UNREAD} AND sender = ? AND subject = ?", label, RECOVERY_SENDER, GO_ON)
+
+
+def forget_lost_turn(state: State, label: str) -> None:
+    """Drop a setback whose turn a person has ended, and take back the letter that says to go on with it."""
+    if setback_of(state, label):
+        drop_setback(state, label)
+        Mailbox(state, label).mark_read(unread_continuations(state, label))
+
+
 def account_of(run: Run) -> tuple[str, str]:
     """Return a run's account and its model."""
     model = str(json_object(run.settings or "").get("model") or "")
@@ -13782,9 +13834,13 @@ def note_setback(state: State, run: Run, cause: str | None, says: str, lost_turn
     now = time.time()
     before = setback_of(state, run.label)
     setback = Setback(run.label, Phase.NEW, cause, log_text(says), now, awake_time(state), *account_of(run), lost_turn)
-    if before:
-        kept = {key: getattr(before, key) for key in ("began", "tries", "compacted", "told_at")}
-        setback = setback._replace(lost_turn=before.lost_turn or lost_turn, **kept)
+    if before and before.lost_turn is not None:
+        setback = setback._replace(lost_turn=before.lost_turn)
+    # A retry that worked for long was a success, so this is new trouble.
+    retry = latest_event(state, EventKind.RETRIED, run.label)
+    had_recovered = retry and setback.began - retry.facts["awake"] > RECOVERED_SECONDS
+    if before and not (before.phase == Phase.RETRYING and had_recovered):
+        setback = setback._replace(**{key: getattr(before, key) for key in ("began", "tries", "compacted", "told_at")})
     # Claude Code 2.1 writes an error's row up to half a second after its hook has started.
     SETBACKS.insert(state, setback._replace(next_try=now if cause else now + 1), "INSERT OR REPLACE")
     with logging_errors(state.fleet):
@@ -13793,7 +13849,10 @@ def note_setback(state: State, run: Run, cause: str | None, says: str, lost_turn
 
 def note_death(state: State, run: Run) -> None:
     """Give a harness that has died a setback, if it had work."""
-    has_work = run.activity == SessionState.WORKING or HARNESSES[run.harness].has_background_work(run.pid or 0)
+    ending = last_ending(state, run)
+    was_interrupted = ending and ending.outcome == TurnOutcome.INTERRUPTED
+    in_background = HARNESSES[run.harness].has_background_work(run.pid or 0) and not was_interrupted
+    has_work = run.activity == SessionState.WORKING or in_background
     before = setback_of(state, run.label)
     mailbox = Mailbox(state, run.label)
     mailbox.mark_unsignalled()
@@ -13818,11 +13877,13 @@ def note_going_on(state: State, run: Run, event: HookEvent) -> None:
     if not setback:
         return
     change_setback(state, setback, phase=Phase.RETRYING, next_try=None)
-    if setback.phase == Phase.RETRYING:
-        return
-    note_retry(state, run)
+    is_first = setback.phase != Phase.RETRYING
+    if is_first:
+        note_retry(state, run)
     by_person = not (is_notice(event.prompt) or event.is_notification)
-    if (not by_person or letters_in_lost_turn(state, setback)) and not event.goes_on and state.fleet.recovers(run.bot):
+    if event.goes_on or (by_person and not letters_in_lost_turn(state, setback)):
+        Mailbox(state, run.label).mark_read(unread_continuations(state, run.label))
+    elif is_first and state.fleet.recovers(run.bot):
         post_continuation(state, setback)
 
 
@@ -13832,9 +13893,11 @@ def note_retry(state: State, run: Run) -> None:
 
 def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
     """Deal with a turn that did not fail. If it began after its account's trouble did, that is over for all."""
+    if ending.outcome == TurnOutcome.INTERRUPTED:
+        forget_lost_turn(state, run.label)
+        return
     drop_setback(state, run.label)
-    others = account_setbacks(state, *account_of(run))
-    if others and ending.outcome == TurnOutcome.FINISHED:
+    if others := account_setbacks(state, *account_of(run)):
         starts = (latest_event(state, kind, run.label) for kind in (EventKind.PROMPTED, EventKind.RETRIED))
         began = max((each.at for each in starts if each), default=0)
         for other in others:
@@ -13843,8 +13906,11 @@ def end_setback(state: State, run: Run, ending: TurnEnd) -> None:
 
 def rest_setback(state: State, label: str) -> None:
     """Leave a session alone that a person has ended. A turn that it had yet to go on with waits for `up`."""
-    SETBACKS.delete(state, "label = ? AND (phase = ? OR lost_turn IS NULL)", label, Phase.RETRYING)
-    SETBACKS.update(state, {"phase": Phase.RESTING, "next_try": None}, "label = ?", label)
+    setback = setback_of(state, label)
+    if setback and (setback.phase == Phase.RETRYING or setback.lost_turn is None):
+        forget_lost_turn(state, label)
+    elif setback:
+        change_setback(state, setback, phase=Phase.RESTING, next_try=None)
 
 
 def release_setback(state: State, label: str, mended_at: float) -> None:
@@ -13853,7 +13919,8 @@ def release_setback(state: State, label: str, mended_at: float) -> None:
     if not setback or setback.phase == Phase.RETRYING or mended_at < setback.at <= time.time():
         return
     if state.fleet.recovers(label.partition("/")[0]):
-        change_setback(state, setback, phase=Phase.WAITING, next_try=time.time(), told_at=None)
+        anew = {"began": awake_time(state), "told_at": None}
+        change_setback(state, setback, phase=Phase.WAITING, next_try=time.time(), **anew)
         start_clock(state)
     else:
         drop_setback(state, label)
@@ -13881,6 +13948,8 @@ def setback_words(setback: Setback) -> str:
         return f"{happened}; next try at {local_time(timestamp(setback.next_try))}"
     if setback.phase in (Phase.STUCK, Phase.RESTING):
         return f"{happened}; {fix}, then run `obk up`"
+    if setback.phase == Phase.NEW:
+        return f"{happened}; obk is looking into that"
     return f"{happened}; obk is trying again"
 
 
@@ -13926,7 +13995,10 @@ def note_waiting_mail(state: State, label: str) -> None:
         if run.gone_at:
             revive(state, run)
         elif held and run.pid and not in_turn(run) and state.fleet.recovers(run.bot):
-            SETBACKS.insert(state, held[0]._replace(label=label, model=model, lost_turn=None))
+            shared = held[0]._replace(label=label, model=model, lost_turn=None, told_at=None)
+            SETBACKS.insert(state, shared)
+            if shared.phase == Phase.STUCK:
+                report_setback(state, shared)
 
 
 # ---- retrying --------------------------------------------------------------------------------------------------------
@@ -13935,6 +14007,8 @@ FIRST_WAIT_SECONDS = 30
 LONGEST_WAIT_SECONDS = 1800
 PATIENCE_SECONDS = 3600  # after which a setback is reported, though retries go on
 MAX_REVIVALS = 3  # in that time
+MISSED_RESETS = 3  # after which a usage limit's end no longer counts as known
+RECOVERED_SECONDS = 600
 REVIVAL_PAUSE_SECONDS = 3
 HOST_PAUSE_SECONDS = 10
 STAGGER_SECONDS = 2
@@ -13967,10 +14041,9 @@ def recover(ctx: Context, label: str) -> None:
         start_again(ctx, run, setback)
     setback = setback_of(state, label)
     if setback and setback.phase in (Phase.WAITING, Phase.RETRYING) and not setback.told_at:
-        # A usage limit has an end that is known, unless that keeps passing.
-        is_open_ended = setback.cause != Cause.USAGE_LIMIT or setback.tries >= MAX_REVIVALS
+        is_open_ended = setback.cause != Cause.USAGE_LIMIT or setback.tries >= MISSED_RESETS
         if is_open_ended and awake_time(state) - setback.began > PATIENCE_SECONDS:
-            report_setback(ctx, setback)
+            report_setback(state, setback)
 
 
 def plan_retry(ctx: Context, run: Run, setback: Setback) -> None:
@@ -14053,12 +14126,12 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
     state = ctx.state
     mailbox = Mailbox(state, run.label)
     session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
-    if setback.cause == Cause.CONTEXT and not setback.compacted:
-        change_setback(state, setback, compacted=True)
-        with suppress(*EXPECTED_ERRORS):  # the retry shows whether it was enough
+    with suppress(*EXPECTED_ERRORS):  # the retry shows whether it matters
+        if setback.cause == Cause.CONTEXT and not setback.compacted:
+            change_setback(state, setback, compacted=True)
             compact_session(ctx, session, READY_SECONDS)
-    elif setback.cause == Cause.USAGE_LIMIT and observe_one(ctx, session).state == SessionState.WAITING:
-        answer_questions(ctx, session, [MenuKind.OFFER])
+        elif setback.cause == Cause.USAGE_LIMIT and observe_one(ctx, session).state == SessionState.WAITING:
+            answer_questions(ctx, session, [MenuKind.OFFER])
     # One after another, so that an account's sessions do not return all at once.
     with file_lock(ctx.fleet.lock(f"{checksum(os.fsencode(setback.account))}.retry"), wait=600):
         with state.transaction():
@@ -14099,19 +14172,16 @@ def letters_in_lost_turn(state: State, setback: Setback) -> list[Letter]:
 
 def post_continuation(state: State, setback: Setback) -> None:
     """Write the letter that has a session go on with its lost turn, unless an earlier one is still unread."""
-    mailbox = Mailbox(state, setback.label)
-    if setback.lost_turn is None or (RECOVERY_SENDER, GO_ON) in [
-        (each.sender, each.subject) for each in mailbox.unread()
-    ]:
+    if setback.lost_turn is None or unread_continuations(state, setback.label):
         return
     how = "was cut off when your harness died" if setback.cause == Cause.DIED else "failed with an error"
     lines = [
-        f"A turn of yours {how}, before its work was done.",
+        f"A turn of yours {how}, before its work was done or while that ran in the background.",
         "Check what you had already done, so that nothing is done twice. Then go on with that work.",
     ]
     for letter in letters_in_lost_turn(state, setback):
         lines.append(f"In that turn you read a letter from {letter.sender}: obk message show {letter.id}")
-    mailbox.post(RECOVERY_SENDER, GO_ON, "\n".join(lines), None, quiet=False)
+    Mailbox(state, setback.label).post(RECOVERY_SENDER, GO_ON, "\n".join(lines), None, quiet=False)
 
 
 # ---- giving up -------------------------------------------------------------------------------------------------------
@@ -14126,7 +14196,7 @@ def give_up(ctx: Context, setback: Setback) -> None:
         state.log("gave-up", bot, session, str(setback.cause))
         # A duty's run fails and a mission is held, and each says so itself.
         if setback.cause == Cause.SIGN_IN or not is_supervised(state, setback.label):
-            report_setback(ctx, setback._replace(phase=Phase.STUCK))
+            report_setback(state, setback._replace(phase=Phase.STUCK))
 
 
 def is_supervised(state: State, label: str) -> bool:
@@ -14156,9 +14226,8 @@ def can_take_mail(fleet: Fleet, address: str) -> bool:
     return False
 
 
-def report_setback(ctx: Context, setback: Setback) -> None:
+def report_setback(state: State, setback: Setback) -> None:
     """Write once to each who asked for a session's work, and to the owner once for all that share the cause."""
-    state = ctx.state
     text = f"{setback.label} cannot go on with its work: {setback_words(setback)}.\nIts letters are kept."
     with state.transaction():
         receivers = askers(state, setback)
@@ -15458,7 +15527,7 @@ def run_result(ctx: Context, timer: Timer) -> tuple[str, str] | None:
         if holding_start(ctx.state, session):
             return None
         try:
-            supervisor.start()
+            supervisor.begin()
         except EXPECTED_ERRORS as error:
             return DutyOutcome.FAILED, f"its session did not start: {explain(error)}"
     limit = RUN_HOURS * 3600
@@ -15475,7 +15544,8 @@ def run_result(ctx: Context, timer: Timer) -> tuple[str, str] | None:
     if progress.done and outcome == TurnOutcome.FAILED:
         return DutyOutcome.FAILED, f"its turn failed: {message}"
     stop = progress.last_stop and progress.last_stop.facts["outcome"]
-    if stop == "died" and (progress.stopped or not ctx.fleet.recovers(timer.bot)):
+    gave_up = progress.stopped and progress.setback and progress.setback.phase == Phase.STUCK
+    if gave_up or (stop == "died" and (progress.stopped or not ctx.fleet.recovers(timer.bot))):
         why = "its session died before it was done"
         if progress.setback and progress.setback.says:
             why += f": {progress.setback.says}"
@@ -15949,7 +16019,7 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #     transaction. So whoever comes next finishes what a killed obk began.
 #   - A new commit voids the gate, the verdict and any approval of the one before.
 #
-# Entry points: open_missions, may_see, hold_report, hold_words, step_mission.
+# Entry points: open_missions, may_see, hold_report, hold_words, movable_missions, step_mission.
 
 
 # ---- a mission's state -----------------------------------------------------------------------------------------------
@@ -16170,6 +16240,7 @@ def hold_words(hold: Data) -> str:
 NEW_ROUND: Data = dict.fromkeys(
     ("job", "verify_command", "gate", "verdict", "approver", "delivered", "pending_text", "token", "hold", "why")
 )
+NO_ROOM = "it waits for room"
 BY_TIME = "its time limit"
 BY_OBK = "obk's own check"
 
@@ -16829,14 +16900,19 @@ def member_name(fleet: Fleet, mission: Mission, member: str) -> str:
     return next(name for name in names if not any(test(name) for test in taken))
 
 
+def why_queued(locked: LockedMission) -> str:
+    waits = [str(each.id) for each in locked.predecessors(is_cancelled) if not (each.ended or is_cancelled(each))]
+    return f"it waits for mission {' and '.join(waits)}" if waits else ""
+
+
 def start_work(locked: LockedMission) -> None:
     """Once its predecessors are done, make its branch and its worker's worktree."""
     mission = locked.mission
     if lost := locked.lost():
         locked.hold(Hold.PREDECESSOR, f"mission {' and '.join(lost)}, which it comes after, was cancelled")
         return
-    if waits := [str(each.id) for each in locked.predecessors(is_cancelled) if not (each.ended or is_cancelled(each))]:
-        locked.change(why=f"it waits for mission {' and '.join(waits)}")
+    if why := why_queued(locked):
+        locked.change(why=why)
         return
     git = locked.git
     base = mission.base
@@ -16923,7 +16999,7 @@ def assign_member(locked: LockedMission) -> None:
     except ObkError as error:
         if error.code != "cap":
             raise
-        locked.change(why=f"it waits for room, since {str(error).partition(';')[0]}")
+        locked.change(why=f"{NO_ROOM}, since {str(error).partition(';')[0]}")
         return
     worktree = locked.worktree(name)
     session = locked.fleet.bot(mission.bot).session(name)
@@ -16942,7 +17018,7 @@ def assign_member(locked: LockedMission) -> None:
             locked.change(pending_text=None)
     status = observe_one(locked.ctx, session)
     if not status.pid or (status.state == SessionState.WAITING and not (status.run and status.run.hook_seen)):
-        locked.supervisor().start()
+        locked.supervisor().begin()
     setback = setback_of(state, session.label)
     if setback and (setback.phase == Phase.RESTING or not locked.ctx.unattended):
         release_setback(state, session.label, began)
@@ -17414,6 +17490,24 @@ def advance_mission(locked: LockedMission) -> None:
                 locked.hold(
                     Hold.DELIVERY if locked.mission.stage == Stage.DELIVERY else Hold.FAILED, str(error).rstrip(".")
                 )
+
+
+def movable_missions(ctx: Context) -> Iterator[Mission]:
+    """Yield the open missions that may have a next step. A plan can have a hundred that only wait."""
+    queues = set()
+    for mission in open_missions(ctx.state):
+        if mission.hold not in (None, Hold.STOPPED, Hold.ATTENTION):
+            continue
+        if mission.stage == Stage.QUEUED and mission.why:
+            view = LockedMission(ctx, mission)  # which is only read
+            if mission.why == why_queued(view) and not view.lost():
+                continue
+        if str(mission.why).startswith(NO_ROOM):
+            queue = (mission.bot, mission.stage, mission.settings)
+            if queue in queues:
+                continue
+            queues.add(queue)
+        yield mission
 
 
 def step_mission(ctx: Context, number: str) -> None:
@@ -18288,7 +18382,7 @@ def start_clock(state: State) -> None:
         mark_up(state)
         argv = ["/bin/sh", "-c", CLOCK_LOOP, CLOCK, str(fleet.launcher), str(log_path(fleet, CLOCK_LOG))]
         state.remember_process(CLOCK, detach(fleet, argv, CLOCK_LOG, OBK_CLIENT=CLOCK))
-        state.remember(HEARTBEAT, str(awake_time(state)))
+        note_heartbeat(state)
 
 
 def stop_clock(state: State) -> None:
@@ -18312,6 +18406,11 @@ def stop_step(state: State, name: str) -> None:
 def stop_family(process: Process | None) -> None:
     if process:
         stop_processes(Processes().family([process.pid]))
+
+
+def note_heartbeat(state: State) -> None:
+    note_awake_time(state)
+    state.remember(HEARTBEAT, str(awake_time(state)))
 
 
 def since_heartbeat(state: State) -> float:
@@ -18351,6 +18450,7 @@ def replace_clock_tab(ctx: Context, loop: int) -> int:
 BUSY_NAP_SECONDS = 0.5
 IDLE_NAP_SECONDS = 2
 STEP_PAUSE_SECONDS = 10  # from the start of a step that fails to its next try
+MAX_YOUNG_STEPS = 8  # at once; one that is older than that pause is likely waiting, and does not count
 STEP_KINDS: dict[str, Callable[[Context, str], None]] = {
     "duty": step_duty,
     "mission": step_mission,
@@ -18367,7 +18467,7 @@ def tick(ctx: Context, loop: int) -> int:
     started: dict[str, object] = {}  # for each step, how things stood when it was last started
     with state.transaction():  # which waits for whoever has started the loop to say so
         known = state.known_process(CLOCK)
-    if not (known and known.pid == loop):
+    if not (known and known.pid == loop) and os.getppid() == loop:
         return CLOCK_DONE
     # In short naps, because a sleeping computer does not count the time.
     while time.time() // 60 == minute and ctx.fleet.launcher.exists():
@@ -18381,12 +18481,11 @@ def tick(ctx: Context, loop: int) -> int:
         if not clock_wanted(state) and sign_off(state):
             return CLOCK_DONE
         if since_heartbeat(state) > HEARTBEAT_SECONDS:
-            note_awake_time(state)
-            state.remember(HEARTBEAT, str(awake_time(state)))
-        due = dict(due_steps(state))
+            note_heartbeat(state)
+        due = dict(due_steps(ctx))
         for name, standing in due.items():
             start_step(state, name, standing, started)
-        time.sleep(BUSY_NAP_SECONDS if due or turning else IDLE_NAP_SECONDS)
+        time.sleep(BUSY_NAP_SECONDS if turning or due else IDLE_NAP_SECONDS)
     return 0
 
 
@@ -18398,11 +18497,12 @@ def sign_off(state: State) -> bool:
         return True
 
 
-def due_steps(state: State) -> Iterator[tuple[str, object]]:
+def due_steps(ctx: Context) -> Iterator[tuple[str, object]]:
     """Yield each step that may have something to do, with all that could give it more.
 
     This is cheap, since it asks neither git nor the host.
     """
+    state = ctx.state
     setbacks = SETBACKS.select(state)
     now = awake_time(state)
     for setback in setbacks:
@@ -18414,10 +18514,11 @@ def due_steps(state: State) -> Iterator[tuple[str, object]]:
             yield name, (timer, now > (timer.due or now), setbacks, session_standing(state, timer.bot, timer.temp))
         elif timer.terms and has_come(state.fleet.root, timer, time.time() // 60):
             yield name, timer
-    for mission in open_missions(state):
+    sessions = len(state.runs())  # one that is retired may make room
+    for mission in movable_missions(ctx):
         gate = [job.state for job in jobs(state, "id = ?", mission.job)]
         member = session_standing(state, mission.bot, mission.session)
-        yield f"mission {mission.id}", (mission, now > mission.due, setbacks, gate, member)
+        yield f"mission {mission.id}", (mission, now > mission.due, setbacks, gate, member, mission.why and sessions)
     if lost := [job.id for job in JOBS.select(state, "ended IS NULL OR owed") if not job.keeper()]:
         yield "jobs all", lost
 
@@ -18434,9 +18535,12 @@ def session_standing(state: State, bot: str, name: str | None) -> object:
 def start_step(state: State, name: str, standing: object, started: dict[str, object]) -> None:
     """Start a step, unless it is running, or has ended well and nothing has changed since it began."""
     earlier = CLOCK_STEPS.first(state, "name = ?", name)
-    if earlier and (earlier.process() or awake_time(state) - earlier.began < STEP_PAUSE_SECONDS):
+    if earlier and (earlier.process() or 0 <= awake_time(state) - earlier.began < STEP_PAUSE_SECONDS):
         return
     if not earlier and started.get(name) == standing:
+        return
+    young = CLOCK_STEPS.select(state, "abs(? - began) < ?", awake_time(state), STEP_PAUSE_SECONDS)
+    if len(young) >= MAX_YOUNG_STEPS:
         return
     started[name] = standing
     with state.transaction():
@@ -18496,7 +18600,7 @@ def status_report(ctx: Context, status: SessionStatus, makers: Mapping[str, str]
     unread = sum(mailbox.senders().values())
     setback = setback_of(ctx.state, session.label)
     # A turn that was cut off has no end, and that of the one before would mislead.
-    if (run and not status.pid and in_turn(run)) or (setback and setback.cause == Cause.DIED and setback.lost_turn):
+    if (run and not status.pid and in_turn(run)) or (setback and setback.cause == Cause.DIED):
         ending = None
     return {
         "bot": session.bot,
@@ -18796,8 +18900,8 @@ def _booked_groups(state: State, home: Path, findings: Findings) -> Iterator[Con
     def whole(name: str, entry: Data) -> Data:
         return entry | {"history": [*archived.pop(name, ()), *history_of(entry)]}
 
-    # After a kill, an entry can be in both places.
-    ended = {json.dumps(entry): entry for entry in [*record_rows(home / ARCHIVE_NAME), *book.retired()] if entry}
+    rows = [row for path in archive_files(home) for row in record_rows(path)]
+    ended = {json.dumps(entry): entry for entry in [*rows, *book.retired()] if entry}  # each once
     for entry in ended.values():
         name = str(entry.get("name"))
         if "past" in entry:
@@ -20159,6 +20263,7 @@ def missing_parts(ctx: Context, harness: Harness) -> list[Finding]:
     findings = Findings()
     with findings.catch("git"):
         make_repository(ctx.fleet)
+        exclude_from_git(ctx.fleet)
     with findings.catch(ctx.host.kind):
         ctx.host.check()
     with findings.catch("harness"):

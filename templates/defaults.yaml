@@ -7,4 +7,8 @@ rules: []
 skills: []
 
 # obk keeps each session's current record in .obk, because Claude Code deletes records left quiet for 30 days.
+# With true, it also keeps those of old temporary sessions.
 # keep_conversations: false
+
+# obk retries a turn that an API error stopped, and starts a harness that died at work. A bot.yaml can say otherwise.
+# recover: false

@@ -368,7 +368,7 @@ def test_a_session_whose_turn_failed_is_woken_again_by_up_but_not_by_other_peopl
     assert world.obk("wait", "--for=attention", "--since", sent["cursor"])["event"]["outcome"] == "failed"
     world.send("@owner", "unrelated")
     world.until(lambda: not world.own_processes())
-    assert "its last turn failed" in world.letter(sent)["waits"] and len(world.model.requests) == 2
+    assert "its turn failed" in world.letter(sent)["waits"] and len(world.model.requests) == 2
     world.model.script = reads_mail
     world.up()
     world.model.wait_for("> hello")

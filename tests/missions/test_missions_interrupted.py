@@ -1,7 +1,6 @@
 """Whatever is killed, and whenever, a mission goes on or holds, and no edit is lost."""
 
 import itertools
-import json
 import os
 import signal
 
@@ -29,10 +28,9 @@ def test_obk_killed_at_any_step_of_a_mission(make_world, request):
         world.until(lambda: survive("advance") or shop.row(1).state in (state, "held"))
         assert shop.row(1).state == state, shop.row(1).why
 
-    # This process stands in for the clock, so that no other takes a step.
+    # A process that does nothing stands in for the clock, so that no other takes a step.
     with state_of(world.bots) as state:
-        me = obk.Processes().get(os.getpid())
-        state.remember(obk.CLOCK, json.dumps({"pid": me.pid, "born": me.start_id, "fleet": str(world.bots)}))
+        state.remember_process(obk.CLOCK, obk.detach(state.fleet, ["sleep", "3600"], "sleep.log"))
     survive("mission", "start", "--bot", "dev", "--text", f"Stock the shop.{STALL}")
     for content, outcome in (("broken", "working"), ("tea", "review")):
         write(shop.folder(1), {"tea.txt": content})

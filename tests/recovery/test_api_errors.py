@@ -113,15 +113,51 @@ def test_a_turn_that_a_person_typed_is_continued(make_world, harness):
 
 
 @pytest.mark.slow
-def test_a_person_who_goes_on_first_is_not_followed_by_a_retry(make_world):
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_person_who_goes_on_first_is_not_followed_by_a_retry(make_world, failures):
     world = working(make_world())
-    world.model.fail_with("overload", times=1)
+    world.model.fail_with("overload", times=failures)
     world.type(DEV, "Count the herons.")
-    setback(world, DEV, cause="overload")
+    wait_after_failure(world, 1)
+    if failures > 1:
+        world.hurry()
+        wait_after_failure(world, 2)
     world.say(DEV, "Count the otters instead.")
     recovered(world, DEV)
     at_rest(world)
-    assert (len(world.model.requests), letters(world, DEV)) == (3, [])
+    assert (len(logged(world, "retried")), "Go on" in world.model.requests[-1].text) == (failures - 1, False)
+
+
+@pytest.mark.slow
+def test_an_error_after_a_retry_that_worked_for_long_is_new_trouble(make_world):
+    world = working(make_world(), "pi")
+    world.model.fail_with("overload", times=1)
+    world.type(DEV, "Count the herons.")
+    wait_after_failure(world, 1)
+    world.type(DEV, "Go on. @@stall@@ @@run true@@")
+    world.model.wait_for("Go on.")
+    world.pass_time(awake=2 * 3600)
+    world.model.fail_with("overload", times=2)
+    world.model.release()
+    wait_after_failure(world, 2)
+    world.hurry()
+    wait_after_failure(world, 3)
+    assert letters(world, "@owner") == []
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("fetch failed", "overload"),
+        ("terminated", "overload"),
+        ("read ECONNRESET", "overload"),
+        ('429: {"code":"insufficient_quota"}', "error"),
+        ('400: {"message":"line 503 is not valid"}', "error"),
+    ],
+)
+def test_an_error_that_has_only_its_text_is_told_by_that(message, cause):
+    run = obk.Run("dev", "daily", "pi", "token", 0)
+    assert obk.HARNESSES["pi"].failure(run, obk.TurnEnd("failed", message, 0)).cause == cause
 
 
 @pytest.mark.slow
@@ -233,6 +269,7 @@ def test_an_expired_sign_in_just_after_reading_is_reported_once_and_taken_up_at_
     assert "sign" in finding["says"] and "obk up" in f"{finding['says']} {finding['fix']}"
 
     world.model.recover()
+    world.pass_time(awake=8 * 3600)
     world.up()
     world.model.wait_for(f"obk message show {sent['id']}")
     recovered(world, DEV)

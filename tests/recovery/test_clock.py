@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import obk
+from rigs.inside import context_of
 from rigs.onlooker import (
     ROUNDS,
     add_duty,
@@ -160,3 +161,13 @@ def test_a_push_that_is_never_answered_holds_up_only_its_mission_and_can_be_canc
     shop.reaches(1, "cancelled")
     world.until(lambda: not is_alive(pid))
     assert (findings(world, "step-stalled"), shop.pulls()) == ([], [])
+
+
+@pytest.mark.slow
+def test_of_the_missions_that_only_wait_none_but_the_next_gets_a_step(make_world):
+    shop = Shop(make_world())
+    shop.world.obk("role", "add", "--bot", "dev", "--name", "worker", "--cap", "1")
+    numbers = [shop.start(text=f"Do task {count} in the shop.") for count in range(3)]
+    shop.start("--after", numbers[0], text="Close the shop.")
+    with context_of(shop.world.bots) as ctx:
+        assert [name for name, _ in obk.due_steps(ctx)] == ["mission 1", "mission 2"]

@@ -184,3 +184,12 @@ def test_a_retired_temporary_session_that_a_checkout_brings_back_never_starts(fl
     fleet.git("checkout", "--", ".")
     fleet.up()
     assert [launch["env"]["OBK_SESSION"] for launch in fleet.launches()] == ["dev/helper", DEV]
+
+
+@pytest.mark.slow
+def test_a_session_that_is_added_in_a_retired_temporary_one_s_place_starts(fleet):
+    fleet.add(DEV)
+    fleet.obk("temp", "make", "--name", "helper", "--prompt", "Help.", env=fleet.acting_as(DEV))
+    fleet.obk("temp", "retire", "--name", "helper", env=fleet.acting_as(DEV))
+    fleet.add("dev/helper", "claude", "--work-dir", "work/helper")
+    assert fleet.up()["dev/helper"]["outcome"] == "started"

@@ -78,8 +78,10 @@ def test_sessions_that_failed_together_do_not_return_all_at_once(world):
 
 def test_an_expired_sign_in_is_told_once_for_the_account_and_holds_back_every_model(world):
     fail_together(world, "sign-in")
+    world.send(OTHER_MODEL, "Hello.", by="@visitor")
     ping(world, OTHER_MODEL)
     at_rest(world)
+    assert subjects(world, "@visitor") == [f"{OTHER_MODEL} is stuck"]
     assert (len(subjects(world, "@owner")), len(world.model.failed)) == (1, 3)
     world.model.recover()
     world.up()

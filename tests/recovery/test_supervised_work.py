@@ -193,6 +193,17 @@ def test_a_duty_s_run_whose_harness_keeps_crashing_fails_with_one_report(world):
     assert len(world.launches()) == 1 + 3
 
 
+@pytest.mark.slow
+def test_a_duty_s_run_that_the_clock_cannot_start_is_tried_again_and_then_reported(world):
+    world.up("--bot", "bot-father")
+    add_duty(world, "--temporary")
+    world.misbehave("claude", "crash")
+    make_due(world)
+    [report] = world.until(lambda: letters(world, DEV))
+    assert (report["subject"], "told to crash" in report["body"]) == ("Duty rounds failed", True)
+    assert len(world.launches()) == 1 + 3
+
+
 # Missions
 
 

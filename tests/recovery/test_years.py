@@ -84,6 +84,16 @@ def test_older_retired_sessions_move_whole_to_the_archive_and_are_still_counted_
 
 
 @pytest.mark.slow
+def test_git_clean_of_an_archive_that_was_never_added_loses_no_history(world):
+    world.commit()
+    write_book(world, "dev", {}, retired=past_sessions(world, LIMIT + 1))
+    world.git("add", BOOK)
+    world.up()
+    world.git("clean", "-fd")
+    assert ((world.bots / ARCHIVE).exists(), sessions_that_said(world, "heron0x")) == (False, ["old-0"])
+
+
+@pytest.mark.slow
 def test_a_retirement_keeps_the_book_at_its_size_and_a_retired_bot_keeps_its_history(world):
     write_book(world, "dev", {}, retired=past_sessions(world, LIMIT))
     world.add("dev/second")
@@ -106,9 +116,10 @@ def test_a_session_s_older_conversations_leave_the_book_and_stay_its_own(world):
 
 
 @pytest.mark.parametrize(
-    ("case", "is_kept"), [("temporary", False), ("deleted-by-the-harness", True), ("lasting", True)]
+    ("case", "is_kept"),
+    [("temporary", False), ("deleted-by-the-harness", True), ("lasting", True), ("asked-for", True)],
 )
-@pytest.mark.slow("deleted-by-the-harness", "lasting")
+@pytest.mark.slow("deleted-by-the-harness", "lasting", "asked-for")
 def test_only_a_temporary_session_s_record_that_the_harness_has_too_is_no_longer_kept(world, case, is_kept):
     if case == "lasting":
         world.add("dev/helper", "claude", "--prompt", "Help.")
@@ -123,6 +134,8 @@ def test_only_a_temporary_session_s_record_that_the_harness_has_too_is_no_longer
         print(json.dumps(claude_prompt("About the otter.")), file=file)
     if case == "deleted-by-the-harness":
         record.unlink()
+    if case == "asked-for":
+        world.append("defaults.yaml", "keep_conversations: true\n")
     retire_later_ones(world)
     assert (kept.exists(), kept.parent.exists()) == (is_kept, is_kept)
     assert sessions_that_said(world, "otter") == ["helper"]

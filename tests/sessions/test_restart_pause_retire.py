@@ -201,7 +201,8 @@ def test_a_tab_whose_unnamed_harness_has_quit_is_restarted_but_not_paused(make_w
     world = make_world(host)
     silence = start_without_hooks(world)
     world.kill(world.wait(DEV))
-    row = world.wait(DEV, "stopped")
+    world.until(lambda: (row := world.session(DEV))["state"] == "stopped" and row["since"], DEV)
+    row = world.session(DEV)
     assert "cannot name the conversation" in world.refusal("pause", *BOT)
     assert world.session(DEV) == row
 

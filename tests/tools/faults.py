@@ -166,6 +166,9 @@ class Trial:
         if step.fault == "killed keeper":
             return kill_all(lambda: [each for each in ours if "keeper" in each.argv])
         if step.fault == "killed clock":
+            if step.sure:  # between two minutes there is no tick
+                self.world.until(lambda: kill_all(lambda: self.clock_part(step.place)))
+                return True
             return kill_all(lambda: self.clock_part(step.place))
         if step.fault == "sleep":
             self.wall.jump(8)

@@ -79,12 +79,13 @@ def test_status_and_wait_stay_right_after_escape_an_api_error_and_kill_9(make_wo
     assert world.until(lambda: seen()[:2] == ("idle", "interrupted"), DEV)
     assert waiter.gist() == ("turn-end", "interrupted")
 
+    world.append("defaults.yaml", "recover: false\n")
     # Nobody waits during these, and none of them is missed.
     begin(world, "and again @@stall@@")
     escape(world)
     begin(world, "break @@fail@@")
     world.until(lambda: seen()[:2] == ("idle", "failed"), DEV)
-    assert "scripted failure" in seen()[2] and "failed: " in world.run("status").stdout.splitlines()[1]
+    assert "scripted failure" in seen()[2] and "failed" in world.run("status").stdout.splitlines()[1]
     expected = [("turn-end", "interrupted"), ("turn-end", "failed")]
     if harness != "pi":
         begin(world, f"ask @@run touch {world.folder}/made {ESCALATE}@@")

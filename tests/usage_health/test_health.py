@@ -354,7 +354,7 @@ def test_work_that_stands_still(make_world):
     world.until(lambda: not world.own_processes())
     for path in world.bots.glob(".obk/state.db*"):
         path.unlink()
-    cure(world, "state-lost", "the mail")
+    cure(world, "state-lost", "the mail", lambda: world.obk("rules", "build"), also=["settings-outdated"])
 
 
 def test_leftover_files(world):
