@@ -2784,6 +2784,9 @@ def note_awake_time(state: State) -> None:
 # ---- repairing state.db ----------------------------------------------------------------------------------------------
 
 
+LARGE_STATE_BYTES = 2 * 1024 * 1024
+
+
 def state_damage(state: State) -> ObkError | None:
     """Read all of state.db, and return the error if it is damaged."""
     try:
@@ -2798,8 +2801,25 @@ def state_damage(state: State) -> ObkError | None:
     return None if verdict == "ok" else damaged_state(clipped(verdict.splitlines()[-1], 80))
 
 
+def damage_mark(fleet: Fleet) -> Path:
+    """Return the file which shows that a command has met damage in state.db."""
+    return fleet.local / "state.db.damaged"
+
+
+def is_worth_checking(state: State) -> bool:
+    """Return whether `up` should read all of state.db. One that has grown for years is read only with a reason."""
+    with suppress(*EXPECTED_ERRORS, sqlite3.Error):
+        if state.path.stat().st_size > LARGE_STATE_BYTES and not damage_mark(state.fleet).exists():
+            return json_object(state.recall(AWAKE) or "").get("boot") != boot_id()  # the power may have been cut
+    return True
+
+
 def repair_state(state: State) -> str:
     """Put a new state.db in a damaged one's place, with the rows that can still be read. Return what to tell of it."""
+    if not is_worth_checking(state):
+        return ""
+    with suppress(OSError):
+        damage_mark(state.fleet).unlink()
     if not state_damage(state):
         return ""
     aside = backup_name(state.path)
@@ -10274,6 +10294,9 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
     run = ctx.state.run(bot=bot_name, session=name)
     bot = ctx.fleet.bot(bot_name)
     with Book.editing(ctx.fleet, bot_name) as book:
+        if "temporary" in book.entry(name):
+            with suppress(OSError):  # only if it is empty
+                (bot.home / "work" / name).rmdir()
         if run and run.conversation and run.conversation not in book.conversations():
             book.end(name, run.conversation, "retired")
         if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
@@ -10370,7 +10393,7 @@ def show_retired(answer: Data) -> Iterator[str]:
         )
     elif not failures_in(answer):
         names = ", ".join(label_of(answer["bot"], name) for name in [*answer["retiredWith"], answer["session"]])
-        yield f"Retired {names}. The book keeps the conversations under `retired`, and the work dir stays."
+        yield f"Retired {names}. The book keeps the conversations under `retired`, and a work dir with files stays."
 
 
 def restart_mark(bot: str, session: str) -> str:
@@ -15586,8 +15609,6 @@ def advance_run(ctx: Context, timer: Timer) -> Timer | None:
 def retire_run(ctx: Context, timer: Timer) -> None:
     if not Supervisor(ctx, timer.bot, str(timer.temp)).retire():
         return  # the next caller will
-    with suppress(OSError):  # only if it is empty
-        (ctx.fleet.home(timer.bot) / "work" / str(timer.temp)).rmdir()
     save_timer(ctx.state, timer._replace(temp=None))
 
 
@@ -21306,7 +21327,10 @@ def run_handler(ctx: Context, chosen: Command, values: Data) -> Data:
     try:
         check_may_run(ctx, chosen, values.get("bot_name"))
         answer = chosen.handler(ctx, **values)
-    except BaseException:
+    except BaseException as raised:
+        if isinstance(raised, Exception) and explain(raised).code == "state-damaged":
+            with suppress(OSError):
+                damage_mark(ctx.fleet).touch()
         if repaired:  # no later command will tell of it
             say([f"Warning: {repaired}"], sys.stderr)
         raise

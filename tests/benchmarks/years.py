@@ -32,6 +32,7 @@ def running_shop():
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         world = World(folder, cleanup.enter_context(ScriptedModel()))
         cleanup.callback(world.host.stop)
+        cleanup.callback(world.stop_clock)
         shop = Shop(world)
         for harness in HARNESSES:
             world.add(f"dev/{harness}", harness, "--prompt", f"Tend the shop on {harness}.")

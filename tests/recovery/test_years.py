@@ -6,6 +6,7 @@ import json
 import pytest
 
 import obk
+from rigs.onlooker import at_rest
 from rigs.records import claude_call, claude_prompt, claude_record, new_id, write_book
 from rigs.scenes import DEV
 
@@ -138,6 +139,7 @@ def test_only_a_temporary_session_s_record_that_the_harness_has_too_is_no_longer
         world.append("defaults.yaml", "keep_conversations: true\n")
     retire_later_ones(world)
     assert (kept.exists(), kept.parent.exists()) == (is_kept, is_kept)
+    assert list(world.bots.glob("bots/dev/work/*")) == []
     assert sessions_that_said(world, "otter") == ["helper"]
 
 
@@ -177,3 +179,17 @@ def test_half_a_line_at_the_archive_s_end_costs_no_other_entry(world):
     write_book(world, "dev", {}, retired=entries[1:])
     world.up()
     assert [sessions_that_said(world, f"heron{number}x") for number in (0, 1)] == [["old-0"], ["old-1"]]
+
+
+@pytest.mark.slow
+def test_damage_in_a_large_state_is_repaired_by_the_up_after_a_command_has_met_it(world):
+    world.up()
+    world.obk("message", "send", "--to", "@owner", "--text-file", world.write("long.txt", "Long. " * 1_000_000))
+    at_rest(world)
+    with (world.bots / ".obk/state.db").open("r+b") as state:
+        state.seek(3 * 2**20)
+        state.write(b"\xff" * 8192)
+    assert world.obk("up")["found"] == []
+    assert "is damaged" in world.refusal("health")
+    assert "state.db was damaged" in world.run("up").stdout
+    assert world.run("up").stdout.count("damaged") == 0
