@@ -9932,7 +9932,10 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
         for bot in bots:
             warn_of_odd_sessions(ctx, bot)
     with ctx.findings.catch("config"):
-        flag_setting(ctx.fleet.defaults(), "keep_conversations", ctx.fleet.root / "defaults.yaml")
+        for key in ("keep_conversations", "recover"):
+            flag_setting(ctx.fleet.defaults(), key, ctx.fleet.root / "defaults.yaml")
+        for bot in bots:
+            flag_setting(bot.written, "recover", bot.where)
     settle_jobs(ctx.state)
     if not ctx.unattended:
         for tab in answer["tabs"]:
@@ -10142,7 +10145,8 @@ def close_sessions(ctx: Context, statuses: Sequence[SessionStatus], others: Sequ
             names[status.tab] = status.session.name
     reports = {tab: closed_report(tab, name) for tab, name in names.items()}
     runs = [status.run for status in statuses if status.run]
-    for run in runs:
+    # For all sessions: tmux's server may end now, and a tab that a person closed would then look like a crash.
+    for run in ctx.state.runs():
         note_gone(ctx.state, run)
     # First, so that the clock takes none of them for a crash.
     for run in runs:
@@ -14199,7 +14203,7 @@ def post_continuation(state: State, setback: Setback) -> None:
         return
     how = "was cut off when your harness died" if setback.cause == Cause.DIED else "failed with an error"
     lines = [
-        f"A turn of yours {how}, before its work was done or while that ran in the background.",
+        f"A turn of yours {how}, so its work may not be done.",
         "Check what you had already done, so that nothing is done twice. Then go on with that work.",
     ]
     for letter in letters_in_lost_turn(state, setback):

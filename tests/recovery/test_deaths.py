@@ -228,6 +228,26 @@ def test_closing_the_only_tab_is_no_killed_host(make_world, host):
 
 
 @pytest.mark.slow
+def test_a_tab_that_a_person_closed_stays_so_when_obk_closes_the_last_one(make_world):
+    world = running(make_world(), others=[IDLE])
+    at_rest(world)
+    world.host.close(world.session(DEV))
+    world.wait(DEV, "down")
+    world.obk("down", "--bot", "dev", "--session", "idle")
+    world.send(DEV, "ping heron")
+    at_rest(world)
+    assert (world.session(DEV)["state"], logged(world, "died")) == ("down", [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["defaults.yaml", "bots/dev/bot.yaml"])
+def test_up_names_a_recover_that_is_neither_true_nor_false(fleet, file):
+    fleet.add(DEV)
+    fleet.append(file, "recover: no\n")
+    assert f"{file}: `recover` is 'no'; write true or false" in fleet.refusal("up")
+
+
+@pytest.mark.slow
 def test_a_turn_that_restart_ended_is_not_continued(make_world):
     world = make_world()
     in_a_turn(world)

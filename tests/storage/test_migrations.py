@@ -14,6 +14,7 @@ from release.frozen import HERE, RELEASES
 from release.stored import filled, reading, unpack
 from release.test_released_fleet import losses
 from rigs.kits import copy_kit, use_kit
+from rigs.onlooker import add_duty, clock_of
 from rigs.scenes import DEV, running
 
 # Those that a job's keeper reads and writes.
@@ -155,3 +156,25 @@ def test_sessions_and_jobs_that_a_release_started_go_on_through_a_migration(worl
     after = world.session(DEV)
     assert (after["pid"], after["conversation"], world.hook_errors()) == (before["pid"], before["conversation"], "")
     world.until(lambda: not world.own_processes())
+
+
+@pytest.mark.slow
+def test_the_first_release_s_clock_tab_gives_way_and_a_turn_that_it_started_is_recovered(make_world):
+    world = make_world()
+    with tarfile.open(HERE / RELEASES[0] / "kit.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(world.folder / "kit")
+    today = world.program
+    use_kit(world, world.folder / "kit")
+    running(world)
+    add_duty(world)
+    assert "bot-father clock" in world.host.titles()
+    world.type(DEV, "Think. @@stall@@")
+    world.model.wait_for("Think.")
+
+    world.program = today
+    world.up()
+    world.until(lambda: "bot-father clock" not in world.host.titles(), timeout=150)
+    assert obk.CLOCK_LOOP in clock_of(world).argv
+    world.kill(world.session(DEV))
+    world.model.wait_for("1 unread letter from obk.recovery")
