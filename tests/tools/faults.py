@@ -25,7 +25,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-from obk import LETTER_TEXTS, Processes
+from obk import LETTER_TEXTS, SETBACKS, Processes
 from rigs import checkouts, disk, promises
 from rigs.inside import state_of
 from rigs.labour import OBK, Labour
@@ -406,7 +406,9 @@ class Trial:
             self.world.hurry()
             self.wait_for_rest(at_most=5)
             self.review()
-        if self.work.is_over():
+        with state_of(self.world.bots) as state:
+            is_retrying = SETBACKS.first(state, "next_try NOT NULL")  # which obk rightly reports after an hour
+        if self.work.is_over() and not is_retrying:
             # Or, with no hour going by, every session would soon have used up its restarts.
             self.world.pass_time(awake=3700)
             self.work.excuses.deaths.clear()
