@@ -5815,13 +5815,14 @@ def detach(fleet: Fleet, argv: Sequence[str | Path], log_name: str, **variables:
 
 
 def insist(fleet: Fleet, step: Callable[[], object]) -> None:
-    """Take a step that stores what only this process knows. While the disk is full, try again."""
+    """Take a step that stores what only this process knows. While nothing can be written, try again."""
     while True:
         try:
             step()
             return
         except (OSError, sqlite3.OperationalError):
-            if not is_disk_full(fleet):
+            is_read_only = fleet.local.exists() and not os.access(fleet.local, os.W_OK)
+            if not (is_read_only or is_disk_full(fleet)):
                 break
         time.sleep(1)
     step()  # room may have come just after the failure
@@ -9926,6 +9927,8 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
         if is_state_lost(ctx.state):
             ctx.findings.warn("state", STATE_LOST)
         mark_state(ctx.state)
+    for run in runs_in_turns(ctx.state):  # Codex fires no hook for a failure, and the clock may not have seen it
+        note_ending(ctx.state, run)
     began = time.time()
     answer = Startup(ctx, beside).bring_up(bots, ops=whole)
     if whole:
@@ -11708,6 +11711,7 @@ def end_turn_later(ctx: Context, event: HookEvent) -> None:
     at = time.time()
 
     def tell() -> None:
+        ctx.close()  # a connection that was opened read-only stays so
         run = ctx.state.run(conversation=event.conversation)
         if run and (run.turn == event.turn or (run.since or 0) < at):
             handle_turn_hook(ctx.state, run, event)
@@ -13945,8 +13949,9 @@ def release_setback(state: State, label: str, mended_at: float) -> None:
     setback = setback_of(state, label)
     if not setback or setback.phase == Phase.RETRYING or mended_at < setback.at <= time.time():
         return
-    if state.fleet.recovers(label.partition("/")[0]):
-        anew = {"began": awake_time(state), "told_at": None}
+    run = state.run_of(label)
+    if run and state.fleet.recovers(run.bot):
+        anew = {"cause": setback.cause or failure_of(run, setback).cause, "began": awake_time(state), "told_at": None}
         change_setback(state, setback, phase=Phase.WAITING, next_try=time.time(), **anew)
         start_clock(state)
     else:
@@ -14073,13 +14078,17 @@ def recover(ctx: Context, label: str) -> None:
             report_setback(state, setback)
 
 
+def failure_of(run: Run, setback: Setback) -> Failure:
+    return HARNESSES[run.harness].failure(run, TurnEnd(TurnOutcome.FAILED, setback.says, setback.at))
+
+
 def plan_retry(ctx: Context, run: Run, setback: Setback) -> None:
     """Find out why a turn failed, and set the time of its next try or give up."""
     import random
 
     state = ctx.state
     harness = HARNESSES[run.harness]
-    cause, resets_at = harness.failure(run, TurnEnd(TurnOutcome.FAILED, setback.says, setback.at))
+    cause, resets_at = failure_of(run, setback)
     setback = setback._replace(cause=cause)
     if not ctx.fleet.recovers(run.bot):
         change_setback(state, setback, cause=cause, phase=Phase.RESTING, next_try=None)
@@ -18334,7 +18343,7 @@ def mission_list(ctx: Context, bot_name: str | None, objective: str | None, limi
 #   - It signs off in the transaction in which it finds no work, so whoever adds some starts the next.
 #   - Every step can be killed anywhere, and run twice.
 #
-# Entry points: CLOCK_LOG, mark_up, start_clock, stop_clock, stop_step, since_heartbeat, is_clock_late,
+# Entry points: CLOCK_LOG, mark_up, runs_in_turns, start_clock, stop_clock, stop_step, since_heartbeat, is_clock_late,
 #   replace_late_clock, stalled_steps.
 
 

@@ -298,6 +298,19 @@ def test_an_error_that_will_not_pass_is_not_retried_until_a_person_acts(make_wor
 
 
 @pytest.mark.slow
+def test_one_up_takes_up_a_failure_that_no_clock_has_seen(make_world):
+    world = working(make_world(), "codex")
+    at_rest(world)
+    world.stop_clock()
+    world.model.fail_with("bad-model", times=1)
+    world.type(DEV, "Count the herons.")
+    world.until(lambda: world.session(DEV)["last_turn"] == "failed", DEV)
+    world.up()
+    recovered(world, DEV)
+    assert letters(world, "@owner") == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["defaults.yaml", "bots/dev/bot.yaml"])
 def test_with_recovery_off_a_failed_turn_is_only_reported_by_health(make_world, file):
     world = working(make_world())

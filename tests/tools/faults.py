@@ -417,11 +417,18 @@ class Trial:
         if self.work.is_over() and not self.work.runs.on:
             self.world.until(lambda: self.harnesses.look() and not self.harnesses.clock, timeout=WORK_SECONDS)
 
+    def forget_old_pids(self):
+        """Runs that share a computer use up its pids, and another's stand-in must not get a dead one's entry."""
+        for entry in self.world.harness_folder("claude").glob("sessions/*.json"):
+            if int(entry.stem) in self.harnesses.opened.keys() - self.harnesses.alive:
+                entry.unlink()
+
     def take(self, step):
         plain = not (step.fault or step.work)
         only_looks = plain and all(act.words in LOOKS for act in step.acts)
         mended = plain and [act.words for act in step.acts] == ["up"]
         self.work.excuses.begin(step)
+        self.forget_old_pids()
         ended = self.perform(step)
         pids, ours = self.settle()
         self.labour.errands.clear()
