@@ -107,7 +107,7 @@ def test_a_shell_left_by_a_reboot_is_reused_without_running_what_stands_typed_in
 
 
 def test_a_tab_that_came_back_with_no_process_does_not_keep_its_session_down(world, orca):
-    tab = world.up()[DEV]["tabId"]
+    tab = talked(world)["tab"]
     orca.reboot({tab: ""})
     orca.set(no_pty=tab)
     assert world.session(DEV)["state"] == "stopped"
@@ -115,8 +115,7 @@ def test_a_tab_that_came_back_with_no_process_does_not_keep_its_session_down(wor
 
 
 def test_a_tab_in_which_the_user_runs_something_else_is_left_alone(world, orca):
-    world.up()
-    row = world.session(DEV)
+    row = talked(world)
     orca.reboot({row["tab"]: "sh -c 'echo bu''sy; read answer'"})
     world.until(lambda: "busy" in world.host.screen(row))
     assert "running something else" in world.refusal("down")

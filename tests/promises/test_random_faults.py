@@ -14,7 +14,7 @@ from rigs.world import KIT
 
 @pytest.mark.slow
 def test_the_promises_hold_under_each_fault(host, request):
-    count = 200 if request.config.getoption("thorough") else 20
+    count = 200 if request.config.getoption("thorough") else 24
     argv = [sys.executable, KIT / "tests/tools/faults.py", "--host", host, "--seed", "1", "--steps", str(count)]
     counts = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)
     # Root writes to a read-only folder, unless a namespace can give it another uid.

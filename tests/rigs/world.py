@@ -308,7 +308,12 @@ class World:
             self.until(lambda: "scripted reply" not in self.host.screen(row), label)
 
     def kill(self, row):
+        """Returns once its start script has told obk of its end."""
+        script = Processes().get(Processes().get(row["pid"]).parent).argv
         os.kill(row["pid"], signal.SIGKILL)
+        if "/.obk/start/" in script[-1]:
+            token = os.path.basename(script[-1])
+            self.until(lambda: not any(each.argv[-1].endswith(token) for each in Processes().all().values()))
 
     def reboot(self):
         self.stop_clock()
