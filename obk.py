@@ -62,7 +62,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TextIO, TypeVar
 
 if TYPE_CHECKING:
     import argparse
@@ -3242,6 +3242,15 @@ class CostReport(NamedTuple):
     costs: dict[str, float]
 
 
+UsageItem = ModelCall | Compaction | CostReport
+
+
+def blocks_of(file: BinaryIO) -> Iterator[bytes]:
+    """Yield the rest of a record in blocks of whole rows. A row that is too long comes in pieces."""
+    while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
+        yield block
+
+
 def marked_rows(
     record: Path, is_marked: Callable[[bytes], object], advance: Callable[[int], object] = int
 ) -> Iterator[Data]:
@@ -3250,7 +3259,7 @@ def marked_rows(
     A broken row is an empty one, and so is each piece of one that is too long.
     """
     with record.open("rb") as file:
-        while block := file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES):
+        for block in blocks_of(file):
             yield from map(json_object, filter(is_marked, io.BytesIO(block)))
             advance(len(block))
 
@@ -3508,6 +3517,7 @@ class Harness:
     nothing_to_compact = ""  # what it says instead
     tool_mark = b""  # matches the row that a tool call adds
     call_mark = b""  # matches the rows that `model_calls` needs
+    no_call_mark = b"(?!)"  # where this comes first in a row, the rest is not searched for that
     wake_method = WakeMethod.BELL
     default_rules: Sequence[str] = ()  # besides obk's own commands
     rules_file = ""
@@ -3748,18 +3758,19 @@ class Harness:
 
     # What its records say
 
-    def all_records(self) -> Iterator[RecordFile]:
-        """Yield all of its records on this computer."""
+    def all_records(self, since: float = 0) -> Iterator[RecordFile]:
+        """Yield its records on this computer that have been written to since a time."""
         return iter(())
 
     def forked_from(self, record: Path) -> str:
         """Return the conversation that this one was forked from, if any."""
         return ""
 
-    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[ModelCall | Compaction | CostReport]:
+    def model_calls(self, rows: Iterable[Data], family: str, memory: Data) -> Iterator[UsageItem]:
         """Yield the calls, compactions and costs in a record's rows.
 
-        `family` is the same for a conversation and its forks.
+        `family` is the same for a conversation and its forks. A record is read in pieces, and `memory` takes what later
+        rows need to know of these, as JSON.
         """
         return iter(())
 
@@ -3781,7 +3792,10 @@ def folder_in(value: object) -> Path | None:
 
 
 def written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
-    return (record for record in records if record.is_file() and record.stat().st_mtime >= since)
+    for record in records:
+        with suppress(OSError):
+            if not since or (record.is_file() and record.stat().st_mtime >= since):
+                yield record
 
 
 def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
@@ -3920,6 +3934,7 @@ class Claude(Harness):
     nothing_to_compact = "Not enough messages to compact"
     tool_mark = rb'"type": ?"tool_use"'
     call_mark = rb': ?"(?:assistant|cost-state|compact_boundary|model_call)"'
+    no_call_mark = rb': ?\{"role": ?"user"'
     MODES = {"default": Approval.ASK, "manual": Approval.ASK, "auto": Approval.AUTO, "bypassPermissions": Approval.SKIP}
     FAMILIES = ("opus", "sonnet", "haiku")
     MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
@@ -4187,49 +4202,56 @@ class Claude(Harness):
 
     # What its records say
 
-    def all_records(self) -> Iterator[RecordFile]:
+    def all_records(self, since: float = 0) -> Iterator[RecordFile]:
         projects = self.folder() / "projects"
-        yield from (RecordFile(path, self.name, path.stem) for path in projects.glob("*/*.jsonl"))
+        for path in written_since(projects.glob("*/*.jsonl"), since):
+            yield RecordFile(path, self.name, path.stem)
         for folder in projects.glob("*/*/subagents"):
-            yield from (
-                RecordFile(path, self.name, folder.parent.name, RecordPart.SUBAGENT) for path in folder.rglob("*.jsonl")
-            )
+            for path in written_since(folder.rglob("*.jsonl"), since):
+                yield RecordFile(path, self.name, folder.parent.name, RecordPart.SUBAGENT)
             # The calls that it makes by itself, such as the one that compacts.
-            yield from (RecordFile(path, self.name, folder.parent.name) for path in folder.glob("model-calls/*.record"))
+            for path in written_since(folder.glob("model-calls/*.record"), since):
+                yield RecordFile(path, self.name, folder.parent.name)
 
     def forked_from(self, record: Path) -> str:
-        first = next(marked_rows(record, re.compile(b'"parentUuid"').search), {})
-        return str(dig(first, "forkedFrom", "sessionId") or "")
+        first = next((line for line in record_lines(record) if b'"parentUuid"' in line), b"")
+        return str(dig(json_object(first), "forkedFrom", "sessionId") or "")
 
-    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[ModelCall | Compaction | CostReport]:
-        sent = None
-        at = None
+    def model_calls(self, rows: Iterable[Data], family: str, memory: Data) -> Iterator[UsageItem]:
         last = None
-        copied = None
         for row in rows:
             kind = row.get("type")
             message = row.get("message")
+            at = row.get("timestamp")
             if "forkedFrom" in row:  # a fork's bill leaves these out
-                copied = row.get("timestamp")
+                memory["copied"] = at
             # A call has a row for each block of its answer. A synthetic one is an error's text.
             if kind == Speaker.ASSISTANT and isinstance(message, dict) and message.get("model") != "<synthetic>":
                 key = str(message.get("id") or row.get("uuid"))
                 usage = message.get("usage")
-                at = row.get("timestamp")
+                memory["at"] = at
                 if last != (key, usage):
                     last = key, usage
                     yield ModelCall(key, at, message.get("model"), row.get("effort"), self._tokens(usage))
+                    yield from self._advisor_calls(key, at, usage)
             elif dig(row, "attachment", "type") == "model_call":
-                sent = dig(row, "attachment", "sent") or sent
-                usage = dig(row, "attachment", "came", "usage")
-                settings = dig(sent, "model"), dig(sent, "output_config", "effort")
-                if usage:
-                    yield ModelCall(str(row.get("uuid")), row.get("timestamp"), *settings, self._tokens(usage))
+                if sent := dig(row, "attachment", "sent"):
+                    memory["model"] = dig(sent, "model")
+                    memory["effort"] = dig(sent, "output_config", "effort")
+                if usage := dig(row, "attachment", "came", "usage"):
+                    key = str(row.get("uuid"))
+                    yield ModelCall(key, at, memory.get("model"), memory.get("effort"), self._tokens(usage))
             elif row.get("subtype") == "compact_boundary":
-                at = row.get("timestamp")
+                memory["at"] = at
                 yield Compaction(str(row.get("uuid")), at)
             elif kind == "cost-state" and not row.get("hasUnknownModelCost"):
-                yield CostReport(copied, at, self._costs(row.get("modelUsage")))
+                yield CostReport(memory.get("copied"), memory.get("at"), self._costs(row.get("modelUsage")))
+
+    def _advisor_calls(self, key: str, at: Any, usage: Any) -> Iterator[ModelCall]:
+        """Yield the calls to another model within a call. Its own numbers leave these out."""
+        for number, step in enumerate(as_list(dig(usage, "iterations"))):
+            if dig(step, "type") == "advisor_message":
+                yield ModelCall(f"{key} {number}", at, step.get("model"), None, self._tokens(step))
 
     @staticmethod
     def _tokens(usage: Any) -> Sequence[Any]:
@@ -4365,6 +4387,7 @@ class Codex(Harness):
     compaction_mark = rb'"type": ?"compacted"'
     tool_mark = rb'"type": ?"CommandExecution"'
     call_mark = rb': ?"(?:token_usage_record|token_count|turn_context|compacted|session_meta)"'
+    no_call_mark = rb': ?"response_item"'
     LEVELS = {
         ("on-request", "workspace-write", "auto_review"): Approval.AUTO,
         ("on-request", "workspace-write", "user"): Approval.ASK,
@@ -4638,9 +4661,10 @@ class Codex(Harness):
 
     # What its records say
 
-    def all_records(self) -> Iterator[RecordFile]:
+    def all_records(self, since: float = 0) -> Iterator[RecordFile]:
         folder = self.folder()
-        for path in [*folder.glob("sessions/*/*/*/rollout-*.jsonl"), *folder.glob("archived_sessions/*.jsonl")]:
+        paths = [*folder.glob("sessions/*/*/*/rollout-*.jsonl"), *folder.glob("archived_sessions/*.jsonl")]
+        for path in written_since(paths, since):
             meta = next(record_rows(path), {}).get("payload")
             source = dig(meta, "source")
             reviews = dig(meta, "thread_source") == "guardian_review"
@@ -4657,33 +4681,32 @@ class Codex(Harness):
     def forked_from(self, record: Path) -> str:
         return str(dig(next(record_rows(record), {}), "payload", "forked_from_id") or "")
 
-    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[ModelCall | Compaction | CostReport]:
+    def model_calls(self, rows: Iterable[Data], family: str, memory: Data) -> Iterator[UsageItem]:
         """Yield the calls.
 
         Codex 0.177 has a row for each call. Before those came there were only running totals, which it repeats.
         """
-        context = None
-        itemised = False
         for row in rows:
             kind = row.get("type")
-            payload = row.get("payload")
+            get = getter(row.get("payload"))
             at = row.get("timestamp")
             if kind == "turn_context":
-                context = payload
+                memory["model"] = get("model")
+                memory["effort"] = get("effort")
             elif kind == "compacted":
-                yield Compaction(f"{family} {dig(payload, 'message') or at}", at)
+                yield Compaction(f"{family} {get('message') or at}", at)
             elif kind == "token_usage_record":
-                key = f"{dig(payload, 'response_id')} {dig(payload, 'thread_token_usage', 'total_tokens')}"
-                model = dig(payload, "model") or dig(context, "model")
-                itemised = True
-                yield ModelCall(key, at, model, dig(context, "effort"), self._tokens(dig(payload, "usage")))
+                key = f"{get('response_id')} {dig(get('thread_token_usage'), 'total_tokens')}"
+                model = get("model") or memory.get("model")
+                memory["itemised"] = True
+                yield ModelCall(key, at, model, memory.get("effort"), self._tokens(get("usage")))
             elif kind == "session_meta":
-                itemised |= bool(dig(payload, "history_base"))  # such a fork opens with its parent's totals
-            elif not itemised and (totals := dig(payload, "info", "total_token_usage")):
-                tokens = self._tokens(dig(payload, "info", "last_token_usage"))
-                yield ModelCall(
-                    f"{family} {self._tokens(totals)}", at, dig(context, "model"), dig(context, "effort"), tokens
-                )
+                if get("history_base"):  # such a fork opens with its parent's totals
+                    memory["itemised"] = True
+            elif not memory.get("itemised") and (totals := dig(get("info"), "total_token_usage")):
+                key = f"{family} {self._tokens(totals)}"
+                tokens = self._tokens(dig(get("info"), "last_token_usage"))
+                yield ModelCall(key, at, memory.get("model"), memory.get("effort"), tokens)
 
     @staticmethod
     def _tokens(usage: Any) -> Sequence[Any]:
@@ -4749,6 +4772,7 @@ class Pi(Harness):
     nothing_to_compact = "Compaction failed"
     tool_mark = rb'"role": ?"toolResult"'
     call_mark = rb': ?"(?:assistant|compaction|branch_summary)"'
+    no_call_mark = rb': ?"toolResult"'
     paste_mark = r"\[paste #\d+[^]]*\]"
     # It has no hooks. These are the names that obk's extension gives its events.
     hook_kinds = {"SessionStart": HookKind.START, "UserPromptSubmit": HookKind.PROMPT, "FileChanged": HookKind.BELL}
@@ -4850,28 +4874,34 @@ class Pi(Harness):
 
     # What its records say
 
-    def all_records(self) -> Iterator[RecordFile]:
-        paths = (self.folder() / "sessions").glob("*/*.jsonl")
+    def all_records(self, since: float = 0) -> Iterator[RecordFile]:
+        paths = written_since((self.folder() / "sessions").glob("*/*.jsonl"), since)
         return (RecordFile(path, self.name, path.stem.partition("_")[2]) for path in paths)
 
     def forked_from(self, record: Path) -> str:
         return Path(str(next(record_rows(record), {}).get("parentSession") or "")).stem.partition("_")[2]
 
-    def model_calls(self, rows: Iterable[Data], family: str) -> Iterator[ModelCall | Compaction | CostReport]:
-        answer = None
+    def model_calls(self, rows: Iterable[Data], family: str, memory: Data) -> Iterator[UsageItem]:
         for row in rows:
             key = f"{row.get('id')} {row.get('timestamp')}"
             at = row.get("timestamp")
             if row.get("type") == "compaction":
                 yield Compaction(f"{key} compaction", at)
-            # A summary's row has its usage, but does not name the model.
-            answers = dig(row, "message", "role") == Speaker.ASSISTANT
-            if answers or "usage" in row:
-                answer, usage = (row["message"], row["message"].get("usage")) if answers else (answer, row["usage"])
-                tokens = [dig(usage, "input"), dig(usage, "output")]
-                tokens += [dig(usage, kind) or 0 for kind in ("cacheRead", "cacheWrite", "reasoning")]
-                cost = dig(usage, "cost", "total") or None  # it writes 0 where it knows no price
-                yield ModelCall(key, at, dig(answer, "model"), dig(answer, "thinkingLevel"), tokens, cost)
+            if dig(row, "message", "role") == Speaker.ASSISTANT:
+                memory["model"] = row["message"].get("model")
+                memory["effort"] = row["message"].get("thinkingLevel")
+                usage = row["message"].get("usage")
+            elif "usage" in row:  # a summary's row, which does not name the model
+                usage = row["usage"]
+            else:
+                continue
+            cost = dig(usage, "cost", "total") or None  # it writes 0 where it knows no price
+            yield ModelCall(key, at, memory.get("model"), memory.get("effort"), self._tokens(usage), cost)
+
+    @staticmethod
+    def _tokens(usage: Any) -> Sequence[Any]:
+        get = getter(usage)
+        return get("input"), get("output"), get("cacheRead") or 0, get("cacheWrite") or 0, get("reasoning") or 0
 
     def messages_in(self, row: Data) -> Iterator[tuple[str, str]]:
         role = dig(row, "message", "role")
@@ -8621,12 +8651,12 @@ def log(ctx: Context, bot_name: str | None, limit: int, verify: bool) -> Data:
 #   - Nothing is closed that could not come back, except by `down` and `retire`.
 #
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
-#   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, goes_on_from, keep_record,
-#   release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS, new_token, surroundings,
-#   why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start, is_inside, defer,
-#   show_deferred, in_key_order, restart_needed, show_restart_needed, TEMP_NAME, TEMP_BOT, TempRequest, maker_session,
-#   approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words, way_to_wait,
-#   own_temp, SAVE_SECONDS, Supervisor.
+#   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, SAMPLE_BYTES, goes_on_from,
+#   keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS, new_token,
+#   surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start, is_inside,
+#   defer, show_deferred, in_key_order, restart_needed, show_restart_needed, TEMP_NAME, TEMP_BOT, TempRequest,
+#   maker_session, approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words,
+#   way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -18955,10 +18985,12 @@ def _endings(entry: Data) -> list[tuple[str, float]]:
     return [(str(past.get("session")), epoch_seconds(past.get("at")) or 0) for past in history_of(entry)]
 
 
-# ---- usage -----------------------------------------------------------------------------------------------------------
+# ---- the ledger ------------------------------------------------------------------------------------------------------
 #
-# A call can stand in several rows and files, and counts once, where it is first met. The calls go into a temporary
-# database, so that memory does not grow with the records.
+# A cache of the model calls in each record, in the user's cache folder. A record is read once, and after that only what
+# has been appended. Its totals are kept too, so a record that has not changed costs one `stat`.
+#
+# Everything in it can be made again. Each entry carries a checksum, and at any sign of damage the file is deleted.
 
 GAPS = {
     "unreadable_transcripts": "unreadable record",
@@ -18968,22 +19000,27 @@ GAPS = {
     "records_without_time": "call without a time",
 }
 PRICED_KINDS = TOKEN_KINDS[:4]
+LEDGER_NAME = "usage-1.db"  # take a new name when its tables or a harness's `model_calls` change
 LEDGER_SCHEMA = f"""
-PRAGMA journal_mode = OFF;
-PRAGMA cache_size = -16000;
-CREATE TABLE calls (key INTEGER PRIMARY KEY, source, part, at, model, effort, cost, {", ".join(TOKEN_KINDS)});
-CREATE TABLE bills (source INTEGER PRIMARY KEY, after, until);
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB UNIQUE, reading TEXT);
+CREATE TABLE IF NOT EXISTS calls (
+    file, key, part, at, model, effort, cost, {", ".join(TOKEN_KINDS)}, PRIMARY KEY (file, key)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS answers (file INTEGER PRIMARY KEY, question TEXT, answer TEXT);
 """
+TOKEN_SUMS = ", ".join(f"sum({kind})" for kind in TOKEN_KINDS)
 COMPACTION = "compaction"  # in place of a call's part
-BAR_WIDTH = 30
-SHOWN_DAYS = 31
-SHOWN_RETIRED = 3
+PIECE_BLOCKS = 128  # of a record, between two writes to the ledger
+SHARE_BYTES = 32 << 20  # the least that is worth a process of its own
+MAX_READERS = 8
+READER = "read-records"
 
 
 class CallTotals(NamedTuple):
     """The calls of one conversation that are alike in all that is reported."""
 
-    source: int
+    conversation: str
     part: str
     model: str
     effort: str
@@ -19000,85 +19037,369 @@ class CallTotals(NamedTuple):
         return sum(self.tokens[kind] for kind in PRICED_KINDS)
 
 
+class LedgerSource(NamedTuple):
+    record: RecordFile
+    family: str  # the first of the conversations that its own was forked from
+
+
+class Reading(NamedTuple):
+    """How far a record has been read, and what that gave besides its calls."""
+
+    stamp: list[Any] | None  # the record's size and times, once it has been read to its end
+    offset: int
+    sample: str  # a checksum of both ends of what has been read
+    memory: Data  # the harness's
+    gaps: dict[str, int]
+    bill: list[Any] | None  # the latest cost report: its two times and its costs
+    sums: list[Any]  # of its calls: the first and the last time, and then totals that show any change
+
+
+def sealed(value: object) -> str:
+    text = json.dumps(value)
+    return f"{checksum(text.encode())} {text}"
+
+
+def unsealed(entry: object) -> Any:
+    seal, _, text = str(entry).partition(" ")
+    if seal != checksum(text.encode()):
+        raise sqlite3.DatabaseError("an entry of the ledger is damaged")
+    return json.loads(text)
+
+
+def record_stamp(source: LedgerSource) -> list[Any]:
+    facts = source.record.path.stat()
+    return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino, source.family, source.record.part]
+
+
+def record_sample(source: LedgerSource, file: BinaryIO, end: int) -> str:
+    """Return a checksum of both ends of a record's first bytes, and of which file it is."""
+    size = min(end, SAMPLE_BYTES)
+    ends = os.pread(file.fileno(), size, 0) + os.pread(file.fileno(), size, end - size)
+    return checksum(ends + ascii([os.fstat(file.fileno()).st_ino, source.family, source.record.part]).encode())
+
+
 class Ledger:
-    """Conversations are known by a number, their `source`."""
+    def __init__(self, path: Path | None) -> None:
+        """With no path it is a temporary one."""
+        self.path = path
+        if path:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.db = sqlite3.connect(path or "", timeout=60, isolation_level=None)
 
-    def __init__(self) -> None:
-        self.db = sqlite3.connect("")
-        self.bills: dict[int, dict[str, float]] = {}
-        self.db.executescript(LEDGER_SCHEMA)
+    @contextmanager
+    def opened(self) -> Iterator[Ledger]:
+        with closing(self.db):
+            self.db.executescript(LEDGER_SCHEMA)
+            yield self
 
-    def add(
-        self, source: int, record: RecordFile, family: str, gaps: dict[str, int], advance: Callable[[int], None]
-    ) -> None:
-        def rows() -> Iterator[Data]:
-            for row in marked_rows(record.path, re.compile(harness.call_mark).search, advance):
-                gaps["broken_lines"] += not row
-                yield row
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            yield
 
-        harness = HARNESSES[record.harness]
+    def reading(self, source: LedgerSource) -> tuple[int, Reading] | tuple[None, None]:
+        """Return a record's number here, and how far it has been read."""
+        row = self.db.execute("SELECT id, reading FROM files WHERE path = ?", [bytes(source.record.path)]).fetchone()
+        return (row[0], Reading(*unsealed(row[1]))) if row else (None, None)
+
+    def unread_bytes(self, source: LedgerSource) -> int:
+        """Return about how much of a record has yet to be read. That is 0 only if it has not changed."""
+        reading = self.reading(source)[1]
+        with suppress(OSError):
+            stamp = record_stamp(source)
+            if not reading or reading.stamp != stamp:
+                return int(max(stamp[0] - (reading.offset if reading else 0), 1))
+            return 0
+        return 1
+
+    def read(self, source: LedgerSource, advance: Callable[[int], object] = int) -> None:
+        """Bring a record's calls up to date."""
+        with source.record.path.open("rb") as file:
+            while not self._read_piece(source, file, advance):
+                pass
+
+    def _read_piece(self, source: LedgerSource, file: BinaryIO, advance: Callable[[int], object]) -> bool:
+        """Read on from where the ledger is, or from the start if the record was rewritten. Return whether it ended."""
+        from itertools import islice
+
+        stamp = record_stamp(source)
+        number, before = self.reading(source)
+        if before and before.stamp == stamp:
+            return True
+        goes_on = before is not None and self._was_appended_to(source, file, before, stamp[0])
+        reading = Reading(*json.loads(json.dumps(before))) if goes_on else Reading(None, 0, "", {}, {}, None, [])
+        file.seek(reading.offset)
+        calls, bill = calls_in(source, islice(blocks_of(file), PIECE_BLOCKS), reading)
+        offset = file.tell()
+        advance(offset - reading.offset)
+        is_whole = offset >= stamp[0] or offset == reading.offset
+        reading = reading._replace(stamp=stamp if is_whole else None, offset=offset, bill=bill or reading.bill)
+        reading = reading._replace(sample=record_sample(source, file, offset))
+        with self.transaction():
+            if ascii(self.reading(source)) != ascii((number, before)):  # another process has read it meanwhile
+                return False
+            if number and goes_on:
+                self._check(number, reading)
+            else:
+                self._forget(number)
+                number = self.db.execute("INSERT INTO files (path) VALUES (?)", [bytes(source.record.path)]).lastrowid
+            self._store(int(number or 0), calls, reading)
+        return is_whole
+
+    @staticmethod
+    def _was_appended_to(source: LedgerSource, file: BinaryIO, before: Reading, size: int) -> bool:
+        if before.stamp:
+            ended_in_a_row = before.offset and os.pread(file.fileno(), 1, before.offset - 1) != b"\n"
+            if size <= before.stamp[0] or ended_in_a_row:
+                return False
+        return before.sample == record_sample(source, file, before.offset)
+
+    def _store(self, number: int, calls: Iterable[Sequence[Any]], reading: Reading) -> None:
         # The first row of a streamed answer has only its first tokens.
         later = ", ".join(f"{kind} = excluded.{kind}" for kind in TOKEN_KINDS)
         insert = f"""
-            INSERT INTO calls VALUES (?, {source}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-            ON CONFLICT (key) DO UPDATE SET {later} WHERE excluded.output > output
+            INSERT INTO calls VALUES ({number}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (file, key) DO UPDATE SET {later} WHERE excluded.output > output
         """
-        try:
-            self.db.executemany(insert, self._entries(source, record.part, harness.model_calls(rows(), family), gaps))
-        except OSError:
-            gaps["unreadable_transcripts"] += 1
+        self.db.executemany(insert, calls)
+        entry = sealed(reading._replace(sums=self._sums(number)))
+        self.db.execute("UPDATE files SET reading = ? WHERE id = ?", [entry, number])
 
-    def _entries(
-        self, source: int, part: str, items: Iterable[ModelCall | Compaction | CostReport], gaps: dict[str, int]
-    ) -> Iterator[Sequence[Any]]:
-        for item in items:
-            at = epoch_seconds(item.at)
-            if isinstance(item, ModelCall):
-                if set(map(type, item.tokens)) != {int} or not 0 <= min(item.tokens) <= max(item.tokens) < 1e12:
-                    gaps["records_without_numbers"] += 1
-                elif at is None:
-                    gaps["records_without_time"] += 1
-                elif any(item.tokens):  # a failed call has zeros
-                    names = log_name(item.model or "unknown"), log_name(item.effort or "")
-                    yield hash(item.key), part, at, *names, item.cost if is_amount(item.cost) else None, *item.tokens
-            elif at and isinstance(item, CostReport):
-                self.bills[source] = item.costs
-                self.db.execute(
-                    "INSERT OR REPLACE INTO bills VALUES (?, ?, ?)", [source, epoch_seconds(item.after) or 0, at]
-                )
-            elif at and isinstance(item, Compaction) and part == RecordPart.MAIN:
-                yield hash(item.key), COMPACTION, at, "", "", None, *[0] * len(TOKEN_KINDS)
-
-    def tallies(self, since: float, until: float) -> list[CallTotals]:
-        """Return the totals in a window of time.
-
-        A reported cost is shared out by tokens, among all the calls that it covers.
-        """
+    def _sums(self, number: int) -> list[Any]:
         query = f"""
-            SELECT source, part, model, effort,
-                CASE WHEN at >= ? AND at < ? THEN date(at, 'unixepoch', 'localtime') END,
-                at > after AND at <= until, sum(cost), count(*), min(at), max(at),
-                {", ".join(map("sum({})".format, TOKEN_KINDS))}
-            FROM calls LEFT JOIN bills USING (source) GROUP BY 1, 2, 3, 4, 5, 6, cost IS NULL
+            SELECT min(at), max(at), count(*), total(key), total(at), total(cost), {TOKEN_SUMS},
+                group_concat(DISTINCT part || model || effort)
+            FROM calls WHERE file = ?
         """
-        rows = self.db.execute(query, [since, until])
+        return list(self.db.execute(query, [number]).fetchone())
+
+    def _check(self, number: int, reading: Reading) -> None:
+        if self._sums(number) != reading.sums:
+            raise sqlite3.DatabaseError("a record's calls in the ledger are damaged")
+
+    def _forget(self, number: int | None) -> None:
+        for table, column in (("files", "id"), ("calls", "file"), ("answers", "file")):
+            self.db.execute(f"DELETE FROM {table} WHERE {column} = ?", [number])
+
+    def forget_deleted(self) -> None:
+        with self.transaction():
+            for number, path in self.db.execute("SELECT id, CAST(path AS BLOB) FROM files").fetchall():
+                if not (path and os.path.exists(path)):
+                    self._forget(number)
+
+    def _answer(self, number: int, question: object, work_out: Callable[[], list[Any]]) -> list[Any]:
+        """Return the answer that is kept under a number if it is to this question, or else a new one."""
+        asked = checksum(ascii(question).encode())
+        kept = self.db.execute("SELECT answer FROM answers WHERE file = ? AND question = ?", [number, asked]).fetchone()
+        if kept:
+            return list(unsealed(kept[0]))
+        answer = work_out()
+        self.db.execute("REPLACE INTO answers VALUES (?, ?, ?)", [number, asked, sealed(answer)])
+        return answer
+
+    def _copied_from(self, readings: Mapping[int, Reading]) -> dict[int, set[int]]:
+        """Return for each of these records the earlier ones that have some of its calls."""
+
+        def sharers() -> list[Any]:
+            query = f"""
+                SELECT DISTINCT group_concat(file) FROM calls WHERE file IN ({", ".join(map(str, readings))})
+                GROUP BY key HAVING count(*) > 1
+            """
+            return [list(map(int, row[0].split(","))) for row in self.db.execute(query)]
+
+        places = {number: place for place, number in enumerate(readings)}
+        earlier: dict[int, set[int]] = {number: set() for number in readings}
+        for group in self._answer(0, [(number, each.sums) for number, each in readings.items()], sharers):
+            group.sort(key=places.__getitem__)
+            for number in group[1:]:
+                earlier[number].add(group[0])
+        return earlier
+
+    def _totals(
+        self, number: int, earlier: Sequence[int], readings: Mapping[int, Reading], times: list[Any]
+    ) -> list[Any]:
+        """Return a record's rows of totals. `times` are the two of the window, and the two of its bill."""
+
+        def work_out() -> list[Any]:
+            for each in (number, *earlier):
+                self._check(each, readings[each])
+            query = f"""
+                SELECT part, model, effort, CASE WHEN at >= ? AND at < ? THEN date(at, 'unixepoch', 'localtime') END,
+                    at > ? AND at <= ?, sum(cost), count(*), min(at), max(at), {TOKEN_SUMS}
+                FROM calls WHERE file = {number}
+                    AND key NOT IN (SELECT key FROM calls WHERE file IN ({", ".join(map(str, earlier))}))
+                GROUP BY 1, 2, 3, 4, 5, cost IS NULL
+            """
+            return self.db.execute(query, times).fetchall()
+
+        first, last = readings[number].sums[:2]
+        if first is None:
+            return []
+        # A time that lies outside the record's own makes no new question.
+        placed = [min(max(each, first - 1), last + 1) for each in times]
+        zone = time.tzname, time.timezone, os.environ.get("TZ")
+        return self._answer(number, [[readings[each].sums for each in (number, *earlier)], placed, zone], work_out)
+
+    def tallies(self, sources: Sequence[LedgerSource], since: float, until: float) -> list[CallTotals]:
+        """Return the totals in a window of time. A call that several records have counts for the first of them."""
+        readings = {}
+        conversations = {}
+        bills = {}
         tallies = []
-        for row in rows:
-            values: list[Any] = [*row[:10], dict(zip(TOKEN_KINDS, row[10:], strict=True))]
-            tallies.append(CallTotals(*values))
-        billed = grouped((each for each in tallies if each.billed), lambda each: (each.source, each.model))
-        sizes = {key: sum(each.size for each in group) for key, group in billed.items()}
+        with self.transaction():
+            for source in sources:
+                number, reading = self.reading(source)
+                if number and reading:
+                    readings[number] = reading
+                    conversations[number] = source.record.conversation
+                if reading and reading.bill:
+                    bills[source.record.conversation] = reading.bill
+            for number, earlier in self._copied_from(readings).items():
+                billed = bills.get(conversations[number], [0, 0])[:2]
+                for row in self._totals(number, sorted(earlier), readings, [since, until, *billed]):
+                    values: list[Any] = [*row[:9], dict(zip(TOKEN_KINDS, row[9:], strict=True))]
+                    tallies.append(CallTotals(conversations[number], *values))
+        costs = {conversation: bill[2] for conversation, bill in bills.items()}
+        return [each for each in with_reported_costs(tallies, costs) if each.day]
 
-        def with_share(tally: CallTotals) -> CallTotals:
-            cost = self.bills[tally.source].get(tally.model) if tally.billed and tally.size else None
-            return tally if cost is None else tally._replace(cost=cost * tally.size / sizes[tally.source, tally.model])
 
-        return [with_share(each) for each in tallies if each.day]
+def calls_in(
+    source: LedgerSource, blocks: Iterable[bytes], reading: Reading
+) -> tuple[list[Sequence[Any]], list[Any] | None]:
+    """Return the ledger's rows for a piece of a record, and its last bill. The reading's memory and gaps move on."""
+    from hashlib import blake2b
+
+    harness = HARNESSES[source.record.harness]
+    part = source.record.part
+    first_mark = re.compile(b"%s()|%s" % (harness.no_call_mark, harness.call_mark)).search
+    calls: list[Sequence[Any]] = []
+    bill = None
+
+    def note_gap(gap: str) -> None:
+        reading.gaps[gap] = reading.gaps.get(gap, 0) + 1
+
+    def rows() -> Iterator[Data]:
+        for block in blocks:
+            for line in io.BytesIO(block):
+                mark = first_mark(line)
+                if mark and mark[1] is None:
+                    row = json_object(line)
+                    if not row:
+                        note_gap("broken_lines")
+                    yield row
+
+    def key_of(item: ModelCall | Compaction) -> int:
+        return int.from_bytes(blake2b(item.key.encode(errors="replace"), digest_size=7).digest())
+
+    for item in harness.model_calls(rows(), source.family, reading.memory):
+        at = epoch_seconds(item.at)
+        if isinstance(item, ModelCall):
+            if set(map(type, item.tokens)) != {int} or not 0 <= min(item.tokens) <= max(item.tokens) < 1e12:
+                note_gap("records_without_numbers")
+            elif at is None:
+                note_gap("records_without_time")
+            elif any(item.tokens):  # a failed call has zeros
+                names = log_name(item.model or "unknown"), log_name(item.effort or "")
+                calls.append(
+                    (key_of(item), part, at, *names, item.cost if is_amount(item.cost) else None, *item.tokens)
+                )
+        elif at and isinstance(item, CostReport):
+            bill = [epoch_seconds(item.after) or 0, at, item.costs]
+        elif at and isinstance(item, Compaction) and part == RecordPart.MAIN:
+            calls.append((key_of(item), COMPACTION, at, "", "", None, *[0] * len(TOKEN_KINDS)))
+    return calls, bill
+
+
+def with_reported_costs(tallies: Sequence[CallTotals], costs: Mapping[str, Data]) -> Iterator[CallTotals]:
+    """Share each conversation's reported cost out by tokens, among all the calls that it covers."""
+    billed = grouped((each for each in tallies if each.billed), lambda each: (each.conversation, each.model))
+    sizes = {key: sum(each.size for each in group) for key, group in billed.items()}
+    for tally in tallies:
+        cost = dig(costs, tally.conversation, tally.model) if tally.billed and tally.size else None
+        if cost is None:
+            yield tally
+        else:
+            yield tally._replace(cost=cost * tally.size / sizes[tally.conversation, tally.model])
+
+
+def ledger_path() -> Path:
+    return user_folder("XDG_CACHE_HOME", ".cache") / LEDGER_NAME
+
+
+def read_records(fleet: Fleet, ledger: Ledger, sources: Sequence[LedgerSource]) -> set[LedgerSource]:
+    """Bring the ledger up to date, with a process for each core if there is much to read. Return the unreadable."""
+    import threading
+
+    def have_read(share: Sequence[LedgerSource]) -> None:
+        listing = [[str(each.record.path), *each.record[1:], each.family] for each in share]
+        with suppress(*EXPECTED_ERRORS):  # what it leaves unread is read below
+            run_program([fleet.launcher, READER], stdin=json.dumps(listing), limit=3600)
+
+    sizes = {source: ledger.unread_bytes(source) for source in sources}
+    unread = sorted(filter(sizes.get, sources), key=sizes.__getitem__, reverse=True)
+    most = min(os.cpu_count() or 1, MAX_READERS) if ledger.path else 1
+    count = max(min(sum(sizes.values()) // SHARE_BYTES, len(unread), most), 1)
+    readers = [threading.Thread(target=have_read, args=[unread[at::count]], daemon=True) for at in range(1, count)]
+    unreadable = set()
+    for reader in readers:
+        reader.start()
+    with progress("Reading records", sum(sizes[each] for each in unread[::count])) as advance:
+        for source in unread[::count]:
+            with suppress(OSError):
+                ledger.read(source, advance)
+        for reader in readers:
+            reader.join()
+    for source in unread:
+        try:
+            ledger.read(source)
+        except OSError:
+            unreadable.add(source)
+    return unreadable
+
+
+def read_listed_records() -> None:
+    """Read a share of the records into the ledger, for `read_records`."""
+    with Ledger(ledger_path()).opened() as ledger:
+        for path, harness, conversation, part, family in json.load(sys.stdin):
+            with suppress(OSError):
+                ledger.read(LedgerSource(RecordFile(Path(path), harness, conversation, part), family))
+
+
+def count_calls(
+    fleet: Fleet, sources: Sequence[LedgerSource], since: float, until: float
+) -> tuple[list[CallTotals], dict[LedgerSource, dict[str, int]]]:
+    """Return the totals of these records in a window of time, and what could not be counted in each."""
+
+    def count(path: Path | None) -> tuple[list[CallTotals], dict[LedgerSource, dict[str, int]]]:
+        with Ledger(path).opened() as ledger:
+            if not since:
+                ledger.forget_deleted()
+            gaps = {source: {"unreadable_transcripts": 1} for source in read_records(fleet, ledger, sources)}
+            readable = [source for source in sources if source not in gaps]
+            for source in readable:
+                reading = ledger.reading(source)[1]
+                gaps[source] = reading.gaps if reading else {}
+            return ledger.tallies(readable, since, until), gaps
+
+    with suppress(sqlite3.Error, OSError):
+        return count(ledger_path())
+    with suppress(sqlite3.Error, OSError):
+        ledger_path().unlink()
+        return count(ledger_path())
+    return count(None)  # the cache folder is full, or cannot be written
 
 
 def log_name(value: object) -> str:
     """Return text that SQLite takes, from whatever a record holds."""
     return value if isinstance(value, str) and value.isascii() else log_text(str(value))
+
+
+# ---- usage -----------------------------------------------------------------------------------------------------------
+
+BAR_WIDTH = 30
+SHOWN_DAYS = 31
+SHOWN_RETIRED = 3
 
 
 def grouped(tallies: Iterable[CallTotals], key: Callable[[CallTotals], Any]) -> dict[Any, list[CallTotals]]:
@@ -19174,20 +19495,23 @@ def count_usage(
     counts = {id(group): GroupUsage(group, {}, dict.fromkeys(GAPS, 0)) for group in groups}
     wanted = {each: counts[id(group)] for each, group in catalog.written_since(groups, since).items()}
     # Before a fork come those that it copies from, though they may be outside what was asked for.
-    sources = list(dict.fromkeys(each for one in wanted for each in catalog.lineage(one)))
-    ledger = Ledger()
+    conversations = dict.fromkeys(each for one in wanted for each in catalog.lineage(one))
+    sources = [
+        LedgerSource(record, catalog.lineage(each)[0])
+        for each in conversations
+        for record in catalog.records.get(each, ())
+    ]
     prices = {}
     with findings.catch("config"):
         prices = read_prices(catalog.fleet)
-    with closing(ledger.db), progress("Reading records", catalog.size(sources)) as advance:
-        for source, conversation in enumerate(sources):
-            gaps = wanted[conversation].gaps if conversation in wanted else dict.fromkeys(GAPS, 0)
-            for record in catalog.records.get(conversation, ()):
-                ledger.add(source, record, catalog.lineage(conversation)[0], gaps, advance)
-        for tally in ledger.tallies(since, until):
-            if sources[tally.source] in wanted:
-                conversation = sources[tally.source]
-                wanted[conversation].conversations.setdefault(conversation, []).append(priced(tally, prices, findings))
+    tallies, uncounted = count_calls(catalog.fleet, sources, since, until)
+    for tally in tallies:
+        if usage := wanted.get(tally.conversation):
+            usage.conversations.setdefault(tally.conversation, []).append(priced(tally, prices, findings))
+    for source, gaps in uncounted.items():
+        if usage := wanted.get(source.record.conversation):
+            for gap, number in gaps.items():
+                usage.gaps[gap] += number
     for group, _, gaps in counts.values():
         gaps["missing_transcripts"] = sum(not catalog.records.get(each) and at >= since for each, at in group.ended)
     return list(counts.values())
@@ -21389,6 +21713,8 @@ def run_own_step(ctx: Context, step: str, words: Sequence[str]) -> int | None:
         courier(ctx)
     elif step == KEEPER and len(words) == 2:
         keep_job(ctx, words[0], bool(words[1]))
+    elif step == READER and not words:
+        read_listed_records()
     elif step == MIGRATED and not words:
         follow_older_processes(ctx)
     elif step == "exited" and len(words) == 1:
