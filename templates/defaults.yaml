@@ -12,3 +12,6 @@ skills: []
 
 # obk retries a turn that an API error stopped, and starts a harness that died at work. A bot.yaml can say otherwise.
 # recover: false
+
+# The most tokens that all bots together may use in a day. A bot.yaml can have a `budget` of its own.
+# fleet_budget: 50M

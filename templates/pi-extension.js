@@ -15,6 +15,7 @@ function report(ctx, name, fields = {}) {
     session_id: ctx.sessionManager.getSessionId(),
     transcript_path: ctx.sessionManager.getSessionFile(),
     model: ctx.model?.id,
+    context_window: { context_window_size: ctx.model?.contextWindow },
     ...fields,
   };
   return new Promise((resolve) => {

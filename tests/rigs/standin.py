@@ -270,6 +270,7 @@ def draw(text):
 class StandIn:
     name = api = mark = approval = ""
     menus = {}
+    deciding = None  # the hook that waits for the owner's answer
 
     def __init__(self, port, argv):
         self.port, self.cwd = port, Path.cwd()
@@ -365,7 +366,11 @@ class StandIn:
             numbered = [index for index, row in enumerate(choices) if rows[row].split()[0] == f"{key}."]
             at = numbered[0] if numbered else (at + (key == DOWN) - (key == UP)) % len(choices)
             draw(HIDE_CURSOR + "\n".join(self.menu_rows(rows, choices[at], mark)))
+            if printed := self.hook_decision():
+                return printed
             key = next(self.keys)
+            if name == "approval" and self.name == "codex" and key in "yn":
+                at, key = (0, ENTER[0]) if key == "y" else (at, ESCAPE)
         label = "Escape" if key == ESCAPE else re.sub(r"^\d\. ", "", rows[choices[at]].strip())
         with (self.folder / "answers.log").open("a") as log:
             log.write(f"{name}: {label}\n")
@@ -444,9 +449,17 @@ class StandIn:
         payload |= {"turn_id": self.turn_id}
         how = {"input": json.dumps(payload), "env": self.hook_environment(), "start_new_session": True}
         self.trace("firing", hook=event)
-        ran = [
-            subprocess.run(line, shell=True, text=True, capture_output=True, **how) for line in self.hook_lines(event)
-        ]
+        ran = []
+        for line in self.hook_lines(event):
+            if " decide " not in line:
+                ran.append(subprocess.run(line, shell=True, text=True, capture_output=True, **how))
+                continue
+            # Claude Code shows its question while this hook waits, and leaves it running after a Yes.
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+            self.deciding = subprocess.Popen(line, shell=True, text=True, env=how["env"], **pipes)
+            with self.deciding.stdin as given:
+                given.write(how["input"])
+            self.deciding.stdin = None
         assert all(each.returncode in ((0, 2) if event == "FileChanged" else (0,)) for each in ran), ran
         self.trace("fired", hook=event, handlers=len(ran))
         return [each.stderr if each.returncode else each.stdout for each in ran]
@@ -472,11 +485,13 @@ class StandIn:
         try:
             reply, command = self.ask_model()
             if "@@ask@@" in text and self.approval and not self.one_shot:
-                self.publish(status="waiting", waitingFor="permission prompt")
-                self.fire("PermissionRequest")
-                if not self.choose("approval", self.approval, command=command or "true").startswith("Yes"):
+                decision = self.ask_approval(command or "true")
+                if not decision:
                     return self.save("turn_aborted")
                 self.show(busy=True)
+                if decision["behavior"] == "deny":
+                    self.messages.append({"role": "tool", "content": decision["message"]})
+                    reply, command = self.ask_model()
             while command:
                 self.call_tool(command)
                 reply, command = self.ask_model()
@@ -487,6 +502,23 @@ class StandIn:
         self.save("agent_message")
         self.fire("Stop", last_assistant_message=reply)
         self.save("task_complete")
+
+    def ask_approval(self, command):
+        """Return the decision of the tab or of a hook, whichever comes first. None for a refusal in the tab."""
+        self.publish(status="waiting", waitingFor="permission prompt")
+        self.deciding = None
+        self.fire("PermissionRequest", tool_name="Bash", tool_input={"command": command})
+        label = self.choose("approval", self.approval, command=command)
+        if label.startswith("{"):
+            return json.loads(label)["hookSpecificOutput"]["decision"]
+        return {"behavior": "allow"} if label.startswith("Yes") else None
+
+    def hook_decision(self):
+        """Wait for a key, or for what the hook that decides prints."""
+        while self.deciding and 0 not in select.select([0, self.deciding.stdout], [], [])[0]:
+            printed = self.deciding.communicate()[0]
+            self.deciding = None
+            return printed
 
     def call_tool(self, command):
         how = {"env": os.environ | self.tool_environment(), "start_new_session": True, "stdin": subprocess.DEVNULL}

@@ -54,6 +54,8 @@ class World:
         self.tools.mkdir()
         for name in ("git", "tmux"):
             (self.tools / name).symlink_to(shutil.which(name))
+        for name in ("notify-send", "osascript"):  # so that no test shows anything on this computer's desktop
+            (self.tools / name).symlink_to(shutil.which("false"))
         path = os.pathsep.join(filter(None, [str(self.tools), real, "/usr/bin", "/bin"]))
         self.env = {
             "HOME": str(self.home),
