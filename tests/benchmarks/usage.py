@@ -21,11 +21,15 @@ from rigs.world import KIT, World
 
 TOTAL_BYTES = 1_000_000_000
 CALLS_IN_RECORD = 400
+APPENDED_CALLS = 20
 ROUNDS = 5
+CCUSAGE = "ccusage daily"
+MAX_RATIOS = {"obk, first run": 2.5, "obk, repeat run": 1 / 5, "obk, rows appended": 1 / 5}  # of ccusage's time
 MAX_MEGABYTES = 80
 SOURCE = (KIT / "obk.py").read_text()
 CCUSAGE_KINDS = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheCreationTokens")
 # A child's peak memory starts at that of the process which forked it, so a small one does that.
+# `wait4` gives the peak of the largest process among the child and all that it waited for, such as obk's readers.
 MEASURE = """
 import os, sys
 pid = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:])
@@ -44,23 +48,31 @@ class Generator:
         start = self.random.randrange(len(SOURCE) // 2)
         return SOURCE[start : start + int(self.random.expovariate(1 / usual)) + 1]
 
-    def each_call(self, caches):
-        for _ in range(CALLS_IN_RECORD):
+    def each_call(self, caches, count=CALLS_IN_RECORD):
+        for _ in range(count):
             self.calls += 1
             tokens = [self.random.randrange(1, most) for most in (3000, 900, 150_000, 5000 if caches else 2)]
             tokens[3] *= caches
             self.tokens = list(map(sum, zip(self.tokens, tokens, strict=True)))
             yield f"{self.calls:08x}", tokens, obk.timestamp(1_780_000_000 + self.calls * 20)
 
-    def claude(self):
-        rows, conversation = [], records.new_id()
+    def claude_rows(self, conversation, count):
+        rows = []
         common = {"sessionId": conversation, "version": "2.1.358", "cwd": str(self.world.bots / "bots/dev")}
-        for name, tokens, at in self.each_call(caches=True):
+        for name, tokens, at in self.each_call(caches=True, count=count):
             for content in (self.text(200), [{"type": "tool_use", "input": {"command": self.text(600)}}]):
                 ids = {"requestId": f"req_{name}", "uuid": records.new_id()}
                 rows.append(records.claude_call(f"msg_{name}", tokens, at, content=content, **ids, **common))
             rows.append(records.claude_prompt([{"type": "tool_result", "content": self.text(5000)}], at, **common))
-        return records.claude_record(self.world, "dev", rows, conversation)
+        return rows
+
+    def claude(self):
+        conversation = records.new_id()
+        return records.claude_record(self.world, "dev", self.claude_rows(conversation, CALLS_IN_RECORD), conversation)
+
+    def go_on(self, conversation):
+        path = records.claude_path(self.world, "dev", conversation)
+        records.append_rows(path, self.claude_rows(conversation, APPENDED_CALLS))
 
     def codex(self):
         rows, total = [], (0, 0, 0)
@@ -80,12 +92,14 @@ class Generator:
         return records.pi_record(self.world, "dev", rows)
 
     def fill(self):
+        """Returns a conversation of Claude Code's."""
         conversations, size = [], 0
         while size < TOTAL_BYTES:
             conversations += [make() for make in [self.claude] * 6 + [self.codex] * 3 + [self.pi]]
             size = sum(path.stat().st_size for path in self.world.home.rglob("*.jsonl"))
         records.write_book(self.world, "dev", {"daily": {"session": conversations[-1], "history": conversations[:-1]}})
         print(f"{size / 1e9:.2f} GB in {len(conversations)} records, {self.calls:,} calls")
+        return conversations[0]
 
 
 def measure(argv, env):
@@ -97,28 +111,51 @@ def measure(argv, env):
     return time.perf_counter() - began, float(peak), json.loads(ran.stdout)
 
 
-def report(world, ccusage, node):
-    """Returns whether the totals are right and the memory is within its target."""
+def one_round(generator, conversation, ccusage):
+    """For each case: seconds, megabytes at the peak, and whether its totals are the generated ones."""
+    world = generator.world
+
+    def run_obk():
+        seconds, peak, answer = measure([world.bots / ".obk/bin/obk", "usage", "--json"], world.env)
+        return seconds, peak, [answer["total"]["tokens"][kind] for kind in obk.PRICED_KINDS] == generator.tokens
+
+    (world.home / ".cache/obk" / obk.LEDGER_NAME).unlink(missing_ok=True)
+    runs = [run_obk(), run_obk()]
+    generator.go_on(conversation)
+    runs.append(run_obk())
+    seconds, peak, answer = measure([*ccusage, "daily", "--offline", "--json"], world.env)
+    runs.append((seconds, peak, [answer["totals"][kind] for kind in CCUSAGE_KINDS] == generator.tokens))
+    return dict(zip([*MAX_RATIOS, CCUSAGE], runs, strict=True))
+
+
+def ratio_words(ratio):
+    return f"{ratio:.1f} times slower" if ratio > 1 else f"{1 / ratio:.1f} times faster"
+
+
+def report(world, ccusage):
+    """Returns whether every total is right and every target is met."""
     generator = Generator(world)
-    generator.fill()
-    cases = {
-        "obk usage": ([world.bots / ".obk/bin/obk", "usage", "--json"], "total", "tokens", obk.PRICED_KINDS),
-        "ccusage daily": ([node, ccusage, "daily", "--offline", "--json"], "totals", None, CCUSAGE_KINDS),
-    }
-    # Interleaved, so that a change in the machine's load falls on both alike.
-    rounds = [[measure(case[0], world.env) for case in cases.values()] for _ in range(ROUNDS)]
+    conversation = generator.fill()
+    # Interleaved, so that a change in the machine's load falls on all alike.
+    rounds = [one_round(generator, conversation, ccusage) for _ in range(ROUNDS)]
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
-    medians, peaks, right = [], [], True
-    for (name, (_, outer, inner, kinds)), runs in zip(cases.items(), zip(*rounds, strict=True), strict=True):
-        totals = runs[0][2][outer][inner] if inner else runs[0][2][outer]
-        right &= (equal := [totals[kind] for kind in kinds] == generator.tokens)
-        medians.append(statistics.median(run[0] for run in runs))
-        peaks.append(max(run[1] for run in runs))
-        print(f"{name:16}{medians[-1]:6.2f} s{peaks[-1]:7.0f} MB  totals {'as generated' if equal else totals}")
-    print(
-        f"obk takes {medians[0] / medians[1]:.2f} times as long (aim: 1), in {peaks[0]:.0f} MB (target {MAX_MEGABYTES})"
-    )
-    return right and peaks[0] < MAX_MEGABYTES
+    medians = {name: statistics.median(each[name][0] for each in rounds) for name in rounds[0]}
+    misses = []
+    for name, seconds in medians.items():
+        peak = max(each[name][1] for each in rounds)
+        line = f"{name:20}{seconds:6.2f} s{peak:6.0f} MB"
+        if not all(each[name][2] for each in rounds):
+            misses.append(f"{name}: its totals are not the generated ones")
+        if name in MAX_RATIOS:
+            ratio = seconds / medians[CCUSAGE]
+            line += f"  {ratio_words(ratio)} (target: {ratio_words(MAX_RATIOS[name])})"
+            if ratio > MAX_RATIOS[name]:
+                misses.append(f"{name}: too slow")
+            if peak >= MAX_MEGABYTES:
+                misses.append(f"{name}: a process took {MAX_MEGABYTES} MB or more")
+        print(line)
+    print("\n".join(misses) or f"All totals are as generated, and each process of obk is under {MAX_MEGABYTES} MB.")
+    return not misses
 
 
 def main(ccusage, node):
@@ -128,7 +165,7 @@ def main(ccusage, node):
             world = World(folder, model)
             world.seed()
             world.add("dev/daily")
-            return 0 if report(world, ccusage, node) else 1
+            return 0 if report(world, [node, ccusage]) else 1
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -13,14 +13,19 @@ from obk import yaml_dump
 NOON = "2026-03-02T12:00:00.000Z"
 
 
-def write_rows(path, rows):
+def row_text(row):
+    return row if isinstance(row, str) else json.dumps(row, separators=(",", ":"), ensure_ascii=False)
+
+
+def write_rows(path, rows, mode="w"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-        for row in rows:
-            print(
-                row if isinstance(row, str) else json.dumps(row, separators=(",", ":"), ensure_ascii=False), file=file
-            )
+    with path.open(mode) as file:
+        file.writelines(f"{row_text(row)}\n" for row in rows)
     return path
+
+
+def append_rows(path, rows):
+    return write_rows(path, rows, "a")
 
 
 def write_book(world, bot, sessions, **more):
