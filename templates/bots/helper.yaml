@@ -12,4 +12,5 @@ duties:
   - name: morning
     cron: 0 8 * * mon-fri
     session: daily
-    prompt: Go through tasks.md, and tell your owner what matters today. If nothing does, say so in one line.
+    to_owner: true
+    prompt: Go through tasks.md, and answer with what matters to your owner today. If nothing does, say so in one line.
