@@ -5685,7 +5685,10 @@ class Tmux(Host):
         if not self._sessions or configuration == self._configuration:
             return ""
         # In one script with the user's, since tmux acts on `destroy-unattached` as soon as that ends.
-        needed = self._script(["set", "-gq", *option] for option in self.NEEDED_OPTIONS)
+        commands = [["set", "-gq", *option] for option in self.NEEDED_OPTIONS]
+        commands += [["set", "-uq", "-t", f"={name}:", "destroy-unattached"] for name in self._sessions]
+        commands += [["set", "-uqw", "-t", pane, "remain-on-exit"] for pane in self._pids]
+        needed = self._script(commands)
         done = self._script([["set", "-g", "@obk_conf", configuration]])
         result = self._tmux("source-file", "-", stdin=ours if theirs else ours + done)
         if theirs:
@@ -10234,7 +10237,7 @@ def show_up(answer: Data) -> Iterator[str]:
     if first and "maker" not in answer:
         yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
     if first and "maker" not in answer and "next" not in answer:
-        yield f"To answer another question, go to its tab: obk attach {first['bot']}/{first['name']}"
+        yield f"For another question, see `obk inbox`, or go to its tab: obk attach {first['bot']}/{first['name']}"
 
 
 def up_state(answer: Data) -> str:
@@ -19696,7 +19699,7 @@ def inbox_signs(state: State) -> list[object]:
     signs += state.db.execute("SELECT label, phase, told_at FROM setbacks")
     signs += state.db.execute("SELECT id, hold, why FROM missions WHERE ended IS NULL AND hold NOT NULL")
     signs += state.db.execute("SELECT bot, name, terms, outcome = ? FROM timers", [DutyOutcome.FAILED])
-    signs += state.db.execute("SELECT item FROM announcements WHERE failed AND next_try < ?", [time.time()])
+    signs += state.db.execute("SELECT item, next_try FROM announcements WHERE failed AND next_try < ?", [time.time()])
     signs += (letter.id for letter in Mailbox(state, OWNER).unread())
     if budgets := BUDGETS.select(state):
         signs += [budgets, spending_standing(state)]
@@ -20102,7 +20105,7 @@ class InboxScreen:
         self.ctx = ctx
         self.items = items
         self.at = 0
-        self.page = 0
+        self.top = 0  # the first row in sight of the chosen item
         self.outcome = ""  # of the last key
 
     def run(self) -> None:
@@ -20118,7 +20121,7 @@ class InboxScreen:
         """Take keys until the person leaves. Return the session that they want to go to, if any."""
         announce(self.ctx.state)
         while True:
-            has_more = self.draw()
+            unseen = self.draw()
             key = read_key()
             self.outcome = ""
             if key in ("q", ESCAPE, "\x04", "") or not self.items:
@@ -20130,8 +20133,8 @@ class InboxScreen:
                     return item.about
                 self.outcome = f"{item.about} has no open tab."
             elif key == " ":
-                self.page = self.page + 1 if has_more else 0
-            elif answer == Answer.ALLOW and has_more:
+                self.top = unseen
+            elif answer == Answer.ALLOW and unseen:
                 self.outcome = "There is more of it. Space shows the rest."
             elif answer:
                 self.answer(item, answer)
@@ -20146,7 +20149,7 @@ class InboxScreen:
         self.items = inbox_items(self.ctx, self.statuses())
         ids = [item.id for item in self.items]
         self.at = ids.index(chosen) if chosen in ids else max(min(self.at, len(ids) - 1), 0)
-        self.page = 0
+        self.top = 0
 
     def answer(self, item: InboxItem, answer: str) -> None:
         print()
@@ -20164,15 +20167,15 @@ class InboxScreen:
         announce_changes(self.ctx.state)
         self.reload(item.id)
 
-    def draw(self) -> bool:
-        """Draw the screen. Return whether the chosen item goes on beyond it."""
+    def draw(self) -> int:
+        """Draw the screen. Return the chosen item's first row below it, or 0 if there is none."""
         width, height = os.get_terminal_size()
         width = max(width or 80, 20) - 1
         height = height or 24
         footer = wrapped(self.outcome, width)[:2]
         if not self.items:
             print("\x1b[H\x1b[JNothing needs you.", *footer, "Any key leaves.", sep="\n", end="")
-            return False
+            return 0
         item = self.items[self.at]
         listed = max(height // 3, 1)
         top = max(min(self.at - listed // 2, len(self.items) - listed), 0)
@@ -20184,15 +20187,15 @@ class InboxScreen:
         rows.append("-" * width)
         whole = [item.says, *quoted(item.text), item.fix]
         body = [row for line in filter(None, whole) for row in wrapped(line, width)]
-        room = max(height - len(rows) - len(footer) - 2, 1)
-        has_more = len(body) > (self.page + 1) * room
         keys = [" ".join(ANSWER_KEYS[each]) for each in item.answers]
-        keys += ["Space more"] if has_more else []
         keys += ["Enter its tab"] if "/" in item.about else []
         footer += wrapped("  ".join([*keys, "n next", "p back", "q quit"]), width)
-        page = [*rows, *body[self.page * room :][:room], *footer]
+        # Two rows stay free, for the line that offers more and for an answer to be typed.
+        end = self.top + max(height - len(rows) - len(footer) - 2, 1)
+        has_more = end < len(body)
+        page = [*rows, *body[self.top : end], *(["Space more"] if has_more else []), *footer]
         print("\x1b[H\x1b[J" + "\n".join(page).encode(errors="replace").decode(), end="")
-        return has_more
+        return end if has_more else 0
 
 
 # ==== status, usage and health ========================================================================================
@@ -20766,7 +20769,7 @@ class Ledger:
 
     def _sums(self, number: int) -> list[Any]:
         query = f"""
-            SELECT min(at), max(at), count(*), total(key), total(at), total(cost), {TOKEN_SUMS},
+            SELECT min(at), max(at), count(*), sum(key % 1000000007), total(at), total(cost), {TOKEN_SUMS},
                 group_concat(DISTINCT part || model || effort)
             FROM calls WHERE file = ?
         """
@@ -20980,9 +20983,10 @@ def count_calls(
                 gaps[source] = reading.gaps if reading else {}
             return ledger.tallies(readable, since, until), gaps
 
-    with suppress(sqlite3.Error, OSError):
+    damage = sqlite3.Error, OSError, ValueError, TypeError  # a damaged text or number can raise the last two
+    with suppress(*damage):
         return count(ledger_path())
-    with suppress(sqlite3.Error, OSError):
+    with suppress(*damage):
         ledger_path().unlink()
         return count(ledger_path())
     return count(None)  # the cache folder is full, or cannot be written
@@ -21498,6 +21502,8 @@ def bot_digest(ctx: Context, bot: str, since: float, turns: list[Data], tallies:
         name, outcome, why = [*entry.detail.replace(":", "", 1).split(" ", 2), "", ""][:3]
         if entry.action == "duty" and outcome in OUTCOME_WORDS and outcome != DutyOutcome.RUNNING:
             duties.append({"at": entry.at, "name": name, "outcome": outcome, "why": why})
+        elif (entry.action, entry.detail) == ("retried", Cause.BUDGET):
+            trouble.append({"at": entry.at, "session": entry.session, "says": "its work had waited for a budget"})
         elif entry.action in TROUBLE_WORDS:
             says = TROUBLE_WORDS[entry.action] + (f" ({entry.detail})" if entry.detail else "")
             trouble.append({"at": entry.at, "session": entry.session, "says": says})
