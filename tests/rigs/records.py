@@ -8,7 +8,7 @@ import re
 import uuid
 from pathlib import Path
 
-from obk import yaml_dump
+from obk import timestamp, yaml_dump
 
 NOON = "2026-03-02T12:00:00.000Z"
 
@@ -77,14 +77,18 @@ def codex_row(kind, at=NOON, /, **payload):
     return {"timestamp": at, "type": kind, "payload": payload}
 
 
+def codex_message(role, text, at=NOON):
+    return codex_row("response_item", at, type="message", role=role, content=[{"type": "input_text", "text": text}])
+
+
 def codex_usage(tokens):
     given, written, cached = tokens
     usage = {"input_tokens": given + cached, "cached_input_tokens": cached, "output_tokens": written}
     return usage | {"total_tokens": sum(tokens)}
 
 
-def codex_totals(last, total, at=NOON):
-    info = {"total_token_usage": codex_usage(total), "last_token_usage": codex_usage(last)}
+def codex_totals(last, total, at=NOON, **more):
+    info = {"total_token_usage": codex_usage(total), "last_token_usage": codex_usage(last), **more}
     return codex_row("event_msg", at, type="token_count", info=info)
 
 
@@ -106,5 +110,33 @@ def pi_record(world, bot, rows):
 
 def pi_call(name, tokens, at=NOON, cost=0, text="Done."):
     usage = dict(zip(("input", "output", "cacheRead", "cacheWrite"), tokens, strict=False)) | {"cost": {"total": cost}}
+    usage["totalTokens"] = sum(tokens)
     message = {"role": "assistant", "content": [{"type": "text", "text": text}], "model": "small", "usage": usage}
     return {"type": "message", "id": name, "timestamp": at, "message": message}
+
+
+def pi_message(role, text, at=NOON):
+    return {"type": "message", "timestamp": at, "message": {"role": role, "content": [{"type": "text", "text": text}]}}
+
+
+def call_rows(harness, name, tokens, at=NOON):
+    """One call on any harness. Its tokens are (input, output, cache read)."""
+    if harness == "codex":
+        return codex_call(name, tokens, tokens, at)
+    return [claude_call(name, tokens, at) if harness == "claude" else pi_call(name, tokens, at)]
+
+
+def make_record(world, harness, bot, rows):
+    return {"claude": claude_record, "codex": codex_record, "pi": pi_record}[harness](world, bot, rows)
+
+
+def live_record(world, label):
+    """The harness's own record of a session that has had a turn."""
+    [record] = world.records(world.session(label)["conversation"])
+    return record
+
+
+def spend(world, label, tokens, at=None):
+    """Give a stand-in's record a call of that many input tokens, made now. Stand-ins record none themselves."""
+    rows = call_rows(world.session(label)["harness"], new_id(), (tokens, 0, 0), timestamp(at))
+    append_rows(live_record(world, label), rows)
