@@ -3621,6 +3621,9 @@ class Harness:
     approval_keys: Sequence[str] = ()  # or else these allow and deny what `shows_approval` has found
     resume_seconds = 0  # how long after a usage limit's reset it may still go on by itself
 
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder  # in place of what its variable says in this process
+
     def __init_subclass__(cls) -> None:
         HARNESSES[cls.name] = cls()
 
@@ -3633,7 +3636,8 @@ class Harness:
         return session.approval or next(iter(self.approvals))
 
     def folder(self) -> Path:
-        return Path(os.path.abspath(os.path.expanduser(os.environ.get(self.folder_variable) or self.usual_folder)))
+        chosen = os.environ.get(self.folder_variable) if self._folder is None else self._folder
+        return Path(os.path.abspath(os.path.expanduser(chosen or self.usual_folder)))
 
     def program(self) -> str:
         if not (found := find_program(self.name)):
@@ -4127,7 +4131,7 @@ class Claude(Harness):
 
     def describe(self, event: HookEvent) -> Ask:
         if event.tool == "ExitPlanMode":
-            return Ask(AskKind.PLAN, "whether to go ahead with a plan", str(dig(event.tool_input, "plan")))
+            return Ask(AskKind.PLAN, "whether to go ahead with a plan", str(dig(event.tool_input, "plan") or ""))
         if event.tool != "AskUserQuestion":
             return super().describe(event)
         questions = as_list(dig(event.tool_input, "questions"))
@@ -5680,15 +5684,12 @@ class Tmux(Host):
         path = user_folder("XDG_CONFIG_HOME", ".config") / "tmux.conf"
         ours = self._script([["set", "-g", "@obk_folder", str(self.fleet.local)]])
         ours += template(find_pack(self.state), "tmux.conf")
-        theirs = read_optional(path)
+        # Left out, and not only set back afterwards: tmux acts on these as soon as a line runs a program.
+        theirs = re.sub(f"(?m)^.*({'|'.join(name for name, _ in self.NEEDED_OPTIONS)}).*", "", read_optional(path))
         configuration = checksum(f"{ours}{theirs}".encode())
         if not self._sessions or configuration == self._configuration:
             return ""
-        # In one script with the user's, since tmux acts on `destroy-unattached` as soon as that ends.
-        commands = [["set", "-gq", *option] for option in self.NEEDED_OPTIONS]
-        commands += [["set", "-uq", "-t", f"={name}:", "destroy-unattached"] for name in self._sessions]
-        commands += [["set", "-uqw", "-t", pane, "remain-on-exit"] for pane in self._pids]
-        needed = self._script(commands)
+        needed = self._script(["set", "-gq", *option] for option in self.NEEDED_OPTIONS)
         done = self._script([["set", "-g", "@obk_conf", configuration]])
         result = self._tmux("source-file", "-", stdin=ours if theirs else ours + done)
         if theirs:
@@ -10305,6 +10306,8 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
     with ctx.findings.catch("duty"):
         replace_late_clock(ctx.state)
         start_clock(ctx.state)
+    if any(tab["outcome"] == StartOutcome.WAITING for tab in answer["tabs"]):  # which no hook tells of
+        ctx.once_shown.append(lambda: announce(ctx.state))
     return {"created": [], "completed": [], **answer}  # only `init` fills in the first two
 
 
@@ -10646,6 +10649,7 @@ def forget_sessions(state: State, bot: str, session: str | None = None) -> None:
         for run in state.runs(bot=bot):
             if session in (None, run.session):
                 state.remember(restart_mark(bot, run.session), None)
+                state.remember(owed_mark(run.label), None)
                 RUNS.delete(state, "token = ?", run.token)
                 drop_setback(state, run.label)
                 remove_run_files(state.fleet, run)
@@ -11587,6 +11591,7 @@ def temp_make(
 ) -> Data:
     """Start a temporary session for one task. What you leave out, it takes from its role, you or its bot."""
     caller = maker_of(ctx, bot_name)
+    check_budget(ctx, caller.bot)
     prepare_to_start(ctx)
     session, report = write_temp(ctx, TempRequest(name, role, settings, approval), caller)
     own_tab = None
@@ -11727,6 +11732,7 @@ class Supervisor:
             raise ObkError("failed", "; ".join(reasons) or "it is paused")
         if tab["outcome"] == StartOutcome.WAITING:
             answer_questions(self.ctx, session, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
+            announce(self.ctx.state)
 
     def begin(self) -> None:
         """Start it for a piece of work. Where nobody would see a start fail, that is a death like any other."""
@@ -11928,6 +11934,8 @@ def end_turn(state: State, run: Run, ending: TurnEnd) -> None:
             note_setback(state, run, None, ending.message, lost_turn=run.since or ending.at)
         else:
             end_setback(state, run, ending)
+        if ending.outcome == TurnOutcome.FINISHED:
+            send_owed_answer(state, run.label, log_text(ending.message))
 
 
 def note_ending(state: State, run: Run, lag: float = HOOK_LAG_SECONDS) -> None:
@@ -11944,7 +11952,8 @@ def note_gone(state: State, run: Run) -> None:
         if not state.update_run(run, {"gone_at": None}, gone_at=time.time(), ended=ended):
             return
         note_ending(state, state.runs(token=run.token)[0], lag=0)
-        add_event(state, EventKind.STOPPED, run.label, {"outcome": "closed" if ended == RunEnd.CLOSED else "died"})
+        facts = {"outcome": "closed" if ended == RunEnd.CLOSED else "died", "conversation": run.conversation}
+        add_event(state, EventKind.STOPPED, run.label, facts)
         if ended == RunEnd.DIED:
             note_death(state, state.runs(token=run.token)[0])
         else:
@@ -12701,7 +12710,8 @@ def open_questions(ctx: Context, status: SessionStatus) -> list[tuple[Question, 
     processes = Processes()
     stored = QUESTIONS.select(ctx.state, "token = ? AND decision IS NULL ORDER BY id", run.token)
     if waited_for := [each for each in stored if processes.alive(each.pid, each.start_id)]:
-        return [(each, True) for each in waited_for]
+        # Of several, Claude Code 2.1 shows one after the other, and nothing tells when the tab has answered one.
+        return [(each, len(waited_for) == 1) for each in waited_for]
     others = [each for each in stored if not each.pid and each.at >= (run.since or 0)]
     if not others or status.waiting_for != TOOL_QUESTION:
         return []
@@ -13201,6 +13211,7 @@ def prompted_session(ctx: Context, bot: str, name: str | None) -> Session:
         raise ObkError("refused", "a session cannot give itself a prompt; write to it with `obk message send`")
     if not ctx.caller.oversees:
         check_maker(Permissions(ctx.state, ctx.fleet.bot(session.bot)), ctx.caller, session.name)
+    check_budget(ctx, session.bot)
     return session
 
 
@@ -13736,7 +13747,7 @@ def is_notice(text: str | None) -> bool:
 
 
 def plan_waking(ctx: Context, session: Session) -> WakePlan:
-    """Return how a session can be woken now. This changes nothing, and calls the host only where it comes to typing."""
+    """Return how a session can be woken now. This changes nothing, and calls the host only for typing or a question."""
     run = ctx.state.run_of(session.label)
     if run and (setback := holding_mail(ctx.state, run)):
         return WakePlan(None, setback_words(setback))
@@ -14516,6 +14527,7 @@ def rest_setback(state: State, label: str) -> None:
         forget_lost_turn(state, label)
     elif setback:
         change_setback(state, setback, phase=Phase.RESTING, next_try=None)
+        Mailbox(state, OWNER).withdraw(RECOVERY_SENDER, stuck_subject(label))
 
 
 def release_setback(state: State, label: str, mended_at: float) -> None:
@@ -14661,8 +14673,8 @@ def recover(ctx: Context, label: str) -> None:
     elif not (ctx.fleet.recovers(run.bot) or (setback.cause == Cause.BUDGET and run.process())):
         change_setback(state, setback, phase=Phase.RESTING, next_try=None)
     elif run.process() and (spent := spent_budget(state, run.bot)):
-        waiting = budget_setback(state, label, spent, setback.account, setback.model)
-        change_setback(state, setback, **waiting._replace(lost_turn=setback.lost_turn)._asdict())
+        waiting: Data = {"phase": Phase.WAITING, "next_try": day_start(1), "tries": 0, "told_at": None}
+        change_setback(state, setback, cause=Cause.BUDGET, says=spent.words, **waiting)
     elif run.process():
         retry(ctx, run, setback)
     else:
@@ -15761,8 +15773,8 @@ def job_stop(ctx: Context, given_id: str | None) -> Data:
 #   - Only a command switches a duty off. One that bot.yaml has lost, as to a checkout, runs again when it is back.
 #
 # Entry points: DUTY_KEYS, GRACE_SECONDS, DutyOutcome, DutyState, OUTCOME_WORDS, Timer, TIMERS, all_timers, timer_of,
-#   drop_timers, skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, unsent_answer,
-#   step_duty, has_come, duty_report, runs_as.
+#   drop_timers, skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, owed_mark,
+#   send_owed_answer, step_duty, has_come, duty_report, runs_as.
 
 
 # ---- schedules -------------------------------------------------------------------------------------------------------
@@ -15933,7 +15945,7 @@ class Timer(NamedTuple):
     temp: str | None = None  # the temporary session, until that is retired
     reports_to: str | None = None  # the duty's session
     due: float | None = None  # when that temporary session's time is up, in time awake; None until it has started
-    to_owner: bool = False  # that run's answer has yet to go to the owner
+    to_owner: bool = False  # its answer goes to the owner instead
 
 
 TIMERS = Table("timers", Timer, "bot, name", if_lost="duties may be off now, see `obk duty list`")
@@ -15984,7 +15996,10 @@ class Duty(NamedTuple):
 
     @property
     def terms(self) -> str:
-        return checksum(ascii([self.when, self.session.name, self.temporary, self.catch_up, self.settings]).encode())
+        terms = [self.when, self.session.name, self.temporary, self.catch_up, self.settings]
+        if self.to_owner:  # only then, so that what an earlier release switched on stays on
+            terms.append(OWNER)
+        return checksum(ascii(terms).encode())
 
     def prompt(self, pack: Path) -> str:
         prompt, file = (text_setting(self.written, key, self.name) for key in ("prompt", "prompt_file"))
@@ -16091,6 +16106,9 @@ def begin_run(ctx: Context, duty: Duty, timer: Timer) -> Timer:
             mailbox = Mailbox(ctx.state, duty.session.label)
             text = duty.prompt(ctx.pack) + (TO_OWNER_WORDS if duty.to_owner else "")
             letter = mailbox.post(OWNER, f"Duty {duty.name}", text, None, quiet=False)[0]
+            if duty.to_owner:
+                owed = json_object(ctx.state.recall(owed_mark(letter.mailbox)) or "")
+                ctx.state.remember(owed_mark(letter.mailbox), json.dumps(owed | {str(letter.id): duty.name}))
             timer = note_run(
                 ctx.state,
                 timer._replace(letter=letter.id),
@@ -16213,31 +16231,25 @@ def advance_run(ctx: Context, timer: Timer) -> Timer | None:
                 why = f"letter {letter.id} to {to[0]}"
             else:
                 why = clipped(report, 2 * SNIPPET_LENGTH)
-            ended = timer = note_run(ctx.state, timer._replace(to_owner=False), outcome, why)
+            ended = timer = note_run(ctx.state, timer, outcome, why)
         deliver(ctx, letter, to[1], interrupt=False)
     retire_run(ctx, timer)
     return ended
 
 
-def unsent_answer(state: State, timer: Timer) -> Event | None:
-    """Return the end of the turn that dealt with a duty's letter, if its answer has yet to go to the owner."""
-    is_owed = timer.to_owner and not timer.temp
-    letter = LETTERS.first(state, "id = ? AND mailbox = receiver AND read", timer.letter) if is_owed else None
-    if not letter:
-        return None
-    where = "about = ? AND kind = ? AND at > ? ORDER BY id"
-    ends = EVENTS.select(state, where, letter.mailbox, EventKind.TURN_END, letter.read)
-    return next((each for each in ends if each.facts["outcome"] != TurnOutcome.FAILED), None)
+def owed_mark(label: str) -> str:
+    """Return the name of the fact that lists the duties' letters whose answers a session owes to the owner."""
+    return f"owed {label}"
 
 
-def send_answer(state: State, timer: Timer) -> None:
-    with state.transaction():
-        if not (ending := unsent_answer(state, timer)):
-            return
-        save_timer(state, timer._replace(to_owner=False))
-        if ending.facts["outcome"] == TurnOutcome.FINISHED:
-            text = ending.facts["last_message"] or "It said nothing."
-            Mailbox(state, OWNER).post(ending.about, f"Duty {timer.name} finished", text, None, quiet=False)
+def send_owed_answer(state: State, label: str, answer: str) -> None:
+    """Mail a finished turn's answer to the owner, if the session has read a duty's letter that asks for that."""
+    owed = json_object(state.recall(owed_mark(label)) or "")
+    done = [owed.pop(number) for number in list(owed) if LETTERS.first(state, "id = ? AND read", number)]
+    if done:
+        state.remember(owed_mark(label), json.dumps(owed) if owed else None)
+        subject = clipped(f"Duty {', '.join(dict.fromkeys(done))} finished", MAX_SUBJECT_LENGTH)
+        Mailbox(state, OWNER).post(label, subject, answer or "It said nothing.", None, quiet=False)
 
 
 def retire_run(ctx: Context, timer: Timer) -> None:
@@ -16287,7 +16299,6 @@ def advance_duty(ctx: Context, timer: Timer) -> Iterator[Timer]:
     """Do all that one duty needs now, and yield each thing that happened."""
     if not is_bot_folder(ctx.fleet.home(timer.bot)):
         return
-    send_answer(ctx.state, timer)
     if timer.temp and (ended := advance_run(ctx, timer)):
         yield ended
     bot = ctx.fleet.bot(timer.bot)
@@ -19041,7 +19052,7 @@ def clock_wanted(state: State) -> bool:
     return bool(
         runs_in_turns(state)
         or SETBACKS.first(state, "next_try NOT NULL")
-        or any(timer.terms or timer.temp or unsent_answer(state, timer) for timer in all_timers(state))
+        or any(timer.terms or timer.temp for timer in all_timers(state))
         or open_missions(state)
         or JOBS.first(state, "ended IS NULL OR owed")
         or ANNOUNCEMENTS.first(state, "failed AND next_try NOT NULL")
@@ -19192,7 +19203,7 @@ def due_steps(ctx: Context) -> Iterator[tuple[str, object]]:
         name = f"duty {label_of(timer.bot, timer.name)}"
         if timer.temp:
             yield name, (timer, now > (timer.due or now), setbacks, session_standing(state, timer.bot, timer.temp))
-        elif unsent_answer(state, timer) or (timer.terms and has_come(state.fleet.root, timer, time.time() // 60)):
+        elif timer.terms and has_come(state.fleet.root, timer, time.time() // 60):
             yield name, timer
     sessions = len(state.runs())  # one that is retired may make room
     for mission in movable_missions(ctx):
@@ -19245,7 +19256,7 @@ def take_step(ctx: Context, kind: str, subject: str) -> None:
 #   - No turn is cut short, and no person's prompt is held back.
 #
 # Entry points: FLEET, Budget, BUDGETS, limit_words, written_amount, budget_place, budget_tokens, asked_budget,
-#   budget_of, budgets_in_force, set_budget, settle_budgets, spending_standing, spent_today, spent_budget.
+#   budget_of, budgets_in_force, set_budget, settle_budgets, spending_standing, spent_today, spent_budget, check_budget.
 
 FLEET = ""  # in place of a bot's name
 SPENT = "spent"  # this fact has the latest count of today's tokens
@@ -19356,10 +19367,13 @@ def spent_today(state: State) -> dict[str, int]:
     if counted.get("standing") == spending_standing(state):
         return dict(counted["tokens"])
     midnight = day_start()
-    endings = EVENTS.select(state, "kind = ? AND at >= ?", EventKind.TURN_END, midnight)
-    bots = {each.facts["conversation"]: each.about.partition("/")[0] for each in endings}
-    bots |= {run.conversation: run.bot for run in state.runs()}
-    records = sorted(record for harness in HARNESSES.values() for record in harness.all_records(midnight))
+    endings = EVENTS.select(state, "kind IN (?, ?) AND at >= ?", EventKind.TURN_END, EventKind.STOPPED, midnight)
+    bots = {each.facts.get("conversation"): each.about.partition("/")[0] for each in endings}
+    runs = state.runs()
+    bots |= {run.conversation: run.bot for run in runs}
+    accounts = [*HARNESSES.values(), *(type(HARNESSES[run.harness])(run.folder) for run in runs)]
+    harnesses = {(each.name, each.folder()): each for each in accounts}
+    records = sorted(record for harness in harnesses.values() for record in harness.all_records(midnight))
     sources = [LedgerSource(each, each.conversation) for each in records if each.conversation in bots]
     spent: dict[str, int] = {}
     for totals in count_calls(state.fleet, sources, midnight, float("inf"))[0]:
@@ -19373,6 +19387,12 @@ def spent_budget(state: State, bot: str) -> Budget | None:
     budgets = list(filter(None, [budget_of(state, bot), budget_of(state, FLEET)]))
     spent = spent_today(state) if budgets else {}
     return next((each for each in budgets if spent.get(each.bot, 0) >= each.tokens), None)
+
+
+def check_budget(ctx: Context, bot: str) -> None:
+    """Refuse a session that would set another to work past a budget. Bot Father passes on the owner's own words."""
+    if not ctx.caller.oversees and (spent := spent_budget(ctx.state, bot)):
+        raise ObkError("refused", f"{spent.words}, and has used those; wait until midnight, or ask the owner for more")
 
 
 # ==== the inbox =======================================================================================================
@@ -19429,7 +19449,11 @@ class InboxItem(NamedTuple):
     answers: Sequence[str] = ()
     settle: Callable[[str, Sequence[str]], object] | None = None  # takes one of those, and its texts
     parts: int = 1  # how many texts that takes
-    quiet: bool = False
+    letter: Letter | None = None
+
+    @property
+    def is_quiet(self) -> bool:
+        return bool(self.letter and self.letter.mute)
 
     @property
     def id(self) -> str:
@@ -19437,9 +19461,10 @@ class InboxItem(NamedTuple):
 
     def report(self) -> Data:
         bot, _, session = self.about.partition("/")
-        about = {"id": self.id, "kind": self.kind, "bot": bot or None, "session": session or None}
+        about: Data = {"id": self.id, "kind": self.kind, "bot": bot or None, "session": session or None}
         about |= {"since": timestamp(self.since), "says": self.says, "text": self.text or None}
-        return about | {"answers": list(self.answers), "parts": self.parts, "fix": self.fix or None}
+        about |= {"answers": list(self.answers), "parts": self.parts, "fix": self.fix or None}
+        return about | {"letter": str(self.letter.id) if self.letter else None}
 
 
 def question_item(ctx: Context, status: SessionStatus, question: Question, is_answerable: bool) -> InboxItem:
@@ -19607,7 +19632,7 @@ def letter_item(ctx: Context, letter: Letter) -> InboxItem:
     answers = [Answer.TEXT, Answer.READ] if can_reply else [Answer.READ]
     about = letter.sender if is_from_session else ""
     item = InboxItem(ItemKind.LETTER, (letter.id, letter.at), about, letter.at, says, text, "", answers, settle)
-    return item._replace(quiet=bool(letter.mute))
+    return item._replace(letter=letter)
 
 
 def inbox_items(ctx: Context, statuses: Sequence[SessionStatus]) -> list[InboxItem]:
@@ -19705,9 +19730,9 @@ def inbox_signs(state: State) -> list[object]:
         signs += [budgets, spending_standing(state)]
     if state.recall(FLEET_UP) == boot_id():
         signs += state.db.execute("SELECT count(*) FROM grants")
-        for path in ["../defaults.yaml", *(f"{name}/bot.yaml" for name in os.listdir(fleet.root / "bots"))]:
+        for path in ["defaults.yaml", *(f"bots/{name}/bot.yaml" for name in os.listdir(fleet.root / "bots"))]:
             with suppress(OSError):
-                signs.append(os.stat(f"{fleet.root}/bots/{path}").st_mtime_ns)
+                signs.append(os.stat(f"{fleet.root}/{path}").st_mtime_ns)
     return signs
 
 
@@ -19793,9 +19818,10 @@ def note_announcements(state: State, items: Sequence[InboxItem]) -> tuple[list[I
         for item in items:
             row = known.pop(item.id, None)
             if not row:
-                row = Announcement(item.id, item.kind, item.says, now if has_command and not item.quiet else None)
+                row = Announcement(item.id, item.kind, item.says, now if has_command and not item.is_quiet else None)
                 ANNOUNCEMENTS.insert(state, row, "REPLACE")
-                new += [] if item.quiet else [item]
+                if not item.is_quiet:
+                    new.append(item)
             if row.next_try and row.next_try <= now:
                 later = now + NOTIFY_PAUSES[row.tries] if row.tries < len(NOTIFY_PAUSES) else None
                 ANNOUNCEMENTS.update(state, {"next_try": later, "tries": row.tries + 1}, "item = ?", item.id)
@@ -19863,7 +19889,7 @@ def show_banner(ctx: Context, says: str) -> list[str]:
         with suppress(OSError), open(os.open(terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb") as device:
             device.write(f"\x1b]9;obk: {text}\a\a".encode())
             places.append(f"the terminal {terminal}")
-    script = ["-e", "on run words", "-e", 'display notification (item 2 of words) with title "obk"', "-e", "end run"]
+    script = ["-e", "on run argv", "-e", 'display notification (item 2 of argv) with title "obk"', "-e", "end run"]
     desktops = {
         "osascript": [*script, "obk", text],
         # It reads markup, and escapes with a backslash.
@@ -19924,7 +19950,7 @@ def notify(ctx: Context, line: str | None, test: bool, off: bool) -> Data:
             # What the last command failed to take goes to the new one.
             again = {"next_try": time.time(), "tries": 0} if chosen else {"next_try": None, "failed": False}
             ANNOUNCEMENTS.update(state, again, "failed OR (next_try AND ?)", not chosen)
-            state.log("notify", detail="off" if off else "a command" if chosen else "no command")
+            state.log("notify", detail={"": "off", None: "no command"}.get(chosen, "a command"))
     line = state.recall(NOTIFY)
     answer: Data = {"command": line or None, "off": line == ""}
     if test and line == "":
@@ -19986,8 +20012,7 @@ def item_lines(item: Data) -> Iterator[str]:
     yield f"  {item['says']}"
     lines = list(quoted(item["text"] or "", "    "))
     if item["kind"] == ItemKind.LETTER and len(lines) > SHOWN_LETTER_LINES:
-        number = re.findall(r"Letter (\d+)", item["says"])[0]
-        lines[SHOWN_LETTER_LINES:] = [f"    For the rest: obk message show {number}"]
+        lines[SHOWN_LETTER_LINES:] = [f"    For the rest: obk message show {item['letter']}"]
     if f" {item['text']}" not in item["says"]:
         yield from lines
     if item["answers"]:
@@ -20048,8 +20073,10 @@ def inbox(ctx: Context, only_list: bool, passed_on: list[str], popup: bool) -> D
 )
 def inbox_answer(ctx: Context, given_id: str | None, allow: bool, deny: bool, text: list[str], read: bool) -> Data:
     """Settle one item of the inbox. If it has gone since it was shown, nothing happens."""
-    given = {Answer.ALLOW: allow, Answer.DENY: deny, Answer.TEXT: text and not deny, Answer.READ: read}
-    chosen = [answer for answer, is_given in given.items() if is_given]
+    switches = {Answer.ALLOW: allow, Answer.DENY: deny, Answer.READ: read}
+    chosen = [answer for answer, is_given in switches.items() if is_given]
+    if text and not deny:
+        chosen.append(Answer.TEXT)
     if len(chosen) != 1:
         raise ObkError("usage", "give one of --allow, --deny, --text and --read; --deny can have a --text too")
     texts = [given_text(ctx, each, None, MAX_ARGUMENT_BYTES).strip() for each in text]
@@ -20611,6 +20638,7 @@ CREATE TABLE IF NOT EXISTS calls (
 CREATE TABLE IF NOT EXISTS answers (file INTEGER PRIMARY KEY, question TEXT, answer TEXT);
 """
 TOKEN_SUMS = ", ".join(f"sum({kind})" for kind in TOKEN_KINDS)
+KEY_SUM = "sum(key % 1000000007)"
 COMPACTION = "compaction"  # in place of a call's part
 PIECE_BLOCKS = 128  # of a record, between two writes to the ledger
 SHARE_BYTES = 32 << 20  # the least that is worth a process of its own
@@ -20652,7 +20680,7 @@ class Reading(NamedTuple):
     memory: Data  # the harness's
     gaps: dict[str, int]
     bill: list[Any] | None  # the latest cost report: its two times and its costs
-    sums: list[Any]  # of its calls: the first and the last time, and then totals that show any change
+    sums: list[Any]  # of its calls: the first and last time, their number, KEY_SUM, and more totals that show damage
 
 
 def sealed(value: object) -> str:
@@ -20728,8 +20756,10 @@ class Ledger:
         number, before = self.reading(source)
         if before and before.stamp == stamp:
             return True
-        goes_on = before is not None and self._was_appended_to(source, file, before, stamp[0])
-        reading = Reading(*json.loads(json.dumps(before))) if goes_on else Reading(None, 0, "", {}, {}, None, [])
+        reading = Reading(None, 0, "", {}, {}, None, [])
+        if before and self._was_appended_to(source, file, before, stamp[0]):
+            reading = before._replace(memory=dict(before.memory), gaps=dict(before.gaps))
+        goes_on = bool(reading.offset)
         file.seek(reading.offset)
         calls, bill = calls_in(source, islice(blocks_of(file), PIECE_BLOCKS), reading)
         offset = file.tell()
@@ -20738,7 +20768,8 @@ class Ledger:
         reading = reading._replace(stamp=stamp if is_whole else None, offset=offset, bill=bill or reading.bill)
         reading = reading._replace(sample=record_sample(source, file, offset))
         with self.transaction():
-            if ascii(self.reading(source)) != ascii((number, before)):  # another process has read it meanwhile
+            # Another process may have read it meanwhile. Compared as JSON, since a record can hold NaN.
+            if json.dumps(self.reading(source)) != json.dumps((number, before)):
                 return False
             if number and goes_on:
                 self._check(number, reading)
@@ -20769,8 +20800,8 @@ class Ledger:
 
     def _sums(self, number: int) -> list[Any]:
         query = f"""
-            SELECT min(at), max(at), count(*), sum(key % 1000000007), total(at), total(cost), {TOKEN_SUMS},
-                group_concat(DISTINCT part || model || effort)
+            SELECT min(at), max(at), count(*), {KEY_SUM}, total(at), total(cost), {TOKEN_SUMS},
+                count({" + ".join(TOKEN_KINDS)}), group_concat(DISTINCT part || model || effort)
             FROM calls WHERE file = ?
         """
         return list(self.db.execute(query, [number]).fetchone())
@@ -20803,10 +20834,11 @@ class Ledger:
         """Return for each of these records the earlier ones that have some of its calls."""
 
         def sharers() -> list[Any]:
-            query = f"""
-                SELECT DISTINCT group_concat(file) FROM calls WHERE file IN ({", ".join(map(str, readings))})
-                GROUP BY key HAVING count(*) > 1
-            """
+            theirs = f"FROM calls WHERE file IN ({', '.join(map(str, readings))})"
+            keys = set(self.db.execute(f"SELECT file, count(*), {KEY_SUM} {theirs} GROUP BY file"))
+            if keys != {(number, *each.sums[2:4]) for number, each in readings.items() if each.sums[2]}:
+                raise sqlite3.DatabaseError("the keys in the ledger are damaged")
+            query = f"SELECT DISTINCT group_concat(file) {theirs} GROUP BY key HAVING count(*) > 1"
             return [list(map(int, row[0].split(","))) for row in self.db.execute(query)]
 
         places = {number: place for place, number in enumerate(readings)}
@@ -20851,10 +20883,11 @@ class Ledger:
         with self.transaction():
             for source in sources:
                 number, reading = self.reading(source)
-                if number and reading:
-                    readings[number] = reading
-                    conversations[number] = source.record.conversation
-                if reading and reading.bill:
+                if not (number and reading):
+                    raise sqlite3.DatabaseError("a record has gone from the ledger")
+                readings[number] = reading
+                conversations[number] = source.record.conversation
+                if reading.bill:
                     bills[source.record.conversation] = reading.bill
             for number, earlier in self._copied_from(readings).items():
                 billed = bills.get(conversations[number], [0, 0])[:2]
@@ -20983,7 +21016,7 @@ def count_calls(
                 gaps[source] = reading.gaps if reading else {}
             return ledger.tallies(readable, since, until), gaps
 
-    damage = sqlite3.Error, OSError, ValueError, TypeError  # a damaged text or number can raise the last two
+    damage = sqlite3.Error, OSError, ValueError, TypeError, LookupError  # a damaged value can raise the last three
     with suppress(*damage):
         return count(ledger_path())
     with suppress(*damage):
@@ -21370,11 +21403,12 @@ def search(
 MAX_TOOL_CHARACTERS = 2000
 
 
-def conversation_messages(catalog: Catalog, conversation: str, since: float, tools: bool) -> Iterator[Data]:
-    """Yield what was said in a conversation, in its order."""
-    records = [each for each in catalog.records[conversation] if conversation in each.path.name]
-    earlier: set[int] = set()  # obk's copy and the harness's record can have the same rows
+def messages_of(catalog: Catalog, conversations: Sequence[str], since: float, tools: bool) -> Iterator[Data]:
+    """Yield what was said in conversations, in its order."""
+    records = [record for each in conversations for record in catalog.records[each] if each in record.path.name]
+    earlier: set[int] = set()  # a fork and obk's own copy repeat rows
     for record in records:
+        conversation = record.conversation
         for row in record_rows(record.path):
             at = epoch_seconds(row.get("timestamp")) or 0
             for role, text in HARNESSES[record.harness].messages_in(row) if at >= since else ():
@@ -21444,10 +21478,9 @@ def session_log(
         chosen = list(readable)[-1:]
     count = 0
     latest: deque[Data] = deque(maxlen=limit or None)
-    for each in chosen:
-        for message in conversation_messages(catalog, each, start, tools):
-            count += 1
-            latest.append(message)
+    for message in messages_of(catalog, chosen, start, tools):
+        count += 1
+        latest.append(message)
     return {"bot": bot_name, "session": session_name, "messages": list(latest), "count": count}
 
 
@@ -23268,7 +23301,8 @@ def overview() -> Iterator[str]:
     for task, words in TASKS.items():
         yield from ["", f"{task}:"]
         for word, about in words.items():
-            yield f"  {word:12}" + (f"{about}: {', '.join(family(word))}" if about else first_sentence(COMMANDS[word]))
+            parts = [about or first_sentence(COMMANDS[word]), ", ".join(family(word))]
+            yield f"  {word:12}{': '.join(filter(None, parts))}"
     yield from ["", "To begin:   obk init --bots ~/my-bots --harness claude"]
     yield "For more:   obk message --help, obk message send --help"
 
