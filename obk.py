@@ -19616,19 +19616,19 @@ def budget_items(ctx: Context, budget: Budget, spent: int) -> Iterator[InboxItem
             yield item._replace(answers=[Answer.ALLOW, Answer.DENY], settle=settle_request)
 
 
-def letter_item(ctx: Context, letter: Letter) -> InboxItem:
+def letter_item(ctx: Context, letter: Letter, reachable: Container[str]) -> InboxItem:
     def settle(answer: str, texts: Sequence[str]) -> None:
         if answer == Answer.TEXT:
             message_reply(ctx, str(letter.id), None, texts[0], None, quiet=False, interrupt=False)
         Mailbox(ctx.state, OWNER).mark_read([letter])
 
     text = letter_page(ctx.state, letter, 0)
-    gist = clipped(": ".join(filter(None, [letter.subject, text])), SNIPPET_LENGTH)
+    gist = clipped(": ".join(filter(None, [letter.subject, text[:1000]])), SNIPPET_LENGTH)
     says = f"Letter {letter.id} from {letter.sender}: {gist}"
     if letter.receiver != OWNER:
         says = f"{letter.receiver} was retired before it read this. {says}"
     is_from_session = "/" in letter.sender
-    can_reply = letter.receiver == OWNER != letter.sender and can_take_mail(ctx.fleet, letter.sender)
+    can_reply = letter.receiver == OWNER and letter.sender in reachable
     answers = [Answer.TEXT, Answer.READ] if can_reply else [Answer.READ]
     about = letter.sender if is_from_session else ""
     item = InboxItem(ItemKind.LETTER, (letter.id, letter.at), about, letter.at, says, text, "", answers, settle)
@@ -19649,11 +19649,13 @@ def inbox_items(ctx: Context, statuses: Sequence[SessionStatus]) -> list[InboxIt
     if budgets := budgets_in_force(state):
         spent = spent_today(state)
         items += [item for each in budgets for item in budget_items(ctx, each, spent.get(each.bot, 0))]
-    for letter in Mailbox(state, OWNER).unread():
+    mailbox = Mailbox(state, OWNER)
+    reachable = {sender for sender in mailbox.senders() if sender != OWNER and can_take_mail(ctx.fleet, sender)}
+    for letter in mailbox.unread():
         # A setback and a hold are items themselves.
         is_hold = letter.sender.startswith(MISSION_SENDER) and letter.subject.endswith(IS_HELD)
         if not (is_hold or letter.sender == RECOVERY_SENDER):
-            items.append(letter_item(ctx, letter))
+            items.append(letter_item(ctx, letter, reachable))
     return sorted(items, key=lambda item: (URGENCY.index(item.kind), item.since))
 
 
@@ -19725,7 +19727,7 @@ def inbox_signs(state: State) -> list[object]:
     signs += state.db.execute("SELECT id, hold, why FROM missions WHERE ended IS NULL AND hold NOT NULL")
     signs += state.db.execute("SELECT bot, name, terms, outcome = ? FROM timers", [DutyOutcome.FAILED])
     signs += state.db.execute("SELECT item, next_try FROM announcements WHERE failed AND next_try < ?", [time.time()])
-    signs += (letter.id for letter in Mailbox(state, OWNER).unread())
+    signs += state.db.execute(f"SELECT count(*), max(id) FROM letters WHERE {Mailbox.UNREAD} GROUP BY mailbox", [OWNER])
     if budgets := BUDGETS.select(state):
         signs += [budgets, spending_standing(state)]
     if state.recall(FLEET_UP) == boot_id():
@@ -23248,9 +23250,10 @@ def mcp(ctx: Context, client: str | None) -> Data:
 # The first words of the commands, by task. A word that begins several says what they are about.
 TASKS: dict[str, dict[str, str]] = {
     "Start and stop": dict.fromkeys(("init", "up", "attach", "down", "restart", "pause", "unpause", "retire"), ""),
-    "See what is going on": dict.fromkeys(
-        ("inbox", "status", "digest", "health", "wait", "roster", "usage", "search", "log"), ""
-    ),
+    "See what is going on": {
+        "inbox": "All that needs you. To settle one item",
+        **dict.fromkeys(("status", "digest", "health", "wait", "roster", "usage", "search", "log"), ""),
+    },
     "Set up bots": {
         "bot": "One bot",
         "team": "Ready line-ups",

@@ -70,10 +70,10 @@ def test_output_to_a_reader_that_has_gone_is_quiet(fleet):
 
 
 def test_no_repeated_flag_is_dropped_in_silence(fleet):
-    line = fleet.refusal("message", "send", "--to", "@a", "--to", "@b", "--text", "Hi", status=2)
-    assert "--to is given twice" in line
+    line = fleet.refusal("message", "send", "--to", "@a", "--text", "Hi", "--text", "Ho", status=2)
+    assert "--text is given twice" in line
     assert fleet.obk("message", "list")["messages"] == []
-    assert fleet.obk("message", "send", "--to", "@a", "--to", "@a", "--text", "Hi")["to"] == "@a"
+    assert fleet.obk("message", "send", "--to", "@a", "--text", "Hi", "--text", "Hi")["to"] == "@a"
     for command in obk.COMMANDS.values():
         required = [f"{flag.name}=1" for flag in command.flags if flag.required]
         for flag in obk.all_flags(command):

@@ -33,7 +33,8 @@ def test_the_overview_has_every_command_once_under_a_task(capsys):
     listed = []
     for word, rest in re.findall(r"(?m)^  (\S+) +(.*)", overview):
         seconds = rest.partition(": ")[2].split(", ")
-        listed += [word] if word in obk.COMMANDS else [f"{word} {second}" for second in seconds]
+        listed += [word] if word in obk.COMMANDS else []
+        listed += [f"{word} {second}" for second in seconds] if obk.family(word) else []
     assert sorted(listed) == sorted(obk.COMMANDS) and "\nStart and stop:\n  init " in overview
 
 

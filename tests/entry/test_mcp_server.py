@@ -158,7 +158,8 @@ def test_no_tool_needs_a_yes_or_reads_a_file_and_the_hints_are_true(make_world):
     ] == []
     world.send("@mcp", "Unread.")
     needed = {"search": {"text": DUTY}, "wait": {}, "message_show": {"id": 1}, "mission_show": {"id": 1}}
-    needed |= {"session_screen": {"bot": "dev"}, "temp_roles": {"bot": "dev"}}
+    needed |= {"session_screen": {"bot": "dev"}, "session_log": {"bot": "dev", "session": "daily"}}
+    needed |= {"temp_roles": {"bot": "dev"}}
     world.commit()
     world.obk("repo", "add", "bots", "--path", world.bots)
     world.obk("mission", "start", "--bot", "dev", "--text", f"Tidy the bots.{STALL}")

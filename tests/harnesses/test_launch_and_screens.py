@@ -191,6 +191,8 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     hooks["PostToolUse"] = [{"matcher": "SendMessage", "hooks": [ours]}]
     for event in ("SessionStart", "UserPromptSubmit", "StopFailure", "PermissionRequest", "CwdChanged"):
         hooks[event] = [{"hooks": [ours]}]
+    deciding = {"command": ours["command"].replace("hook claude", "hook claude decide"), "timeout": 604_800}
+    hooks["PermissionRequest"] = [{"hooks": [ours, ours | deciding]}]
     assert settings == {"env": {"A": "é"}, "hooks": hooks}
     kept = json.loads(local.read_text())
     assert (kept["autoMemoryDirectory"], kept["permissions"]["allow"][0]) == ("/mine", "Bash(ls)")

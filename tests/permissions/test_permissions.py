@@ -329,8 +329,9 @@ def test_an_ordinary_bot_is_refused_every_command_beyond_its_own(fleet, monkeypa
     own = unasked | {"job run", "job send", "mcp", "completion"}
     assert may_run(DEV, "ops") == own
     assert may_run(DEV, "dev") == own | {"pause", "retire", "restart", "down", "permission list"}
-    assert may_run(FATHER, "ops") == set(obk.COMMANDS)
-    assert all(line.endswith("ask Bot Father or the owner") for line in capsys.readouterr().err.splitlines())
+    assert may_run(FATHER, "ops") == set(obk.COMMANDS) - {"inbox answer", "notify"}
+    endings = ("ask Bot Father or the owner", "ask the owner to run it in a terminal of their own")
+    assert all(line.endswith(endings) for line in capsys.readouterr().err.splitlines())
 
 
 def test_a_bot_may_run_an_obk_command_that_it_was_granted_and_not_one_that_it_only_asks_for(fleet):

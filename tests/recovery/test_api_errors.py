@@ -273,7 +273,7 @@ def test_an_expired_sign_in_just_after_reading_is_reported_once_and_taken_up_at_
     world.up()
     world.model.wait_for(f"obk message show {sent['id']}")
     recovered(world, DEV)
-    assert world.check("@owner")[1:] == ["pong otter"]
+    assert world.check("@owner") == ["pong otter"]  # the letter that it was stuck no longer holds
 
 
 @pytest.mark.slow

@@ -16,13 +16,13 @@ def copy_of(world):
     return shutil.copytree(world.bots, world.folder / "copy", symlinks=True, ignore=shutil.ignore_patterns("*.sock"))
 
 
-def test_a_session_that_never_talked_starts_again_and_its_id_goes_to_the_history(fleet):
+def test_a_session_that_never_talked_starts_again_and_leaves_no_history(fleet):
     fleet.add(DEV)
     fleet.up()
     first = fleet.entry(DEV)
     fleet.reboot()
-    assert "no record of conversation" in fleet.run("up").stdout
-    assert fleet.history(DEV) == [(first["session"], "no conversation")]
+    assert "no record of conversation" not in fleet.run("up").stdout
+    assert fleet.history(DEV) == []
     assert fleet.entry(DEV)["address"] != first["address"]
 
 

@@ -189,8 +189,10 @@ def test_a_question_is_told_once_and_at_once_to_a_wait_with_no_cursor(fleet):
     assert waiter.gist() == ("attention", "whether to trust the folder") and waiter.nothing()
     assert fleet.obk("wait", "--bot=dev")["event"]["kind"] == "attention"
     assert fleet.obk("wait", "--bot=early", "--timeout=0", status=124)
-    rows = [line.split()[:2] for line in fleet.run("status").stdout.splitlines()[1:]]
+    _, *lines, last = fleet.run("status").stdout.splitlines()
+    rows = [line.split()[:2] for line in lines]
     assert rows == [[DEV, "waiting"], ["early/daily", "idle"], ["bot-father/daily", "paused"]]
+    assert last == "1 thing needs the owner; see `obk inbox`."
 
 
 def test_a_wait_for_mail_takes_none_and_is_for_ones_own_unless_a_bot_is_named(fleet):

@@ -207,7 +207,7 @@ def test_the_window_takes_spans_and_local_dates_and_days_are_local(world):
     assert total(world, "--until", times[2])[1] == 11
     days = world.run("usage", "--until", "2026-03-05", **tokyo).stdout.partition("DAY")[2].splitlines()[1:5]
     assert [line.count("#") for line in days] == [1, 3, 0, 30]
-    for flags in (["--since", "yesterday"], ["--since", "7"], ["--since", "2026-03-02", "--until", "2026-03-02"]):
+    for flags in (["--since", "tomorrow"], ["--since", "7"], ["--since", "2026-03-02", "--until", "2026-03-02"]):
         assert "--since" in world.refusal("usage", *flags, status=2)
 
 

@@ -52,6 +52,10 @@ def restarting(world, run):
     first = world.wait(DEV)["conversation"]
     run("session compact --bot dev")
     run("session clear --bot dev")
+    # 0.1.0 gave `noConversation` here even with no turn, when nothing was lost.
+    world.say(DEV, "Remember this.")
+    for record in [world.kept(DEV), *world.records(world.session(DEV)["conversation"])]:
+        record.unlink()
     run("session change --bot dev --effort low")
     run("restart --stale")
     run("pause --bot dev --session daily")
