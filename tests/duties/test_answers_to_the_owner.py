@@ -4,6 +4,7 @@ import pytest
 
 from rigs.onlooker import ROUNDS, TASK, add_duty, at_rest, letters, recovered, setback, works
 from rigs.scenes import DEV, running
+from rigs.scripts import NOTICE
 from rigs.world import HARNESSES
 
 
@@ -56,6 +57,32 @@ def test_a_turn_that_was_running_or_has_failed_is_not_taken_for_the_answer(make_
     recovered(world, DEV)
     at_rest(world)
     assert answers(world) == [(DEV, "Duty rounds finished", world.model.requests[-1].reply)]
+
+
+@pytest.mark.slow
+def test_an_answer_is_not_lost_when_the_next_run_comes_during_its_turn(make_world):
+    def reads_and_lingers(request):
+        return f"obk message check && while [ -e {hold} ]; do sleep 0.1; done" if NOTICE in request.news else None
+
+    world = running(make_world())
+    (hold := world.home / "hold").touch()
+    world.model.script = reads_and_lingers
+    add_duty(world, "--to-owner", "--off")
+    world.obk("duty", "run", *ROUNDS)
+    world.until(lambda: not world.session(DEV)["unread"], DEV)
+    world.obk("duty", "run", *ROUNDS)
+    hold.unlink()
+    world.until(lambda: len(answers(world)) == 2, DEV)
+    replies = [each.reply for each in world.model.requests if f"> {TASK}" in each.news]
+    assert answers(world) == [(DEV, "Duty rounds finished", each) for each in replies]
+
+
+def test_a_duty_whose_file_no_longer_sends_its_answers_waits_for_the_owner(fleet):
+    fleet.add(DEV)
+    add_duty(fleet, "--to-owner")
+    fleet.replace("bots/dev/bot.yaml", "    to_owner: true\n", "")
+    [item] = fleet.obk("inbox")["items"]
+    assert (item["kind"], item["says"].startswith("The duty rounds of dev was edited")) == ("permission", True)
 
 
 def test_a_temporary_runs_report_goes_to_the_owner_in_place_of_the_session_also_when_it_fails(fleet):

@@ -18,7 +18,7 @@ from rigs.onlooker import (
     subjects,
     works,
 )
-from rigs.records import spend
+from rigs.records import claude_call, claude_record, live_record, spend
 from rigs.scenes import DEV, DUTY, running
 from rigs.scripts import NOTICE
 from rigs.shop import Shop
@@ -158,6 +158,45 @@ def test_a_turn_that_passes_the_budget_runs_to_its_end_and_a_clear_forgets_nothi
     world.obk("restart", "--bot", "dev")
     world.send(DEV, "ping heron")
     assert waits(world) and items(world, "budget")[0]["says"].startswith("dev has used 5k of 999 tokens")
+
+
+def test_a_helpers_tokens_count_once_it_is_retired_and_past_the_budget_a_bot_sets_no_helper_to_work(world):
+    running(world)
+    change(world, "1k")
+    dev = {"env": world.acting_as(DEV)}
+    world.obk("temp", "make", "--name", "first", "--prompt", "Help out.", **dev)
+    world.heard("dev/first", "Help out.")
+    world.obk("temp", "make", "--name", "runaway", "--prompt", "Go on and on. @@stall@@", **dev)
+    world.model.wait_for("Go on and on.")
+    row = world.until(lambda: (row := world.session("dev/runaway"))["conversation"] and row)
+    claude_record(world, "dev", [claude_call("a", (5000, 0), obk.timestamp())], row["conversation"])
+    world.obk("retire", "--bot", "dev", "--session", "runaway")
+    world.say(DEV, "That was costly.")
+    assert items(world, "budget")[0]["says"].startswith("dev has used 5k of 1k")
+
+    prompt = ("session", "send", "--bot", "dev", "--session", "first", "--text", "Help again.")
+    for command in (prompt, ("temp", "make", "--name", "second", "--prompt", "Help too.")):
+        assert "dev may use 1k tokens a day, and has used those" in world.refusal(*command, **dev)
+    assert list(world.sessions()) == [FATHER, DEV, "dev/first"]
+    world.obk(*prompt, env=world.acting_as(FATHER))
+    world.heard("dev/first", "Help again.")
+
+
+@pytest.mark.slow
+def test_a_session_on_another_account_counts_whoever_does_the_counting(world):
+    world.seed()
+    world.add(DEV, "claude", "--prompt", DUTY)
+    world.add(WEB)
+    world.up("--bot", "web")
+    world.up("--bot", "dev", env={"CLAUDE_CONFIG_DIR": str(world.home / "work-account")})
+    world.heard(DEV, DUTY)
+    assert live_record(world, DEV).is_relative_to(world.home / "work-account")
+    spend(world, DEV, 5000)
+    change(world, "1k")
+    world.send(DEV, "ping heron")
+    waits(world)
+    world.say(WEB, "A turn on the usual account.")
+    assert waits(world) and items(world, "budget")[0]["says"].startswith("dev has used 5k of 1k")
 
 
 def both_duties_wait(world):

@@ -149,61 +149,43 @@ def test_the_log_begins_where_it_is_asked_to_and_still_verifies_all(fleet):
 
 
 LONG = "x" * 100_000
-# For each harness, the rows that are appended in turn, and then the tokens, the percentage and the table's cell.
-CONTEXTS = {
-    "claude": [
-        ([claude_call("a", (1000, 500, 40_000, 9000)), claude_prompt(LONG)], 50_000, None, "50k"),
-        (
-            [claude_call("b", (7, 1), isSidechain=True), claude_call("c", (0, 0), model="<synthetic>")],
-            50_000,
-            None,
-            "50k",
-        ),
-        (
-            [{"type": "system", "subtype": "compact_boundary", "compactMetadata": {"postTokens": 8000}}],
-            8000,
-            None,
-            "8k",
-        ),
-    ],
-    "codex": [
-        (
-            [codex_totals((9000, 1000, 40_000), (900_000, 1000, 40_000), model_context_window=200_000)],
-            50_000,
-            25,
-            "25%",
-        ),
-        (
-            [codex_row("event_msg", type="token_count", info=None), codex_row("response_item", output=LONG)],
-            50_000,
-            25,
-            "25%",
-        ),
-        (
-            [codex_totals((300_000, 0, 0), (1_200_000, 1000, 40_000), model_context_window=200_000)],
-            300_000,
-            100,
-            "100%",
-        ),
-    ],
-    "pi": [
-        ([pi_call("a", (9000, 1000, 40_000)), pi_message("toolResult", LONG)], 50_000, None, "50k"),
-        ([pi_call("failed", (0, 0))], 50_000, None, "50k"),
-        ([{"type": "compaction", "id": "b"}, pi_call("c", (7000, 1000))], 8000, None, "8k"),
-    ],
+WINDOW = {"model_context_window": 200_000}
+# For each harness: a call of 50,000 tokens, rows that tell nothing of the context, and a compaction to 8,000.
+CONTEXT_ROWS = {
+    "claude": (
+        [claude_call("a", (1000, 500, 40_000, 9000))],
+        [
+            claude_call("b", (7, 1), isSidechain=True),
+            claude_call("c", (0, 0), model="<synthetic>"),
+            claude_prompt(LONG),
+        ],
+        [{"type": "system", "subtype": "compact_boundary", "compactMetadata": {"postTokens": 8000}}],
+    ),
+    "codex": (
+        [codex_totals((9000, 1000, 40_000), (900_000, 1000, 40_000), **WINDOW)],
+        [codex_row("event_msg", type="token_count", info=None), codex_row("response_item", output=LONG)],
+        [codex_totals((8000, 0, 0), (908_000, 1000, 40_000), **WINDOW)],
+    ),
+    "pi": (
+        [pi_call("a", (9000, 1000, 40_000))],
+        [pi_call("failed", (0, 0)), pi_message("toolResult", LONG)],
+        [{"type": "compaction", "id": "b"}, pi_call("c", (7000, 1000))],
+    ),
 }
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
 def test_status_says_how_full_a_context_is_by_its_latest_call(make_world, harness):
+    def after(rows):
+        append_rows(live_record(world, DEV), rows)
+        head, row = world.run("status", "--bot", "dev").stdout.splitlines()[:2]
+        return world.session(DEV)["context"]["tokens"], row[head.index("CONTEXT") :].split()[0]
+
     world = running(make_world(), harness)
     assert world.session(DEV)["context"] is None
-    for rows, tokens, percent, cell in CONTEXTS[harness]:
-        append_rows(live_record(world, DEV), rows)
-        context = world.session(DEV)["context"]
-        assert (context["tokens"], context["percent"]) == (tokens, percent)
-        head, row = world.run("status", "--bot", "dev").stdout.splitlines()[:2]
-        assert row[head.index("CONTEXT") :].split()[0] == cell
+    # Only Codex's record has the window, and no stand-in's hook names one.
+    full, compacted = ("25%", "4%") if harness == "codex" else ("50k", "8k")
+    assert list(map(after, CONTEXT_ROWS[harness])) == [(50_000, full), (50_000, full), (8000, compacted)]
     world.clear(DEV)
     world.say(DEV, "In a new conversation.")
     assert world.session(DEV)["context"] is None
