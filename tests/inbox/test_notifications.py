@@ -111,7 +111,7 @@ def test_each_item_reaches_the_terminal_the_desktop_and_the_command_once(make_wo
         assert (question["kind"], question["bot"], question["session"]) == ("question", "dev", "daily")
         assert question["text"] == "echo pruned" and question["says"].endswith(": echo pruned")
         assert linux.wait(1) == [["--app-name=obk", "--", "obk", question["says"]]]
-        script = ["on run words", 'display notification (item 2 of words) with title "obk"', "end run"]
+        script = ["on run argv", 'display notification (item 2 of argv) with title "obk"', "end run"]
         assert mac.wait(1) == [["-e", script[0], "-e", script[1], "-e", script[2], "obk", question["says"]]]
 
         # Each of these has the inbox looked at again while the question is open.
