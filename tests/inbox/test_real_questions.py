@@ -17,6 +17,7 @@ from rigs.inbox import (
     items,
     notified,
     noting,
+    prompt,
     question,
     ran,
     refused,
@@ -33,7 +34,7 @@ def calls(world, *commands):
     """Give dev/daily a prompt on which its model calls for these commands or tools, one after the other."""
     left = list(commands)
     world.model.script = lambda request: left.pop(0) if left and f"session {DEV}" in request.text else None
-    world.type(DEV, "Carry on.")
+    prompt(world, "Carry on.")
 
 
 def configure_claude(world, **settings):
@@ -71,8 +72,8 @@ def calls_at_once(monkeypatch):
 def test_a_question_is_notified_and_is_allowed_or_denied_from_outside_unless_the_tab_was_first(make_world, harness):
     world = asking(make_world(real=True), harness)
     notes = notified(world)
-    world.type(DEV, f"go @@run {(command := noting(world, 'one'))}@@")
-    [note] = world.until(notes, DEV)  # before any command of obk's could have prompted it
+    prompt(world, f"go @@run {(command := noting(world, 'one'))}@@")
+    [note] = world.until(notes, DEV)  # before the inbox is looked at
     first = question(world, command)
     assert (note["id"], note["text"], note["bots"]) == (first["id"], command, str(world.bots))
     assert (first["kind"], first["bot"], first["session"]) == ("question", "dev", "daily")
@@ -81,6 +82,7 @@ def test_a_question_is_notified_and_is_allowed_or_denied_from_outside_unless_the
     world.until(lambda: ran(world), DEV)
 
     second = ask(world, noting(world, "two"))
+    world.until(lambda: notes()[1:], DEV)
     answer(world, second, "--deny", "--text", "Not on Fridays.")
     world.heard(DEV, "The owner has denied that. Their reason: Not on Fridays.")
     assert ran(world) == ["one"]
@@ -88,12 +90,13 @@ def test_a_question_is_notified_and_is_allowed_or_denied_from_outside_unless_the
     # The tab allows a command, and the model at once asks for the very same again.
     calls(world, *[command := noting(world, "three")] * 2)
     third = question(world, command)
+    world.until(lambda: notes()[2:], DEV)
     yes_in_the_tab(world, lambda: ran(world) == ["one", "three"])
     world.until(lambda: third["id"] not in [each["id"] for each in items(world)], DEV)
     again = question(world, command)
     assert [refused(world, third, flag)["code"] for flag in ("--allow", "--deny")] == ["moved-on"] * 2
     assert (items(world), ran(world)) == ([again], ["one", "three"])
-    world.until(lambda: len(notes()) >= 4, DEV)
+    world.until(lambda: notes()[3:], DEV)
     answer(world, again, "--allow")
     world.until(lambda: ran(world) == ["one", "three", "three"], DEV)
     world.reach(DEV)
@@ -214,9 +217,10 @@ def test_of_two_questions_that_claude_code_has_open_at_once_the_tabs_answer_stan
     row = world.wait(DEV, "waiting")
     world.until(lambda: "1 of 2" in world.host.screen(row), DEV)
     [other] = [path for path in paths if f"Read({path})" not in world.host.screen(row)]
-    listed = world.until(lambda: [each for each in items(world) if str(other) not in each["text"]], DEV)
+    world.until(lambda: len(items(world)) == 2, DEV)
+    [shown] = [each for each in items(world) if str(other) not in each["text"]]
     yes_in_the_tab(world, lambda: f"Read({other})" in world.host.screen(row))
-    assert refused(world, listed[0], "--deny")["code"] in ("moved-on", "refused")
+    assert refused(world, shown, "--deny")["code"] in ("moved-on", "refused")
     assert any(str(other) in each["text"] for each in items(world))
     yes_in_the_tab(world, lambda: "The first heron." in world.model.requests[-1].news)
     emptied(world)

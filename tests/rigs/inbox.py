@@ -69,7 +69,13 @@ def question(world, command):
     return found
 
 
+def prompt(world, text):
+    """Give dev/daily a prompt through obk, which sees to it that a busy computer does not lose the Enter."""
+    world.reach(DEV)
+    world.obk("session", "send", "--bot", "dev", "--session", "daily", "--text", text)
+
+
 def ask(world, command):
     """Have the model of dev/daily call for a command, and return the item of its question."""
-    world.type(DEV, f"go {'' if world.real else '@@ask@@ '}@@run {command}@@")
+    prompt(world, f"go {'' if world.real else '@@ask@@ '}@@run {command}@@")
     return question(world, command)
