@@ -5685,7 +5685,8 @@ class Tmux(Host):
         ours = self._script([["set", "-g", "@obk_folder", str(self.fleet.local)]])
         ours += template(find_pack(self.state), "tmux.conf")
         # Left out, and not only set back afterwards: tmux acts on these as soon as a line runs a program.
-        theirs = re.sub(f"(?m)^.*({'|'.join(name for name, _ in self.NEEDED_OPTIONS)}).*", "", read_optional(path))
+        names = "|".join(name for name, _ in self.NEEDED_OPTIONS)
+        theirs = re.sub(rf"(?m)^[ \t]*set[\w-]*( +-\w+)* +({names})\b.*", "", read_optional(path))
         configuration = checksum(f"{ours}{theirs}".encode())
         if not self._sessions or configuration == self._configuration:
             return ""

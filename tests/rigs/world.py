@@ -23,6 +23,7 @@ from rigs.inside import state_of
 KIT = Path(__file__).parents[2]
 HARNESSES = ("claude", "codex", "pi")
 FATHER = "bot-father/daily"
+ONLY_LOOKING = {"status", "inbox", "health", "usage", "search", "log", "roster", "digest"}
 # Imported, because running obk.py as a script compiles it every time.
 RUN_OBK = f"import gc, sys; gc.disable(); sys.path.append({str(KIT)!r}); import obk; sys.exit(obk.main())"
 # The interpreter behind the virtualenv, which is the one that a command run in this process names in the launcher.
@@ -34,6 +35,16 @@ def with_flags(args, *flags):
     """After the command's own, since a granted rule matches the start of a line, but before a job's command."""
     end = args.index("--") if "--" in args else len(args)
     return [*args[:end], *flags, *args[end:]]
+
+
+def command_lines():
+    """Every process's. Where /proc is there, this reads far less than obk's own look."""
+    if sys.platform != "linux":
+        yield from (each.argv for each in Processes().all().values())
+        return
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            yield os.fsdecode(file.read(1 << 16)).rstrip("\0").split("\0")
 
 
 def checked(ran, status):
@@ -50,6 +61,7 @@ class World:
         self.home, self.bots, self.tools = folder / "home", folder / bots, folder / "tools"
         self.program = PROGRAM
         self.spares_processes = False  # whether `run`, like `obk`, stays in this process where it can
+        self.notifies = False  # with a command of the test's, which may keep an announcer for long
         self.home.mkdir(parents=True)
         self.tools.mkdir()
         for name in ("git", "tmux"):
@@ -93,6 +105,7 @@ class World:
             return self.run_here(args, status, **how)
         process = self.start(*args, **how)
         out, err = process.communicate(timeout=120)
+        self.after(args)
         return checked(subprocess.CompletedProcess(args, process.returncode, out, err), status)
 
     def obk(self, *args, status=0, **how):
@@ -114,7 +127,18 @@ class World:
         no_input = mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
         with variables, no_input, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
             returned = main([str(word) for word in with_flags(args, "--bots", self.bots)])
+        self.after(args)
         return checked(subprocess.CompletedProcess(args, returned, out.getvalue(), err.getvalue()), status)
+
+    def after(self, args):
+        """Let the announcer that a command started end, or it would have files open that the test goes on to change."""
+        self.notifies |= "notify" in args[:1]
+        if not self.notifies and ONLY_LOOKING.isdisjoint(args[:1]):
+            self.await_announcers()
+
+    def await_announcers(self):
+        line = [str(self.bots / ".obk/bin/obk"), obk.ANNOUNCER]
+        wait_until(lambda: not any(argv[-2:] == line for argv in command_lines()), 20)
 
     def refusal(self, *args, status=1, **how):
         """The one line that a failing command prints."""
@@ -321,6 +345,7 @@ class World:
         self.stop_clock()
         self.host.power_off()
         self.until(lambda: not any(row["pid"] or row["tab"] for row in self.sessions().values()))
+        self.await_announcers()
         # A hook has a process group of its own, so it can outlive its tab and still write.
         self.until(lambda: not any(cwd.is_relative_to(self.bots) for cwd in Processes().folders().values()))
         with suppress(obk.ObkError, sqlite3.Error), state_of(self.bots) as state:
@@ -333,6 +358,8 @@ class World:
         with suppress(obk.ObkError, OSError, sqlite3.Error), state_of(self.bots) as state:
             if state.recall(obk.FLEET_UP):
                 obk.stop_clock(state)
+        if not self.notifies:
+            self.await_announcers()
 
     def hurry(self):
         """Make every planned retry due now."""
