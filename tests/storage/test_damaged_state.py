@@ -27,7 +27,7 @@ def spoil_table(path, table):
         query(path, each) for each in (f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'", "PRAGMA page_size")
     )
     content = path.read_bytes()
-    at = content.index(b"Letter 20.") // size * size if table == "bodies" else (root - 1) * size
+    at = content.index(b"Letter 20. " + b"word " * 100) // size * size if table == "bodies" else (root - 1) * size
     path.write_bytes(content[:at] + b"\xff" * size + content[at + size :])
 
 
