@@ -23,6 +23,7 @@ QUIRKS = {
     "stale_once": 0,  # this many calls with --terminal answer terminal_handle_stale
     "close_tab_fails": False,  # `terminal close --tab` fails with tab_not_found as its message
     "repo_add_top": False,  # `repo add` registers the git top folder even with --kind=folder
+    "variables": {},  # more for each new tab, such as the Codex account that is chosen
     "linger": 0.3,  # seconds for which a closed tab stays listed
     # The prompt marks whose input box `terminal read --screen` lifts out as `draft`. Older Orcas miss Claude Code's.
     # Codex's "›" counts only with a blank row above its status line, which 0.177 does not draw.

@@ -232,6 +232,7 @@ class App:
     def start_script(self, pane, swallow):
         """A script, because tmux would add variables of its own and expand `#` in a folder's name."""
         env = self.state["env"] | {
+            **self.quirks["variables"],
             "ORCA_TAB_ID": pane["tabId"],
             "ORCA_PANE_KEY": pane["paneKey"],
             "ORCA_TERMINAL_HANDLE": pane["handle"],
