@@ -66,6 +66,9 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         assert [each["state"] for each in (await call("message_list", "ok"))["messages"]] == ["read", *["queued"] * 2]
         await call("temp_retire", "retired", bot="dev", name="aide")
         assert (await call("search", "ok", text="ducks", limit=1))["hits"][0]["session"] == "aide"
+        assert "Count the ducks." in str(await call("session_log", "ok", **worker))
+        assert "Count the ducks." in str(await call("digest", "ok"))
+        await call("inbox", "ok")
         billed = sum(not request.fails for request in world.model.requests)
         assert (await call("usage", "ok", since="7d"))["total"]["calls"] == billed
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]

@@ -34,7 +34,7 @@ def pids(world):
 def test_the_bar_counts_across_bots_and_marks_each_window_while_that_holds(make_world):
     world = running(make_world(), others=[NIGHT, WEB])
     with Client(world, DEV) as client:
-        assert client.bar_shows(CALM).split()[:3] == ["[dev]", "0:daily*", "1:night"]
+        assert client.bar_shows(CALM, without=["working"]).split()[:3] == ["[dev]", "0:daily*", "1:night"]
 
         world.type(NIGHT, "Think. @@stall@@")
         world.model.wait_for("Think.")

@@ -294,7 +294,7 @@ def test_an_error_that_will_not_pass_is_not_retried_until_a_person_acts(make_wor
     else:
         world.obk(way, "--bot", "dev")
     recovered(world, DEV)
-    assert world.check("@owner")[1:] == ["pong heron"]
+    assert world.check("@owner") == ["pong heron"]  # its cause has gone, and with it the letter about it
 
 
 @pytest.mark.slow
