@@ -15,8 +15,8 @@ Invariants:
 
 The parts, each under a `# ====` banner that says what it does:
   Foundations: plumbing; YAML; configuration and storage; harnesses; hosts; commands
-  Features:    a bot's files; permissions; sessions; turns; mail; recovery; jobs; duties; missions; the clock;
-               budgets; the inbox; status, usage and health
+  Features:    a bot's files; permissions; the environment; sessions; turns; mail; recovery; jobs; duties;
+               repositories; missions; the clock; budgets; the inbox; status, usage and health
   Entry:       installing; MCP; command line
 A foundation uses only the parts above it. A feature uses the foundations, and the entry points that another feature's
 banner lists. The entry parts may use everything.
@@ -39,6 +39,7 @@ Words with a meaning of their own:
   setback   a failed turn or a dead harness, until the session has finished a turn again
   inbox     all that needs the owner; the announcer, a short-lived process, notifies them of what is new in it
   ledger    the cache of the model calls in each record
+  view      the folder in .obk through which a harness that works in a repository sees its bot
   gate      a repository's verify command, run on a mission's commit
 """
 
@@ -751,9 +752,9 @@ def _exchange(
     return list(outputs.values())
 
 
-def find_program(name: str) -> str | None:
+def find_program(name: str, variables: Mapping[str, str] | None = None) -> str | None:
     # Not shutil.which: a relative PATH entry would find a program that a bot wrote in its own folder.
-    paths = (os.path.join(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder))
+    paths = (os.path.join(folder, name) for folder in os.get_exec_path(variables) if os.path.isabs(folder))
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
@@ -1653,6 +1654,7 @@ FATHER_SESSION = "daily"
 OWNER = "@owner"
 CLOCK = "clock"
 NAME_PATTERN = r"[a-z0-9]+(?:-[a-z0-9]+)*"
+VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 MAX_NAME_LENGTH = 64
 # Of texts that take more than linear time to read: a rule or a source's key, and a line of arguments.
 MAX_RULE_LENGTH = 2000
@@ -1710,6 +1712,17 @@ def arguments_setting(data: Data, key: str, where: str | Path) -> list[str]:
         return shlex.split(line)
     except ValueError as error:
         raise ObkError("config", f"{where}: cannot split `{key}` into words ({error}); write it as a list") from None
+
+
+def worktree_setting(data: Data, key: str, where: str | Path) -> bool | str:
+    """Read true, false, or the name of the session whose worktree is shared."""
+    value = data.get(key)
+    if isinstance(value, bool):
+        return value
+    name = text_setting(data, key, where)
+    if name and not re.fullmatch(NAME_PATTERN, name):
+        raise ObkError("config", f"{where}: `{key}` is {name!r}; write true or false")
+    return name or False
 
 
 def check_name(name: str, what: str, longest: int = MAX_NAME_LENGTH) -> None:
@@ -1815,6 +1828,8 @@ class Session:
     prompt = Setting(text_setting, "--prompt TEXT", "the duty, given at a session's start and after each clear")
     prompt_file = Setting(text_setting, "--prompt-file PATH", "the same, from a file in the bot's folder")
     work_dir = Setting(text_setting, "--work-dir PATH", "where it keeps its files, from the bot's folder")
+    repo = Setting(word_setting, "--repo NAME", "start it in this one of `obk repo list`", restart=True)
+    worktree = Setting(worktree_setting, "--worktree", "there, in a worktree and branch of its own", restart=True)
     extra_args = Setting(
         arguments_setting, "--extra-arg ARG", "one more argument for the harness", restart=True, inherited=True
     )
@@ -1845,6 +1860,11 @@ class Session:
         return Path(os.path.normpath(self.home / os.path.expanduser(self.work_dir)))
 
     @property
+    def worktree_name(self) -> str:
+        """The session whose worktree it works in. Empty if it has none."""
+        return self.name if self.worktree is True else str(self.worktree or "")
+
+    @property
     def flags(self) -> str:
         return session_flags(self.bot, self.name)
 
@@ -1865,7 +1885,8 @@ class Session:
                 raise ObkError("config", f"cannot read the prompt file of {self.label}: {explain(error)}") from None
         if "\0" in text:
             raise ObkError("config", f"{self.where}: the start prompt holds a NUL character; save it as UTF-8 text")
-        note = f"Your work dir is {self.work_path}; keep this session's files there." if self.work_dir else ""
+        files = "scratch files" if self.repo and self.worktree is not True else "this session's files"
+        note = f"Your work dir is {self.work_path}; keep {files} there." if self.work_dir else ""
         return "\n\n".join(filter(None, [text.strip(), note]))
 
 
@@ -1931,6 +1952,19 @@ class Role(NamedTuple):
     prompt_file: str
 
 
+class BotServer(NamedTuple):
+    """One of a bot's own MCP servers."""
+
+    name: str
+    command: list[str]
+    env: list[str]  # the names of the variables that it needs
+
+    @property
+    def words(self) -> str:
+        variables = f" (with {', '.join(self.env)})" if self.env else ""
+        return f"{self.name}: {' '.join(map(shell_word, self.command))}{variables}"
+
+
 class Fleet:
     """A bots folder."""
 
@@ -1967,6 +2001,13 @@ class Fleet:
 
     def home(self, bot: str) -> Path:
         return self.root / "bots" / bot
+
+    def variables_file(self, bot: str) -> Path:
+        return self.local / "env" / f"{bot}.json"
+
+    def view(self, bot: str) -> Path:
+        """Return the folder through which a harness that works in a repository sees the bot."""
+        return self.local / "views" / bot
 
     def lock(self, name: str) -> Path:
         self.local.mkdir(mode=0o700, exist_ok=True)
@@ -2103,6 +2144,8 @@ def read_settings(written: Data, where: str) -> Data:
             raise ObkError("config", f"{where}: a setting holds a NUL character; remove it")
         if value:
             settings[key] = value
+    if "worktree" in settings and "repo" not in settings:
+        raise ObkError("config", f"{where}: a worktree needs a repository; name one with --repo, or as `repo:`")
     if "prompt" in settings and "prompt_file" in settings:
         raise ObkError("config", f"{where}: it has both a prompt and a prompt file; keep one")
     return settings
@@ -2130,6 +2173,29 @@ def _parse_role(name: str, written: Any, where: str) -> Role:
         raise ObkError("config", f"{where}: `cap` is {cap!r}; write a whole number, 1 or more")
     prompts = (text_setting(written, key, where) for key in ("prompt", "prompt_file"))
     return Role(name, options, int(cap) if cap else None, *prompts)
+
+
+def parse_servers(bot: Bot) -> list[BotServer]:
+    written = bot.written.get("mcp_servers") or {}
+    if not isinstance(written, dict):
+        raise ObkError("config", f"{bot.where}: `mcp_servers` must map each server's name to its keys; correct it")
+    servers = []
+    for name, keys in written.items():
+        where = f"{bot.where}, MCP server {name}"
+        check_name(str(name), f"{bot.where}: an MCP server")
+        if not isinstance(keys, dict):
+            raise ObkError("config", f"{where}: put its command on a line `command:` below its name")
+        if odd := [key for key in keys if key not in ("command", "env")]:
+            raise ObkError("config", f"{where}: nothing reads `{odd[0]}`; use `command`, with its arguments, and `env`")
+        command = arguments_setting(keys, "command", where)
+        if not command or not "".join(command).isprintable():
+            raise ObkError("config", f"{where}: give it a `command` of one line, such as [npx, -y, notes-server]")
+        # Not quoted in the error, since it may be a secret.
+        if not all(re.fullmatch(VARIABLE_NAME, str(each)) for each in as_list(keys.get("env"))):
+            fix = f"write it like [NOTES_TOKEN], and store each value with `obk env set --bot {bot.name}`"
+            raise ObkError("config", f"{where}: `env` takes only the names of variables; {fix}")
+        servers.append(BotServer(str(name), command, list_setting(keys, "env", where)))
+    return servers
 
 
 def role_keys(written: Any) -> Data:
@@ -2356,6 +2422,9 @@ MIGRATIONS: dict[int, list[str]] = {
         "ALTER TABLE runs ADD COLUMN written TEXT",
         "ALTER TABLE runs ADD COLUMN blank INTEGER",
         "ALTER TABLE runs ADD COLUMN context_window INTEGER",
+        "ALTER TABLE runs ADD COLUMN own_folder TEXT",
+        "ALTER TABLE runs ADD COLUMN directory TEXT",
+        "CREATE TABLE claims (conversation TEXT NOT NULL, bot TEXT NOT NULL, PRIMARY KEY (conversation))",
         "ALTER TABLE timers ADD COLUMN due REAL",
         "ALTER TABLE timers ADD COLUMN to_owner INTEGER NOT NULL DEFAULT 0",
         "CREATE TABLE setbacks (label TEXT NOT NULL, phase TEXT NOT NULL, cause TEXT, says TEXT NOT NULL,"
@@ -2520,6 +2589,8 @@ class Run(NamedTuple):
     written: str | None = None  # the session's keys in bot.yaml, as JSON
     blank: bool | None = None  # its conversation has had no turn; None if that is not known
     context_window: int | None = None  # in tokens, by the latest hook that named one
+    own_folder: str | None = None  # a folder for the harness that was given to this session alone, and that it keeps
+    directory: str | None = None  # where its harness works, if that is in a repository
 
     @property
     def label(self) -> str:
@@ -3204,6 +3275,8 @@ def _broad_command(words: list[str]) -> str:
         return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
     if wildcard is None:
         return ""
+    if program == "obk" and words[1:2] == ["env"] and words[2] != "list":
+        return "a variable can have a harness run any program; leave `obk env set` to the owner's yes"
     # obk's own flags may stand before any of its commands.
     if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
         return "anything may follow the program; name its subcommand or first argument too, as in Bash(gh pr view:*)"
@@ -3227,9 +3300,91 @@ class AllowRules(NamedTuple):
     withdrawn: Sequence[str] = ()  # granted once, so they may still stand in a file
     skills: Mapping[str, str] = {}  # where its skill links lead, and the real folder behind each
 
+    help_commands: Sequence[str] = ()  # these only print obk's help or version
+
     def own_rules(self) -> list[str]:
         programs = ("obk", shell_word(self.launcher))
-        return [f"Bash({program} {words}:*)" for words in self.commands for program in programs]
+        commands = [*self.commands, *self.help_commands]
+        return [f"Bash({program} {words}:*)" for words in commands for program in programs]
+
+
+# ---- what could read a file unasked ----------------------------------------------------------------------------------
+#
+# An allow rule names only a command's first words, and a harness attaches the files that a prompt names. Either could
+# give a bot what its harness would otherwise ask about.
+
+# For `git add` and `git commit`: the options that take no value, and those that take one. None of them prints a file.
+PLAIN_GIT_OPTIONS = {
+    "add": ("-[AuNvn]+|--(all|update|intent-to-add|verbose|dry-run|renormalize|ignore-errors|chmod=.x)", "(?!)"),
+    "commit": (
+        "-[aqsnoiS]+|--(all|quiet|signoff|only|include|amend|allow-empty|dry-run|short|reset-author|gpg-sign|no-[a-z-]+)",
+        "-[aqsnoi]*[mF]|--(message|file|author|date|fixup|squash|trailer)",
+    ),
+}
+SHELL_TOKEN = r"""(?x)
+      \#.*
+    | <<-?[ ]?(['"]?)(\w+)\1\n (?:(?!\t*\2$).*\n)* \t*\2$                       # a here-document
+    | (?: "\$\(cat[ ]<<'(\w+)'\n (?:(?!\3\b).*\n)* \3\n\s*\)"                   # one as a commit's message
+        | [^\s;&|()<>'"\\] | \\. | '[^']*' | "(?:[^"\\]|\\[\s\S])*" )+          # a word
+    | << | [<>]& | &> | \S | \n
+"""
+MENTION = r"(?<![!-~])@(?:[!-~]|[^\s!-~](?!@))+"  # after a space, or after a mark such as 。
+# A harness reads such a path as a shell would, quotes and backslashes too.
+IMAGE_PATH = r"(?im)(?<!\S)\S*\._(?:p_n_g|j_p_e?_g|g_i_f|w_e_b_p)_(?=[ \t\ufeff]*$| /)".replace("_", r"""[\\'"]*""")
+
+
+def is_plainly_inside(name: str, folder: Path) -> bool:
+    """Return whether a path is in a folder, and has nothing that a shell or a harness would read in another way."""
+    is_plain = not re.search(r"""^~|\.\.|[\\"'#$`*?[{]|:\S""", name) and comparable(name) == "".join(name.split())
+    return is_plain and name.isprintable() and real_path(folder / name).is_relative_to(real_path(folder))
+
+
+def unplain_git_word(line: str, folder: Path) -> str:
+    """Return the word by which a shell line's `git add` or `git commit` is more than plain. Empty if none is."""
+    import itertools
+
+    tokens = [found[0] for found in re.finditer(SHELL_TOKEN, line.replace("\\\n", ""), re.MULTILINE)]
+    words = [re.sub(r"""['"\\]""", "", token) for token in tokens]
+    for at, word in enumerate(words[:-1]):
+        if word != "git" or words[at + 1] not in PLAIN_GIT_OPTIONS:
+            continue
+        if unclear := [token for token in tokens if token in ("'", '"', "<<", "<")]:
+            return unclear[0]
+        if "xargs" in words[:at]:  # Claude Code 2.1 looks past it for a rule, and it adds words of its own
+            return "xargs"
+        switches, valued = PLAIN_GIT_OPTIONS[words[at + 1]]
+        own = list(itertools.takewhile(lambda token: token not in [*";&|()\n"], tokens[at + 2 :]))
+        # The shell would make further words of these.
+        if expanded := [token for token in own if re.match(r"""(''|"")*[{$`]""", token)]:
+            return expanded[0]
+        rest = iter(words[at + 2 : at + 2 + len(own)])
+        for option in rest:
+            if option == "--":
+                break
+            found = re.match(rf"(?:{valued})(?:(?<=[mF])|=|\Z)", option)
+            if found:
+                value = option[found.end() :] or ("" if "=" in option else next(rest, ""))
+                if re.search("F|^--file", found[0]) and not is_plainly_inside(value, folder):
+                    return f"{found[0]} {value}"
+            elif option.startswith("-") and not re.fullmatch(switches, option):
+                return option
+    return ""
+
+
+def without_attachments(text: str, folder: Path) -> str:
+    """Put backticks around each word for which a harness would attach a file from outside a folder.
+
+    Claude Code 2.1 does that for `@PATH`, and it and Codex 0.177 for the pasted path of a picture.
+    """
+
+    def quoted(found: re.Match[str]) -> str:
+        is_inside = is_plainly_inside(found[0].removeprefix("@"), folder)
+        # A picture's path can have spaces, so only a whole one shows where it leads.
+        if is_inside and (found[0].startswith(("@", "/")) or "/" not in text[: found.start()].rpartition("\n")[2]):
+            return found[0]
+        return f"`{found[0]}`"
+
+    return re.sub(IMAGE_PATH, quoted, re.sub(MENTION, quoted, text))
 
 
 # ---- records ---------------------------------------------------------------------------------------------------------
@@ -3396,9 +3551,15 @@ class MenuKind:
     TRUST = "trust"  # whether to trust the folder
     HOOKS = "hooks"  # whether to trust the hooks
     OFFER = "offer"  # such as an update, which obk declines
+    OWN_FOLDER = "own-folder"  # whether a session in a repository may use its bot's folder, as obk's flag asks
+    PROGRAMS = "programs"  # no question of its own: with it, trust may also start a repository's hooks and servers
 
 
+ROUTINE_MENUS = (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER, MenuKind.OWN_FOLDER)
+OWN_FOLDER_QUESTION = "whether to use its bot's folder"
 TOOL_QUESTION = "whether to run a tool"
+# Stands for a record's path on a command line. Only a process in the tab knows that path.
+RECORD_SLOT = "\0"
 
 
 class WakeMethod:
@@ -3409,19 +3570,34 @@ class WakeMethod:
     KEYS = "keys"  # the notice is typed
 
 
+class Workplace(NamedTuple):
+    """Where in a repository a session works."""
+
+    checkout: Path  # the top of the user's own
+    top: Path  # that, or the top of the session's worktree
+    link: Path  # in the bot's view, and leads to the top
+
+
 class Launch(NamedTuple):
     """What a harness's command line is made from."""
 
     session: Session
-    extension: Path
+    fleet: Fleet
     conversation: str | None
-    resumes: Path | None  # the record to go on with
+    resumes: bool
     address: str | None
     first_words: str
     instructions: Path | None
+    servers: Sequence[BotServer] = ()
+    workplace: Workplace | None = None
 
     def prompt_arguments(self) -> list[str]:
         return ["--", self.first_words] if self.first_words else []
+
+    def servers_as_json(self) -> str:
+        """Return the servers as Claude Code and Pi take them. There, a server inherits every variable."""
+        servers = {each.name: {"command": each.command[0], "args": each.command[1:]} for each in self.servers}
+        return json.dumps({"mcpServers": servers})
 
 
 class SessionState:
@@ -3494,6 +3670,7 @@ class Menu(NamedTuple):
     kind: str
     shape: str  # matches to the screen's end, so that nothing merely quoted above another question can pass for it
     choice: str  # the line to pick; with none, Escape declines
+    pause: float = 0.25  # seconds between keys
 
 
 class HookKind:
@@ -3506,6 +3683,7 @@ class HookKind:
     BELL = "bell"  # the file that it watches for mail has changed
     WATCH_ENDED = "watch-ended"  # it must be told again to watch that file
     MESSAGE = "message"  # it used its own messaging
+    GIT = "git"  # it is about to run git, and has limits to keep
     OTHER = "other"
 
 
@@ -3556,6 +3734,7 @@ class HookEvent(NamedTuple):
     recipient: str = ""  # of a message: the session that it went to
     tool: str = ""  # of a question
     tool_input: Any = None
+    cwd: str = ""  # of git
     context_window: int | None = None
 
 
@@ -3565,7 +3744,7 @@ class HookReply(NamedTuple):
     context: str = ""  # text for the model
     watch: Path | None = None  # the file to watch for mail
     notice: str = ""  # starts a turn with these words
-    refusal: str = ""  # drops the prompt, for this reason
+    refusal: str = ""  # drops the prompt or the command, for this reason
 
 
 # Each subclass of Harness, by its name.
@@ -3601,6 +3780,9 @@ class Harness:
     quit_words: Sequence[str] = ()  # prompts that it takes for a command, though they have no mark
     without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
     menus: Sequence[Menu] = ()
+    menu_mark = ""  # before the chosen line of one
+    project_files = ""  # matches the names of the files and folders in a repository that instruct it or set it up
+    programs_on_trust: Mapping[str, str] = {}  # a repository's files that start programs once trusted, if they match
     clear_lines: Sequence[str] = ("/clear",)
     compaction_mark = b""  # matches the row that a compaction adds to a record
     nothing_to_compact = ""  # what it says instead
@@ -3627,6 +3809,10 @@ class Harness:
     def __init_subclass__(cls) -> None:
         HARNESSES[cls.name] = cls()
 
+    def at(self, folder: str | None) -> Harness:
+        """Return it as it is when its variable names this folder, or with an empty one is unset."""
+        return type(self)(folder)
+
     @property
     def asks(self) -> bool:
         """Whether it has limits of its own, for obk to keep intact."""
@@ -3639,8 +3825,8 @@ class Harness:
         chosen = os.environ.get(self.folder_variable) if self._folder is None else self._folder
         return Path(os.path.abspath(os.path.expanduser(chosen or self.usual_folder)))
 
-    def program(self) -> str:
-        if not (found := find_program(self.name)):
+    def program(self, variables: Mapping[str, str] | None = None) -> str:
+        if not (found := find_program(self.name, variables)):
             fix = f"install it (npm install -g {self.package}), sign in, and run `obk up`"
             raise ObkError("no-harness", f"{self.title} is not on PATH as `{self.name}`; {fix}")
         return found
@@ -3656,7 +3842,7 @@ class Harness:
     def check(self, session: Session) -> None:
         """Refuse settings that this harness cannot take."""
 
-    def check_ready(self, session: Session, asked: Data) -> None:
+    def check_ready(self, session: Session, asked: Data, variables: Callable[[], Mapping[str, str]]) -> None:
         """Refuse a session that would start but could not work. `asked` remembers answers during one command."""
 
     def check_caller(self, fleet: Fleet) -> None:
@@ -3760,6 +3946,24 @@ class Harness:
     def arguments(self, launch: Launch) -> list[str]:
         raise NotImplementedError
 
+    def variables(self, launch: Launch) -> dict[str, str]:
+        """Return the variables that go with its arguments."""
+        return {}
+
+    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+        """Write what it needs to be the bot in a repository. Return its working directory there, as it will name it."""
+        return place.top
+
+    def trusted_programs(self, place: Workplace) -> list[str]:
+        """Return the files in a repository whose programs it would start, once trusted, with no further question."""
+        found = []
+        for folder in dict.fromkeys([place.top, place.checkout]):
+            for name, words in self.programs_on_trust.items():
+                path = folder / name
+                if path.is_dir() or (path.exists() and re.search(words, read_text(path))):
+                    found.append(name)
+        return list(dict.fromkeys(found))
+
     def approval_arguments(self, session: Session) -> Sequence[str]:
         return self.approvals[self.approval(session)]
 
@@ -3772,7 +3976,7 @@ class Harness:
         raise NotImplementedError
 
     def place(self, home: Path, name: str) -> Path:
-        """Return where it will look for a record of this name."""
+        """Return where it will look for a record of this name, when it works in this folder."""
         raise NotImplementedError
 
     def origin(self, record: Path) -> Path | None:
@@ -3815,9 +4019,9 @@ class Harness:
         reset = re.search(r'"resets_at": ?([0-9]{1,11})', ending.message)
         return Failure(next(causes, Cause.ERROR), reset and int(reset[1]))
 
-    def account(self, folder: str, model: str) -> str:
+    def account(self, model: str) -> str:
         """Return a name that is the same for all sessions which share a sign-in."""
-        return f"{self.name} {folder}"
+        return f"{self.name} {self.folder()}"
 
     def goes_on(self, run: Run) -> bool:
         """Return whether it is still in the turn whose Stop hook has fired."""
@@ -3921,6 +4125,26 @@ def written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
         with suppress(OSError):
             if not since or (record.is_file() and record.stat().st_mtime >= since):
                 yield record
+
+
+def merged(first: Any, second: Any) -> Any:
+    """Return two layers of settings as one. Lists add up, and otherwise the second wins."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first | {key: merged(first.get(key), value) for key, value in second.items()}
+    return first + second if isinstance(first, list) and isinstance(second, list) else second
+
+
+def toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{toml_value(key)} = {toml_value(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def place_link(link: Path, target: Path) -> None:
+    with replacing(link) as part:
+        part.symlink_to(target)
 
 
 def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
@@ -4036,8 +4260,11 @@ class Claude(Harness):
         "Do you want to proceed?": TOOL_QUESTION,
         "Trust this repository?": "whether to trust the folder",
         "Trust this folder?": "whether to trust the folder",
+        "Adding a new directory:": OWN_FOLDER_QUESTION,
+        "Allow external CLAUDE.md file imports?": "whether its instructions may take in files from outside",
         "Detected a custom API key": "whether to use an API key",
         "New MCP server found": "whether to use a new MCP server",
+        "new MCP servers found": "whether to use new MCP servers",
         "running in Bypass Permissions mode": "whether to accept the bypass warning",
         "Select login method": "how to sign in",
         "Choose the text style": "its first-run questions",
@@ -4047,9 +4274,17 @@ class Claude(Harness):
     menus = (
         Menu(
             MenuKind.TRUST,
-            r"Trust this \w+\? (?P<folder>.+?) Files here .* No, exit Yes, I trust this \w+"
+            r"Trust this \w+\? (?P<folder>.+?) (Opened from .+? )?Files here .* No, exit Yes, I trust this \w+"
             r" enter to confirm · esc to cancel",
             "Yes, I trust",
+        ),
+        # Claude Code 2.1 asks at every start, unless the bots folder is trusted under its account.
+        Menu(
+            MenuKind.OWN_FOLDER,
+            r"Adding a new directory: (?P<folder>.+?) This (directory|session) .* No, start without it Yes, add it"
+            r" (enter to confirm|To add it, [^?]*) · esc to exit",  # the second after a key that came too soon
+            "Yes, add it",
+            pause=1.2,  # it takes faster keys for stray typing
         ),
         # At a usage limit that ends more than a day later.
         Menu(MenuKind.OFFER, r"What do you want to do\?(?!.*Do you want to).* limit .* [Ee]sc to cancel", ""),
@@ -4068,6 +4303,11 @@ class Claude(Harness):
     default_rules = GIT_RULES
     rules_file = ".claude/settings.local.json"
     prompt_mark = "❯"
+    menu_mark = "❯"
+    project_files = r"CLAUDE(\.local)?\.md|AGENTS\.md|\.claude|\.mcp\.json"
+    programs_on_trust = dict.fromkeys(
+        (".claude/settings.json", ".claude/settings.local.json"), '"(hooks|enable\\w*Mcp\\w*|enabledPlugins)"'
+    )
     placeholder = 'Try "[^"]*"'
     without_hints = {"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"}
     command_mark = "/"  # it runs a slash command
@@ -4076,6 +4316,7 @@ class Claude(Harness):
     memory_folder = "claude-memory"
     MEMORY_KEY = "autoMemoryDirectory"
     SHARED_FILE = ".claude/settings.json"
+    VIEW_FILE = "claude.json"
     LAUNCHER = '"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"'
     skill_folder = ".claude/skills"
     hook_kinds = {
@@ -4085,7 +4326,9 @@ class Claude(Harness):
         "FileChanged": HookKind.BELL,
         "CwdChanged": HookKind.WATCH_ENDED,  # Claude Code 2.1 ends the watch unless it is named again
         "PostToolUse": HookKind.MESSAGE,
+        "PreToolUse": HookKind.GIT,
     }
+    MATCHERS = {"PostToolUse": "SendMessage", "PreToolUse": "Bash"}
     turn_end_hooks = {"Stop": TurnOutcome.FINISHED, "StopFailure": TurnOutcome.FAILED}
     notification_pattern = r"\s*<(task-notification|cross-session-message)"
     resume_seconds = 60
@@ -4106,19 +4349,22 @@ class Claude(Harness):
         if session.context and not session.model:
             raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
 
-    def _hooks(self) -> dict[str, list[Data]]:
-        handler = self.hook_handler(self.LAUNCHER)
+    def _hooks(self, launcher: str = LAUNCHER) -> dict[str, list[Data]]:
+        handler = self.hook_handler(launcher)
         events = ("SessionStart", "UserPromptSubmit", "Stop", "StopFailure", "PermissionRequest", "CwdChanged")
         hooks = {event: [handler] for event in (*events, "PostToolUse")}
         # Status 2 starts a turn, so it comes from this line alone, and only with a notice.
-        ring = f'n=$({self.LAUNCHER} hook claude 2>/dev/null) && [ -n "$n" ] || exit 0; printf %s "$n" >&2; exit 2'
+        ring = f'n=$({launcher} hook claude 2>/dev/null) && [ -n "$n" ] || exit 0; printf %s "$n" >&2; exit 2'
         rewake = {"command": ring, "asyncRewake": True, "rewakeMessage": "From obk:", "rewakeSummary": "Mail came"}
         hooks["FileChanged"] = [handler | rewake]
-        hooks["PermissionRequest"].append(self.hook_handler(self.LAUNCHER, DECIDE) | {"timeout": self.DECIDE_SECONDS})
+        hooks["PermissionRequest"].append(self.hook_handler(launcher, DECIDE) | {"timeout": self.DECIDE_SECONDS})
+        hooks["PreToolUse"] = [handler | {"if": f"Bash(git {words}*)"} for words in PLAIN_GIT_OPTIONS]
         return hooks
 
     def parse_hook(self, payload: Data) -> HookEvent:
-        event = super().parse_hook(payload)
+        event = super().parse_hook(payload)._replace(cwd=hook_text(payload, "cwd") or "")
+        if event.kind == HookKind.GIT and payload.get("permission_mode") == "bypassPermissions":
+            return event._replace(kind=HookKind.OTHER)
         # The same tool reaches its own subagents, and only its answer tells which it was.
         to = str(dig(payload, "tool_input", "to"))
         answer = str(dig(payload, "tool_response", "message"))
@@ -4153,10 +4399,16 @@ class Claude(Harness):
             chosen["updatedInput"] = event.tool_input | {"answers": dict(zip(questions, decision.texts, strict=True))}
         return json.dumps({"hookSpecificOutput": {"hookEventName": event.name, "decision": chosen}})
 
+    def format_reply(self, event: HookEvent, reply: HookReply) -> str:
+        if event.kind != HookKind.GIT:
+            return super().format_reply(event, reply)
+        output = {"hookEventName": event.name, "permissionDecision": "deny", "permissionDecisionReason": reply.refusal}
+        return json.dumps({"hookSpecificOutput": output})
+
     def settings_files(self, home: Path, allowed: AllowRules) -> dict[Path, Data | str]:
         shared_path = home / self.SHARED_FILE
         local_path = home / self.rules_file
-        shared = with_hooks(shared_path, self._hooks(), {"PostToolUse": "SendMessage"})
+        shared = with_hooks(shared_path, self._hooks(), self.MATCHERS)
         local = read_json(local_path)
         # Claude Code keys memory by git root, which all the bots share. A folder that the user chose stays.
         key = self.MEMORY_KEY
@@ -4242,15 +4494,31 @@ class Claude(Harness):
             return AS_INSTRUCTIONS
         return super().prompt_way(prompt)
 
+    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+        # There it reads neither of the bot's settings files, and takes only one by a flag.
+        shared = with_hooks(session.home / self.SHARED_FILE, self._hooks(shell_word(fleet.launcher)), self.MATCHERS)
+        settings = merged(shared, read_json(session.home / self.rules_file))
+        settings["disableAllHooks"] = False  # or the repository's settings could silence obk
+        write_file(fleet.view(session.bot) / self.VIEW_FILE, json.dumps(settings, indent=2).encode())
+        return place.top
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        return {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"} if launch.workplace else {}
+
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
+        # Or "don't ask again" would be saved at the git root, where every bot reads it.
+        folders = ["--project-config-root", str(session.home)]
+        if launch.workplace:  # that flag would shut out the repository's own settings
+            folders = ["--add-dir", str(session.home)]
+            folders += ["--settings", str(launch.fleet.view(session.bot) / self.VIEW_FILE)]
         # It runs a prompt that is a subcommand's name, even after `--`.
         if re.fullmatch("[a-z-]+", launch.first_words):
             launch = launch._replace(first_words=f" {launch.first_words}")
         return [
             *self.approval_arguments(session),
-            # Or "don't ask again" would be saved at the git root, where every bot reads it.
-            *("--project-config-root", str(session.home)),
+            *option_words("--mcp-config", launch.servers_as_json() if launch.servers else None),
+            *folders,
             *option_words("--name", launch.address),
             *option_words("--model", f"{session.model}[{session.context}]" if session.context else session.model),
             *option_words("--effort", session.effort),
@@ -4572,6 +4840,10 @@ class Codex(Harness):
     live_rules = False
     sandboxed = True
     prompt_mark = "›"
+    menu_mark = "›"
+    project_files = r"AGENTS(\.override)?\.md|\.agents|\.codex"
+    programs_on_trust = {".codex/config.toml": "mcp_servers"}
+    VIEW_MARK = ".obk-bot"
     placeholder = "Ask Codex to do anything"
     HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
     command_mark = "!"  # it runs a shell command
@@ -4607,8 +4879,8 @@ class Codex(Harness):
                 " One that no rule allows needs a yes to run outside the sandbox",
             )
 
-    def _hooks(self) -> dict[str, Data]:
-        handler = self.hook_handler()
+    def _hooks(self, *launcher: str) -> dict[str, Data]:
+        handler = self.hook_handler(*launcher)
         return {
             "SessionStart": handler | {"additionalContextLimit": 0},  # or it cuts the context to about 10 KB
             **dict.fromkeys(("Stop", "UserPromptSubmit", "PermissionRequest"), handler),
@@ -4624,7 +4896,7 @@ class Codex(Harness):
         def literal(value: object) -> str:
             return json.dumps(value, ensure_ascii=False)
 
-        prefixes = [["obk", *words.split()] for words in allowed.commands]
+        prefixes = [["obk", *words.split()] for words in [*allowed.commands, *allowed.help_commands]]
         prefixes += [Rule.parse(rule).prefix for rule in allowed.granted if self.takes_rule(rule, home)]
         # Unpinned, a bare name would also let out any program of that name that the bot wrote itself.
         pins = {name: find_program(name) for name, *_ in prefixes if os.sep not in name} | {
@@ -4679,11 +4951,15 @@ class Codex(Harness):
         for folder in dict.fromkeys([self.folder(), *(above / ".codex" for above in (home, *home.parents[:2]))]):
             path = folder / "hooks.json"
             for event, position, matcher, handler in hooks_in(read_json(path)):
-                name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
+                name = self._event_key(event)
                 if dig(trusted, f"{path}:{name}:{position}", "trusted_hash") != self._hook_hash(name, matcher, handler):
                     unreviewed.append(folder.parent == home and handler == ours.get(event))
         # The count catches hooks from elsewhere. It is out of date once the bot's other tab has been answered.
         return not all(unreviewed) or waiting != (len(unreviewed) or len(ours))
+
+    @staticmethod
+    def _event_key(event: str) -> str:
+        return re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
 
     @staticmethod
     def _hook_hash(event: str, matcher: Any, handler: Any) -> str:
@@ -4695,10 +4971,55 @@ class Codex(Harness):
         text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
 
+    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+        """Make the bot's view a project folder, with the repository below it.
+
+        No flag gives Codex 0.177 skills or rules. But it keeps a link's path as its working directory, and loads every
+        folder from there up to the root's mark.
+        """
+        view = fleet.view(session.bot)
+        write_file(view / self.VIEW_MARK, b"")
+        for name in ("AGENTS.md", ".agents", ".codex/config.toml"):
+            place_link(view / name, session.home / name)
+        # It passes over a link among its rules.
+        rules = {path.name: path.read_bytes() for path in (session.home / self.rules_file).parent.glob("*.rules")}
+        folder = (view / self.rules_file).parent
+        for name in {*rules, *(path.name for path in folder.glob("*.rules"))}:
+            write_file(folder / name, rules.get(name, b""))
+        # obk's lines there hold only in the bot's folder, and to change them would bring every session a review.
+        users_own = with_hooks(session.home / ".codex/hooks.json", {}, {})
+        write_file(view / ".codex/hooks.json", json.dumps(users_own).encode())
+        for link in view.iterdir():
+            if not link.exists():
+                link.unlink(missing_ok=True)
+        place_link(place.link, place.top)
+        return place.link
+
+    def _repository_arguments(self, launch: Launch, place: Workplace) -> Iterator[str]:
+        yield from ("-C", str(place.link))
+        yield from ("--add-dir", str(place.top), "--add-dir", str(launch.session.home))
+        yield from ("-c", f"project_root_markers={toml_value([self.VIEW_MARK])}")
+        yield from ("-c", "features.hooks=true")  # or the repository's settings could silence obk
+        # Trusted by a flag too, so that its review shows the owner only hooks that are not obk's.
+        trusted = {}
+        for event, handler in self._hooks(shell_word(launch.fleet.launcher)).items():
+            yield from ("-c", f"hooks.{event}={toml_value([{'hooks': [handler]}])}")
+            key = self._event_key(event)
+            trusted[f"/<session-flags>/config.toml:{key}:0:0"] = {"trusted_hash": self._hook_hash(key, None, handler)}
+        yield from ("-c", f"hooks.state={toml_value(trusted)}")
+
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
+        words = ["resume"] if launch.resumes else []
+        if launch.workplace:
+            words += self._repository_arguments(launch, launch.workplace)
+        elif launch.resumes:
+            words += ["-C", str(session.home)]
+        for name, command, variables in launch.servers:
+            server = {"command": command[0], "args": command[1:], "env_vars": variables}
+            words += ["-c", f"mcp_servers.{name}={toml_value(server)}"]
         return [
-            *(["resume", "-C", str(session.home)] if launch.resumes else []),
+            *words,
             # The shared daemon would run every tab's hooks in the first tab's environment.
             "--no-daemon",
             *self.approval_arguments(session),
@@ -4951,6 +5272,16 @@ class Pi(Harness):
         "Trust project folder?": "whether to trust the folder",
         "Session cwd does not exist": "which folder to resume in",
     }
+    menus = (
+        Menu(
+            MenuKind.TRUST,
+            r"Trust project folder\? (?P<folder>.+?) This allows pi .* escape/ctrl\+c cancel ─+",
+            "Trust",
+        ),
+    )
+    menu_mark = "→"
+    project_files = r"AGENTS(\.override)?\.md|CLAUDE\.md|\.agents|\.pi"
+    programs_on_trust = {".pi/extensions": "", ".pi/mcp.json": "", ".pi/settings.json": '"(packages|extensions|shell)'}
     command_mark = "@"  # it reads a file, even after `--`
     clear_lines = ("/new",)
     compaction_mark = rb'"type": ?"compaction"'
@@ -4973,38 +5304,58 @@ class Pi(Harness):
                 "config", f"{session.where}: Pi has no context setting; remove it, and pick a model that has it"
             )
 
-    def check_ready(self, session: Session, asked: Data) -> None:
+    def check_ready(self, session: Session, asked: Data, variables: Callable[[], Mapping[str, str]]) -> None:
         # With no model it starts all the same, and it takes a wrong name for a pattern.
-        if self.name not in asked:
-            result = run_program([self.program(), "--no-approve", "--list-models"], cwd=session.home)
+        env = variables()
+        key = f"{self.name} {checksum(repr(env).encode())}"
+        if key not in asked:
+            result = run_program([self.program(env), "--no-approve", "--list-models"], cwd=session.home, env=env)
             if result.status:
                 raise ObkError(
                     "no-harness", f"`pi --list-models` failed ({result.error_text}); mend Pi, then run `obk up`"
                 )
             rows = "".join(re.split(r"(?m)^provider +model .*$", result.out)[1:])
-            asked[self.name] = ["/".join(row.split()[:2]) for row in rows.splitlines() if row.strip()]
-        if not (models := asked[self.name]):
-            raise ObkError(
-                "no-model", "Pi has no model that it can use; run `pi`, sign in with /login, then run `obk up`"
-            )
+            asked[key] = ["/".join(row.split()[:2]) for row in rows.splitlines() if row.strip()]
+        if not (models := asked[key]):
+            folder = env.get(self.folder_variable)
+            line = f"{self.folder_variable}={shell_word(folder)} pi" if folder else "pi"
+            fix = f"run `{line}`, sign in with /login, then run `obk up`"
+            raise ObkError("no-model", f"Pi has no model that it can use; {fix}")
         wanted = {session.model, re.sub(f":({'|'.join(self.efforts)})$", "", session.model)}
         if session.model and not any(wanted & {model, model.partition("/")[2]} for model in models):
             raise ObkError(
                 "no-model", f"{session.where}: Pi has no model {session.model!r}; pick one of `pi --list-models`"
             )
 
+    def _repository_arguments(self, session: Session, place: Workplace) -> Iterator[str]:
+        # Pi 1.10 would ask about each worktree anew, so the owner's answer for their checkout counts for all.
+        decisions = read_json(self.folder() / "trust.json")
+        saved = (decisions.get(str(folder)) for folder in (place.checkout, *place.checkout.parents))
+        trusted = next((each for each in saved if isinstance(each, bool)), None)
+        if trusted is None and not self.trusted_programs(place):
+            trusted = True
+        if trusted is not None:
+            yield "--approve" if trusted else "--no-approve"
+        if place.top.is_relative_to(session.home):  # it reads the folders above its own
+            return
+        yield from ("--append-system-prompt", str(session.home / "AGENTS.md"))
+        # That flag takes this file's place.
+        appended = [place.top / ".pi/APPEND_SYSTEM.md"] if trusted is not False else []
+        for path in [path for path in [*appended, self.folder() / "APPEND_SYSTEM.md"] if path.is_file()][:1]:
+            yield from ("--append-system-prompt", str(path))
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        return {"OBK_MCP_SERVERS": launch.servers_as_json()}  # for obk's extension
+
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
         skills = session.home / self.skill_folder
         return [
-            *("--no-approve", "--extension", str(launch.extension)),
+            *(self._repository_arguments(session, launch.workplace) if launch.workplace else ["--no-approve"]),
+            *("--extension", str(launch.fleet.extension)),
             *option_words("--skill", str(skills) if skills.is_dir() else None),
             # By path: given an id that it cannot find, it starts empty and says nothing.
-            *(
-                ("--session", str(launch.resumes))
-                if launch.resumes
-                else option_words("--session-id", launch.conversation)
-            ),
+            *(("--session", RECORD_SLOT) if launch.resumes else option_words("--session-id", launch.conversation)),
             *("--name", f"{session.bot}.{session.name}"),
             *option_words("--model", session.model),
             *option_words("--thinking", session.effort),
@@ -5036,9 +5387,9 @@ class Pi(Harness):
     def activity(self, pid: int, run: Run | None) -> Activity | None:
         return Activity(run.activity) if run and run.activity else None
 
-    def account(self, folder: str, model: str) -> str:
+    def account(self, model: str) -> str:
         # It signs in to each provider apart.
-        return f"{self.name} {folder} {model.rpartition('/')[0]}"
+        return f"{self.name} {self.folder()} {model.rpartition('/')[0]}"
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Its editor has no mark: it is whatever stands between the last two rules.
@@ -5118,6 +5469,10 @@ class Pi(Harness):
 # ---- a session's harness ---------------------------------------------------------------------------------------------
 
 
+FOLDERS = "harness folders"
+OWN_NAMES = "OBK_OWN"  # lists the variables that are a session's alone
+
+
 def harness_named(name: str, where: str) -> Harness:
     if name not in HARNESSES:
         problem = f"there is no harness {name!r}" if name else "no harness is named"
@@ -5127,6 +5482,28 @@ def harness_named(name: str, where: str) -> Harness:
 
 def harness_of(session: Session) -> Harness:
     return harness_named(session.harness, session.where)
+
+
+def run_harness(run: Run) -> Harness:
+    """Return a run's harness, with the folder that it has there."""
+    return HARNESSES[run.harness].at(run.folder)
+
+
+def known_accounts(state: State) -> list[Harness]:
+    """Return each harness once for each folder that it has had in this fleet, and for the caller's."""
+    used = json.loads(state.recall(FOLDERS) or "[]")
+    accounts = [*HARNESSES.values(), *(HARNESSES[name].at(folder) for name, folder in used if name in HARNESSES)]
+    return list({(each.name, real_path(each.folder())): each for each in accounts}.values())
+
+
+def note_account(state: State, harness: str, folder: str) -> None:
+    used = json.loads(state.recall(FOLDERS) or "[]")
+    if [harness, folder] not in used:
+        state.remember(FOLDERS, json.dumps([*used, [harness, folder]]))
+
+
+def find_records(state: State, harness: str, conversation: str) -> list[Path]:
+    return [path for each in known_accounts(state) if each.name == harness for path in each.find(conversation)]
 
 
 def check_session(session: Session) -> Harness:
@@ -5184,21 +5561,14 @@ def check_extra_arguments(session: Session, holder: Session | None = None) -> No
         )
 
 
-def launch_settings(session: Session) -> Data:
-    """Return what a session takes in only as it starts."""
-    harness = harness_of(session)
-    settings = {key: getattr(session, key) for key, setting in SETTINGS.items() if setting.restart}
-    rules = "" if harness.live_rules else checksum(read_optional(session.home / harness.rules_file).encode())
-    return settings | {"approval": harness.approval(session), "allow": rules}
-
-
 def calling_harnesses() -> list[Harness]:
     """Return the harnesses that this process is a command of."""
     return [harness for harness in HARNESSES.values() if harness.identity[0] in os.environ]
 
 
 def session_variables() -> list[str]:
-    return ["OBK_SESSION", "OBK_CLIENT", *(name for harness in HARNESSES.values() for name in harness.identity)]
+    ours = ["OBK_SESSION", "OBK_CLIENT", "OBK_MCP_SERVERS", OWN_NAMES]
+    return [*ours, *(name for harness in HARNESSES.values() for name in harness.identity)]
 
 
 # ==== hosts ===========================================================================================================
@@ -5257,9 +5627,10 @@ def screen_lines(lines: Iterable[str]) -> list[str]:
 
 
 def tab_environment() -> dict[str, str]:
-    """Return the caller's environment, less all that says which tab, session or harness the caller is in."""
+    """Return the caller's environment, less its bot's own and all that says which tab, session or harness it is in."""
     prefixes = tuple(name for name in TAB_VARIABLES if name.endswith("_"))
     dropped = {*TAB_VARIABLES, *NEVER_INHERITED, *session_variables(), "OBK_BOTS"}
+    dropped |= set(os.environ.get(OWN_NAMES, "").split())
     for harness in calling_harnesses():
         dropped |= {name for name, value in harness.tool_settings.items() if os.environ.get(name) == value}
     variables = {
@@ -5292,6 +5663,7 @@ class Host:
     def __init__(self, fleet: Fleet, state: State) -> None:
         self.fleet = fleet
         self.state = state
+        self.variables: Mapping[str, str] | None = None  # what it starts with, if it is not running
 
     def describe(self) -> Data:
         return {"kind": self.kind, "socket": None}
@@ -5332,6 +5704,13 @@ class Host:
     def leftovers(self) -> list[Path]:
         """Return its own files, which nothing needs once the fleet has no tab."""
         return []
+
+    def environment(self) -> dict[str, str]:
+        """Return the variables that it gives to new tabs, where those are obk's to set."""
+        return {}
+
+    def set_environment(self, variables: Mapping[str, str]) -> None:
+        pass
 
     def first_steps(self) -> list[str]:
         """Return lines for the top of a session's start script."""
@@ -5496,8 +5875,9 @@ class Tmux(Host):
             raise ObkError("host", "tmux is not installed; install tmux 3.2 or newer (or Orca), then run `obk up`")
         # A relative socket path always fits, but a server started by one gives its panes a useless $TMUX.
         argv = [program, "-u", "-f", os.devnull, "-S", str(socket or ".obk/tmux.sock"), *args]
+        variables = self.variables or tab_environment()
         for _ in range(20):
-            result = run_program(argv, cwd=self.fleet.root, env=tab_environment(), stdin=stdin, limit=limit)
+            result = run_program(argv, cwd=self.fleet.root, env=variables, stdin=stdin, limit=limit)
             if "server exited" not in result.err:  # a server on its way out still accepts, then hangs up
                 break
             time.sleep(0.1)
@@ -5538,7 +5918,9 @@ class Tmux(Host):
             "pane_start_command",
         )
         result = self._tmux("list-panes", "-a", "-F", "\t".join(f"#{{{field}}}" for field in fields))
-        if result.status and not re.search("no server running|no current target", result.err):
+        # A server that is starting removes the socket of the one before, and only then makes its own.
+        is_starting = "No such file" in result.err and not self.state.known_process(self.SERVER)
+        if result.status and not (is_starting or re.search("no server running|no current target", result.err)):
             raise ObkError("host", f"tmux cannot list the fleet's tabs ({result.error_text}); mend that and try again")
         tabs = []
         self._sessions = set()
@@ -5563,6 +5945,20 @@ class Tmux(Host):
     def own_tab(token: str) -> tuple[str | None, str | None]:
         return token or None, None
 
+    def environment(self) -> dict[str, str]:
+        if not self.state.known_process(self.SERVER):
+            return {}
+        listing = self._tmux("showenv", "-gs", limit=self.MARK_SECONDS).out
+        pairs = re.findall(r'(?ms)^(\w+)="((?:[^"\\]|\\.)*)"; export \1;$', listing)
+        return {name: re.sub(r'\\([$`"\\])', r"\1", value) for name, value in pairs}
+
+    def set_environment(self, variables: Mapping[str, str]) -> None:
+        if had := self.environment():
+            commands = [["setenv", "-gu", name] for name in had if name not in variables]
+            commands += [["setenv", "-g", "--", name, value] for name, value in variables.items() - had.items()]
+            if commands:
+                self._batch(commands)
+
     def first_steps(self) -> list[str]:
         # The server answers nobody until it has run a whole batch. So this waits for the last window, and the first
         # sessions to start do not take the processor from tmux meanwhile.
@@ -5571,12 +5967,6 @@ class Tmux(Host):
     def open(self, requests: Sequence[TabRequest]) -> Iterator[tuple[TabRequest, Tab | ObkError]]:
         options = [] if self._configuration else [*self.OPTIONS, *self.NEEDED_OPTIONS]
         commands = [["set", "-gq", *option] for option in options]
-        if not calling_harnesses() and os.environ.get("OBK_CLIENT") != CLOCK:
-            # Panes get the server's environment, which is otherwise that of whoever started it.
-            variables = tab_environment()
-            had = re.findall(r"(?m)^(\w+)=", self._tmux("showenv", "-g").out)
-            commands += [["setenv", "-gu", name] for name in had if name not in variables]
-            commands += [["setenv", "-g", "--", *variable] for variable in variables.items()]
         for request in requests:
             # tmux reads a window's name as a format, and runs any #(command) in it.
             name = re.sub(r"[^\w-]", "_", request.name)
@@ -5587,7 +5977,7 @@ class Tmux(Host):
             elif request.bot in self._sessions:
                 how = ["new-window", "-d", "-t", f"={request.bot}:", "-n", name]
             else:
-                how = ["new-session", "-d", "-s", request.bot, "-n", name]
+                how = ["new-session", "-d", "-E", "-s", request.bot, "-n", name]
                 self._sessions.add(request.bot)
             commands.append([*how, "/bin/sh", str(start_script(self.fleet, request.token))])
         result = self._batch(commands, start=True)
@@ -6126,14 +6516,14 @@ def log_path(fleet: Fleet, name: str) -> Path:
     return fleet.local / "logs" / name
 
 
-def detach(fleet: Fleet, argv: Sequence[str | Path], log_name: str, **variables: str) -> Process | None:
+def detach(fleet: Fleet, argv: Sequence[str | Path], log_name: str, env: Mapping[str, str] = {}) -> Process | None:
     """Run a program in a process that outlives the caller's tab. Return that, unless it has ended already."""
     log = log_path(fleet, log_name)
     log.parent.mkdir(exist_ok=True)
     rotate_log(log)
     # The shell exits at once, because Claude Code kills all of a closed tab's descendants.
     line = ["/bin/sh", "-c", f'"$@" </dev/null >>{shell_word(log)} 2>&1 & echo $!', "sh", *argv]
-    return Processes().get(int(run_program(line, env=tab_environment() | variables).out or 0))
+    return Processes().get(int(run_program(line, env=env or tab_environment()).out or 0))
 
 
 def insist(fleet: Fleet, step: Callable[[], object]) -> None:
@@ -6224,9 +6614,12 @@ def own_address(ctx: Context) -> str:
 
 
 def callers_file(ctx: Context, given: str) -> Path:
-    """Return the path that a file flag names. From a session, it must be inside its bot's folder."""
+    """Return the path that a file flag names. From a session, it must be in its bot's folder or its repository."""
     path = real_path(os.path.expanduser(given))
     bot = ctx.caller.bot
+    run = ctx.state.run_of(ctx.caller.label) if bot else None
+    if run and run.directory and path.is_relative_to(real_path(run.directory)):
+        return path
     if bot and not path.is_relative_to(ctx.fleet.home(bot)):
         raise ObkError("refused", f"{path} is outside your bot's folder; give a file in {ctx.fleet.home(bot)}")
     return path
@@ -6404,7 +6797,7 @@ def whole_answer(ctx: Context, answer: Data) -> Data:
 
 def setting_flag(key: str, says: str = "") -> Flag:
     """Return the flag of a session's setting. `says` replaces its help."""
-    name, value = SETTINGS[key].flag.split()
+    name, _, value = SETTINGS[key].flag.partition(" ")
     says = says or SETTINGS[key].help
     if key == "harness":
         return Flag(name, value, f"{says}: {one_of(HARNESSES)}", among=list(HARNESSES), setting=key)
@@ -6424,12 +6817,14 @@ def given_settings(fleet: Fleet, home: Path, given: Data) -> Data:
     for key, value in given.items():
         if isinstance(value, list):
             settings[key] = [] if value == [""] else value
-        elif SETTINGS[key].read is flag_setting:
+        elif value is True or SETTINGS[key].read is flag_setting:
             settings[key] = YAML_WORDS.get(value, value)
         else:
             settings[key] = unix_text(value).strip()
     if settings.get("harness"):
         settings["harness"] = harness_named(settings["harness"].lower(), "--harness").name
+    if "repo" in settings:
+        settings.setdefault("worktree", None)
     if re.fullmatch("[0-9]{1,12}", settings.get("context", "")):
         settings["context"] = int(settings["context"])
     # A path in the bots folder is made relative, so that it holds in a clone.
@@ -7650,7 +8045,7 @@ def build_bot(ctx: Context, name: str, for_skills: bool = False) -> tuple[BotPla
 
 def restore_generated_files(ctx: Context, run: Run) -> None:
     """Build a running bot again if the files that git ignores have gone, as to `git clean`."""
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     home = ctx.fleet.home(run.bot)
     has_skills = ctx.state.recall(skills_mark(run.bot))
     if not (home / harness.rules_file).exists() or (has_skills and not (home / harness.skill_folder).exists()):
@@ -7690,9 +8085,35 @@ def about_bot(fleet: Fleet, name: str) -> Data:
     return {"bot": name, "home": str(fleet.home(name))}
 
 
+def change_servers(data: Data, commands: Sequence[str], variables: Sequence[str]) -> list[str]:
+    """Change the MCP servers in bot.yaml's data by --mcp-server and --mcp-env, and return their names."""
+    written = data.get("mcp_servers")
+    servers = dict(written) if isinstance(written, dict) else {}
+    names = []
+    for key, pairs in (("command", commands), ("env", variables)):
+        for name, is_whole, text in (pair.partition("=") for pair in pairs):
+            if not is_whole:
+                raise ObkError("usage", "write --mcp-server NAME=COMMAND, or --mcp-env NAME=KEY,KEY")
+            if key == "env" and name not in servers:
+                raise ObkError("not-found", "--mcp-env takes NAME=KEY,KEY, where NAME is one of the bot's MCP servers")
+            value = (
+                text.replace(",", " ").split() if key == "env" else arguments_setting({key: text}, key, "--mcp-server")
+            )
+            before = servers.get(name)
+            servers[name] = set_keys(before if isinstance(before, dict) else {}, {key: value})
+            if key == "command" and not value:
+                del servers[name]
+            names.append(name)
+    update_keys(data, {"mcp_servers": servers or None})
+    return names
+
+
 def show_changed_bot(answer: Data) -> Iterator[str]:
     yield from show_built(answer)
     yield from (f"The cap of {role} is {cap or 'gone'}." for role, cap in answer["caps"].items())
+    if "mcp_servers" in answer:
+        yield from (f"MCP server {BotServer(**each).words}" for each in answer["mcp_servers"])
+        yield from show_restart_needed(answer)
     if "budget" in answer:
         yield f"It may use {limit_words(answer['budget'])}."
     if "charter" in answer:
@@ -7707,6 +8128,8 @@ def show_changed_bot(answer: Data) -> Iterator[str]:
     CHARTER_FLAG,
     Flag("--budget", "TOKENS", "the most that it may use in a day, such as 20M; empty for no limit"),
     Flag("--role-cap", "ROLE=N", "at most N temporary sessions in a role at once; ROLE= lifts it", many=True),
+    Flag("--mcp-server", "NAME=COMMAND", "an MCP server of its own; NAME= takes it out", many=True),
+    Flag("--mcp-env", "NAME=KEY,KEY", "the variables that this server needs, such as a secret's name", many=True),
     Flag("--harness", "VALUE", "refused, with the reason", hidden=True),
     Flag("--allow", "VALUE", "refused, with the reason", hidden=True),
     Flag("--disallow", "VALUE", "refused, with the reason", hidden=True),
@@ -7720,19 +8143,21 @@ def bot_change(
     charter: str | None,
     budget: str | None,
     role_cap: list[str],
+    mcp_server: list[str],
+    mcp_env: list[str],
     harness: str | None,
     allow: str | None,
     disallow: str | None,
 ) -> Data:
-    """Change a bot's charter, its budget or the caps of its roles. Only the owner can raise a budget."""
+    """Change a bot's charter, budget, MCP servers or the caps of its roles. Only the owner can raise a budget."""
     if harness is not None:
         raise ObkError("refused", "a harness is changed session by session; use `obk session change --harness NAME`")
     if allow is not None or disallow is not None:
         raise ObkError(
             "refused", "a rule needs the owner's yes; use `obk permission allow` or `obk permission disallow`"
         )
-    if charter is None and budget is None and not role_cap:
-        raise ObkError("usage", "nothing to change; give --charter, --budget or --role-cap")
+    if charter is None and budget is None and not (role_cap or mcp_server or mcp_env):
+        raise ObkError("usage", "nothing to change; give --charter, --budget, --mcp-server or --role-cap")
     if any("=" not in given for given in role_cap):
         raise ObkError("usage", "--role-cap takes ROLE=N, or ROLE= to lift a cap")
     pairs = (given.split("=", 1) for given in role_cap)
@@ -7744,10 +8169,22 @@ def bot_change(
         update_keys(data, changes)
         for role, cap in caps.items():
             change_role(data, named_role(permissions.bot, role).name, {"cap": cap})
+        if mcp_server or mcp_env:
+            needed = permissions.server_needs()
+            names = change_servers(data, mcp_server, mcp_env)
+            changes["mcp_servers"] = [each._asdict() for each in parse_servers(with_bot_data(permissions, data).bot)]
+            # The owner's yes is to a command that they gave, and not to one that the bot had written.
+            given = [pair.partition("=")[0] for pair in mcp_server]
+            names = [name for name in names if name in given or needed.get(name) in permissions.granted]
+            if not ctx.caller.bot:
+                permissions.give(grant for name, grant in permissions.server_needs().items() if name in names)
     if budget is not None:
         changes["budget"] = set_budget(ctx, bot_name, tokens)
     changes |= {"caps": caps, "beyondDefaults": permissions.rules()}
-    return about_bot(ctx.fleet, bot_name) | changes | build_bots(ctx, [bot_name])
+    built = build_bots(ctx, [bot_name])
+    if "mcp_servers" in changes:
+        changes["restart"] = any(restart_needed(ctx.state, session) for session in permissions.bot.sessions)
+    return about_bot(ctx.fleet, bot_name) | changes | built
 
 
 def show_roster(answer: Data) -> Iterator[str]:
@@ -7755,6 +8192,7 @@ def show_roster(answer: Data) -> Iterator[str]:
         yield f"{bot['bot']} ({', '.join(filter(None, [bot.get('harness'), bot['paused'] and 'paused']))})"
         lines = [bot["charter"].partition("\n")[0]] if "charter" in bot else []
         lines += [f"{key}: {', '.join(bot[key])}" for key in ("rules", "skills") if bot[key]]
+        lines += [f"MCP server {BotServer(**each).words}" for each in bot["mcp_servers"]]
         for session in bot["sessions"]:
             shown = (key for key in SETTINGS if key not in ("harness", "prompt", "prompt_file", "paused"))
             settings = [session["harness"], *(setting_words(key, session[key]) for key in shown if session.get(key))]
@@ -7786,6 +8224,9 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
         ]
         about = {"bot": bot.name, "home": str(bot.home), "harness": bot.harness, "charter": bot.charter}
         lists = {"paused": bot.paused, "rules": bot.rules, "skills": bot.skills, "sessions": sessions}
+        lists["mcp_servers"] = []
+        with ctx.findings.catch("config", bot.name):
+            lists["mcp_servers"] = [each._asdict() for each in parse_servers(bot)]
         listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
     return {"roster": listed}
 
@@ -7801,6 +8242,7 @@ TEAM_FLAGS = (
         "--harness", "NAME", f"what its bots run on: {one_of(HARNESSES)} (default: as Bot Father)", dest="harness_name"
     ),
     Flag("--prefix", "WORD", "goes before each bot's name, as for a second team of one kind"),
+    Flag("--repo", "NAME", "one of `obk repo list`, in which each of its bots gets a worktree"),
 )
 
 
@@ -7816,6 +8258,7 @@ def seed_bot(ctx: Context, written: Data) -> list[str]:
         # It inherits nothing from a bot of this name whose folder was deleted.
         store_grants(ctx.state, first_grants(written), taken=stored_grants(ctx.state, name))
         drop_timers(ctx.state, name)
+        ctx.fleet.variables_file(name).unlink(missing_ok=True)
         made = seed_files(home, {".gitignore": "work/\n"})
         data |= written
     return [*made, str(home / "bot.yaml")]
@@ -7829,7 +8272,13 @@ def new_bot(name: str, harness: str, charter: str) -> Data:
 
 def first_grants(written: Data) -> list[Grant]:
     asked = [(GrantKind.HARNESS, written["harness"]), *((GrantKind.RULE, rule) for rule in written.get("allow", ()))]
-    return [Grant(written["name"], "", *each) for each in asked]
+    grants = [Grant(written["name"], "", *each) for each in asked]
+    for session in map(named_item, written["sessions"]):
+        if "repo" in session:
+            grants.append(
+                Grant(written["name"], session["name"], GrantKind.REPO, repo_grant_value(session["repo"], True))
+            )
+    return grants
 
 
 def pack_templates(pack: Path, kind: str) -> dict[str, Path]:
@@ -7868,7 +8317,9 @@ def make_bots(ctx: Context, plan: Sequence[Data], dry_run: bool, may_be_there: b
         if not (may_be_there and ctx.fleet.bot(written["name"]).written == written):
             fix = "give a --prefix" if may_be_there else "choose another name"
             raise ObkError("exists", f"there is already a bot {written['name']}, so nothing was made; {fix}")
-    grants = [grant._asdict() | {"session": None} for written in plan for grant in first_grants(written)]
+    grants = [
+        grant._asdict() | {"session": grant.session or None} for written in plan for grant in first_grants(written)
+    ]
     answer: Data = {"dry_run": dry_run, "plan": list(plan), "grants": grants, "created": []}
     if dry_run:
         return answer
@@ -7887,7 +8338,9 @@ def planned_lines(written: Data) -> Iterator[str]:
         ", which asks nothing and has no sandbox" if not harness.asks else ""
     )
     yield from (f"  | {line}".rstrip() for line in written.get("charter", "").splitlines())
-    parts = {"sessions": [named_item(each)["name"] for each in written["sessions"]], "skills": written["skills"]}
+    sessions = list(map(named_item, written["sessions"]))
+    parts = {"sessions": [each["name"] for each in sessions], "skills": written["skills"]}
+    parts |= {"granted, to work in a worktree of": [each["repo"] for each in sessions if "repo" in each]}
     parts |= {"rules": written["rules"], "temporary roles": list(written.get("temp_roles", ()))}
     parts |= {"duties, off until `obk duty on`": [each["name"] for each in written.get("duties", ())]}
     parts |= {"granted, to run unasked": written.get("allow", [])}
@@ -7947,15 +8400,25 @@ def bot_create(
     callers=Callers.ASKED_FATHER,
     show=show_new_bots,
 )
-def team_create(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, dry_run: bool) -> Data:
+def team_create(
+    ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, repo: str | None, dry_run: bool
+) -> Data:
     """Make a whole line-up of bots, with their sessions, skills and grants. Starts nothing."""
     if team is None:
         raise ObkError("usage", "which line-up? `obk team show` lists them")
     prefix = f"{prefix.rstrip('-')}-" if prefix else ""
     plan = []
-    for role, part in read_template(ctx.pack, "teams", team)["bots"].items():
+    line_up = read_template(ctx.pack, "teams", team)
+    if repo and "in_repository" not in line_up:
+        raise ObkError("usage", f"the line-up {team} works in no repository; leave out --repo")
+    for role, part in line_up["in_repository" if repo else "bots"].items():
         written = from_template(ctx.fleet, ctx.pack, role, prefix + role, chosen_harness(ctx.fleet, harness_name))
-        plan.append(written | {"charter": f"{written['charter']}\n{charter_text(part.replace('{{prefix}}', prefix))}"})
+        part = part.replace("{{prefix}}", prefix).replace("{{repo}}", repo or "")
+        written["charter"] += f"\n{charter_text(part)}"
+        if repo:
+            place = {"repo": named_repo(ctx.state, repo).name, "worktree": True}
+            written["sessions"] = [named_item(each) | place for each in written["sessions"]]
+        plan.append(written)
     return {"team": team, **make_bots(ctx, plan, dry_run, may_be_there=True)}
 
 
@@ -7971,10 +8434,10 @@ def show_teams(answer: Data) -> Iterator[str]:
 
 
 @command("team show", *TEAM_FLAGS, example="developers", callers=Callers.FATHER, show=show_teams)
-def team_show(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None) -> Data:
+def team_show(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, repo: str | None) -> Data:
     """List the line-ups and roles that the kit offers. With a name, show all that `obk team create` would make."""
     if team is not None:
-        return team_create(ctx, team, harness_name, prefix, dry_run=True)
+        return team_create(ctx, team, harness_name, prefix, repo, dry_run=True)
 
     def listed(kind: str) -> list[Data]:
         return [
@@ -8149,9 +8612,9 @@ def profile_note(ctx: Context, bot_name: str, text: str | None, drop: str | None
 #   - Nothing beyond the baseline applies without a grant in state.db, where no bot can write.
 #   - Each grant and each revocation has an entry in the log, written in the same transaction.
 #
-# Entry points: GrantKind, NETWORK_WARNING, Grant, GRANTS, stored_grants, store_grants, grant_words, opens_network,
-#   withdrawn_mark, skills_mark, Permissions, with_temporaries, grants_report, fleet_grants_report, asked_digest,
-#   show_asked, way_to_accept, changing_bot, with_bot_data, check_maker, permission_accept.
+# Entry points: GrantKind, NETWORK_WARNING, Grant, GRANTS, stored_grants, store_grants, grant_words, repo_grant_value,
+#   opens_network, withdrawn_mark, skills_mark, Permissions, with_temporaries, grants_report, fleet_grants_report,
+#   asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker, permission_accept.
 
 
 # ---- grants ----------------------------------------------------------------------------------------------------------
@@ -8172,6 +8635,8 @@ class GrantKind:
     NETWORK = "network"
     WORK_DIR = "work-dir"
     SKILL = "skill"
+    REPO = "repo"
+    SERVER = "mcp-server"
     MAKER = "maker"  # who made a temporary session
     ROLE = "role"  # in which role
 
@@ -8186,6 +8651,8 @@ GRANT_WORDS = {
     GrantKind.NETWORK: "the network",
     GrantKind.WORK_DIR: "the work dir {}",
     GrantKind.SKILL: "the skill {}, which can allow tools and run commands",
+    GrantKind.REPO: "the repository {}",
+    GrantKind.SERVER: "the MCP server {}, which runs outside any sandbox",
 }
 NETWORK_WARNING = (
     "the network switch also opens this computer's sockets, tmux's and Orca's among them,"
@@ -8231,6 +8698,10 @@ def grant_words(grant: Grant) -> str:
     return GRANT_WORDS[grant.kind].format(grant.value)
 
 
+def repo_grant_value(repo: str, in_worktree: bool) -> str:
+    return f"{repo} (a worktree)" if in_worktree else repo
+
+
 def opens_network(grant: Grant) -> bool:
     arguments = (harness.network_argument for harness in HARNESSES.values() if harness.network_argument)
     return grant.kind == GrantKind.NETWORK or any(argument in grant.value for argument in arguments)
@@ -8252,6 +8723,13 @@ def skills_mark(bot: str) -> str:
 def default_commands(bot: str) -> list[str]:
     unasked = (Callers.EVERY_BOT, Callers.FATHER) if bot == FATHER else (Callers.EVERY_BOT,)
     return sorted(words for words, each in COMMANDS.items() if each.callers in unasked)
+
+
+def help_commands(bot: str) -> list[str]:
+    """Return the ways to ask for help that a bot's default commands do not cover."""
+    asked = COMMANDS.keys() - set(default_commands(bot))
+    families = {words.split()[0] for words in COMMANDS if " " in words}
+    return ["--help", "--version", "help", *(f"{words} --help" for words in sorted(asked | families))]
 
 
 class Permissions:
@@ -8311,13 +8789,34 @@ class Permissions:
     def allowed(self) -> AllowRules:
         held = self.values(GrantKind.RULE)
         granted = [rule for rule in self.rules() if rule in held]
-        withdrawn = [rule for rule in [*held, *self._lost_rules()] if rule not in granted]
         fleet = self.state.fleet
         name = self.bot.name
+        earlier = []
+        if name == FATHER:  # a default of obk 0.1.0
+            earlier = [f"Bash({program} session adopt:*)" for program in ("obk", shell_word(fleet.launcher))]
+        withdrawn = [rule for rule in [*held, *self._lost_rules(), *earlier] if rule not in granted]
         skills = json.loads(self.state.recall(skills_mark(name)) or "{}")
         return AllowRules(
-            self.bot.home, fleet.launcher, default_commands(name), fleet.messages / name, granted, withdrawn, skills
+            self.bot.home,
+            fleet.launcher,
+            default_commands(name),
+            fleet.messages / name,
+            granted,
+            withdrawn,
+            skills,
+            help_commands(name),
         )
+
+    def server_needs(self) -> dict[str, Grant]:
+        """Return the grant for each of its MCP servers, by name. `build_bot` tells of those that cannot be read."""
+        with suppress(ObkError):
+            return {each.name: self.grant(GrantKind.SERVER, each.words) for each in parse_servers(self.bot)}
+        return {}
+
+    def servers(self) -> list[BotServer]:
+        """Return the MCP servers that it may have."""
+        granted = [name for name, grant in self.server_needs().items() if grant in self.granted]
+        return [each for each in parse_servers(self.bot) if each.name in granted] if granted else []
 
     def skill_needs(self, entries: Iterable[str]) -> list[Grant]:
         values = (skill_grant_value(self.state.fleet, entry) for entry in entries if entry in self.bot.skills)
@@ -8369,6 +8868,8 @@ class Permissions:
             needs.append(self.grant(GrantKind.NETWORK, "", name))
         if session.works_outside and not harness.sandboxed:
             needs.append(self.grant(GrantKind.WORK_DIR, str(real_path(session.work_path)), name))
+        if session.repo:
+            needs.append(self.grant(GrantKind.REPO, repo_grant_value(session.repo, bool(session.worktree)), name))
         return needs
 
     def settings(self, harness: Harness) -> list[Grant]:
@@ -8399,6 +8900,7 @@ class Permissions:
         """Return all that the files ask for. What cannot be read or could never be granted is left out."""
         rules = [rule for rule in self.rules() if not rule_fault(rule)]
         asked = [*(self.grant(GrantKind.RULE, rule) for rule in rules), *self.skill_needs(self.bot.skills)]
+        asked += self.server_needs().values()
         level = self.bot.written.get("temp_approval")
         if level in (Approval.AUTO, Approval.SKIP):
             asked.append(self.grant(GrantKind.TEMP_APPROVAL, level))
@@ -8421,15 +8923,19 @@ class Permissions:
         return f"show the owner `obk permission list {bot}`, and with their yes run `obk permission accept {bot}`"
 
     def warn_of_faults(self, findings: Findings) -> None:
-        """Add a warning for each rule that could never be granted."""
+        """Add a warning for each rule or server that could never be granted."""
         for fault in filter(None, map(rule_fault, self.rules())):
             findings.warn("permission", f"{self.bot.where}: {fault}", self.bot.name)
+        try:
+            parse_servers(self.bot)
+        except ObkError as error:
+            findings.warn("config", f"{error}. Until then it has no MCP server of its own", self.bot.name)
 
     def warn_of_ungranted(self, findings: Findings) -> None:
-        """Add a warning that names the rules and skills which wait for a grant."""
+        """Add a warning that names the rules, skills and servers which wait for a grant."""
         granted = self.values(GrantKind.RULE)
         waiting = [rule for rule in self.rules() if rule not in granted and not rule_fault(rule)]
-        waiting += map(grant_words, self.missing(self.skill_needs(self.bot.skills)))
+        waiting += map(grant_words, self.missing([*self.skill_needs(self.bot.skills), *self.server_needs().values()]))
         if waiting:
             why = f"{self.bot.name} asks for {', '.join(waiting)}, not granted yet"
             findings.warn("permission", f"{why}; {self.fix}", self.bot.name)
@@ -8465,6 +8971,8 @@ class Permissions:
             return (
                 narrows
                 or grant.kind in (GrantKind.MAKER, GrantKind.ROLE)
+                # git can take a temporary session out of bot.yaml, and obk then puts it back.
+                or (grant.kind == GrantKind.REPO and bool(self.maker(grant.session)))
                 or (grant.kind == GrantKind.HARNESS and not grant.session)
             )
 
@@ -8850,9 +9358,13 @@ def show_permissions(answer: Data) -> Iterator[str]:
     yield from way_to_accept(answer)
 
 
-@command("permission list", BOT_FLAG, example="--bot api-bot", callers=Callers.ASKED_BOT, show=show_permissions)
+@command("permission list", BOT_FLAG, example="--bot api-bot", callers=Callers.EVERY_BOT, show=show_permissions)
 def permission_list(ctx: Context, bot_name: str | None) -> Data:
     """Show what each bot has been granted, and what its files ask for besides."""
+    caller = ctx.caller
+    if not caller.oversees and bot_name != caller.bot:
+        why = f"{caller.label} may run `obk permission list` only with --bot {caller.bot}"
+        raise ObkError("refused", f"{why}; ask Bot Father or the owner")
     everyone = default_commands("")
     defaults = {
         Callers.EVERY_BOT: everyone,
@@ -8951,6 +9463,242 @@ def log(ctx: Context, bot_name: str | None, since: str | None, limit: int, verif
     return answer | without_unset({"trouble": fault and f"{fault}: {fix}"})
 
 
+# ==== the environment =================================================================================================
+#
+# Says which variables a tab gets: the fleet's common ones, and over those its bot's own.
+#
+# Invariants:
+#   - A bot's own values are in one file that only the user can read. They reach its tab through a pipe, and nothing
+#     that the tab starts for the rest of the fleet inherits them.
+#   - Only a person's `init` or `up` for the whole fleet changes the common ones. Their values are in tmux's server;
+#     state.db has their names, and the values of those that only locate things.
+#
+# Entry points: places_in, common_variables, fleet_variables, share_variables, warn_of_lost_keys, bot_variables, as_own,
+#   own_folder, run_variables, session_environment, expected_harness.
+
+
+# ---- the fleet's -----------------------------------------------------------------------------------------------------
+
+COMMON = "environment"
+SECRET_VARIABLE = r"(ANTHROPIC|CLAUDE_CODE|OPENAI|CODEX|GEMINI|AWS|AZURE|OPENROUTER)_\w*(KEY|TOKEN)"
+FOLDER_VARIABLES = [harness.folder_variable for harness in HARNESSES.values()]
+LOCATING_VARIABLES = ("OBK_PACK", "OBK_ORCA", "OBK_ORCA_DATA", *FOLDER_VARIABLES)
+
+
+def places_in(variables: Mapping[str, str], host: Host) -> dict[str, str]:
+    """Return those of the variables that only locate things, with full paths."""
+    places = {"PATH": variables["PATH"]}
+    for name in LOCATING_VARIABLES:
+        value = variables.get(name, "")
+        # Orca 1.4 gives each new tab the account that is chosen then, and marks that as its own.
+        is_orcas = host.resumes_harnesses and value == variables.get(f"ORCA_{name}")
+        if os.sep in value and not is_orcas:
+            places[name] = os.path.abspath(os.path.expanduser(value))
+    return places
+
+
+def common_variables(state: State, whole: bool = False) -> dict[str, str]:
+    """Return the fleet's common variables, as far as the caller has them.
+
+    The caller of a command for the `whole` fleet may add to them, as a login service does.
+    """
+    variables = tab_environment()
+    noted = json_object(state.recall(COMMON) or "")
+    if not noted:
+        is_fleets = whole or "OBK_SESSION" in os.environ or os.environ.get("OBK_CLIENT") == CLOCK
+        return {name: value for name, value in variables.items() if is_fleets or name not in FOLDER_VARIABLES}
+    path = os.pathsep.join(dict.fromkeys(os.get_exec_path(noted["places"]) + os.get_exec_path(variables)))
+    known = {name: value for name, value in variables.items() if whole or name in noted["names"]}
+    return known | dict(noted["places"]) | {"PATH": path}
+
+
+def fleet_variables(state: State) -> dict[str, str]:
+    """Return the fleet's common variables, for a process that may start tabs later."""
+    variables = common_variables(state)
+    if "OBK_SESSION" not in os.environ or OWN_NAMES in os.environ:  # or this process has them all
+        with suppress(*EXPECTED_ERRORS):
+            variables |= fleet_host(state.fleet, state).environment() | {"PATH": variables["PATH"]}
+    return variables
+
+
+def share_variables(ctx: Context) -> None:
+    """Make the caller's variables the fleet's, if the caller is a person. This is for `init` and a whole `up`."""
+    state = ctx.state
+    # cron and login services have no TERM.
+    if ctx.caller.label != OWNER or "TERM" not in os.environ:
+        ctx.host.variables = common_variables(state, whole=True)
+        return
+    # An assistant may set a fleet going for its user, but has a harness's variables among theirs.
+    if ctx.is_model_calling and state.live_runs():
+        return
+    variables = tab_environment()
+    state.remember(COMMON, json.dumps({"names": sorted(variables), "places": places_in(variables, ctx.host)}))
+    ctx.host.set_environment(variables)
+
+
+def warn_of_lost_keys(ctx: Context) -> None:
+    """Tell of sign-in keys that tmux's server had before it ended, and that whoever started it again lacked."""
+    noted = json_object(ctx.state.recall(COMMON) or "")
+    keys = [name for name in noted.get("names", ()) if re.fullmatch(SECRET_VARIABLE, name)]
+    present = ctx.host.environment() if keys else {}
+    if present and (lost := [name for name in keys if name not in present]):
+        fix = "run `obk up` and then `obk restart` in a shell that has it, or store it with `obk env set`"
+        ctx.findings.warn("env", f"the fleet's tabs lack {', '.join(lost)}, which they had before; {fix}")
+
+
+# ---- a bot's own -----------------------------------------------------------------------------------------------------
+
+MAX_VALUE_BYTES = 100_000
+ENV_BOT = Flag("--bot", "NAME", "the bot whose sessions and jobs get them", required=True)
+
+
+def bot_variables(fleet: Fleet, bot: str) -> dict[str, str]:
+    return read_json(fleet.variables_file(bot))
+
+
+def as_own(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return variables with the mark that keeps them from being passed on."""
+    return {**variables, OWN_NAMES: " ".join(variables)} if variables else {}
+
+
+def own_folder(ctx: Context, session: Session, last: Run | None) -> str | None:
+    """Return the folder that a session keeps for its harness, since someone outside once started it with that."""
+    name = harness_of(session).folder_variable
+    given = places_in(tab_environment(), ctx.host).get(name)
+    if given and not (ctx.caller.bot or ctx.unattended):
+        return given if given != common_variables(ctx.state).get(name) else None
+    return last.own_folder if last and last.harness == session.harness else None
+
+
+def run_variables(fleet: Fleet, bot: str, harness: str, folder: str | None) -> dict[str, str]:
+    """Return the variables that are one session's alone."""
+    return without_unset({HARNESSES[harness].folder_variable: folder}) | bot_variables(fleet, bot)
+
+
+def session_environment(ctx: Context, session: Session, ask_host: bool = False) -> dict[str, str]:
+    """Return the variables that a session will start with, as far as they can be told from outside its tab."""
+    variables = common_variables(ctx.state)
+    if ask_host:
+        variables = dict(ctx.cache.get(COMMON) or ctx.cache.setdefault(COMMON, fleet_variables(ctx.state)))
+    folder = own_folder(ctx, session, ctx.state.run_of(session.label))
+    return variables | run_variables(ctx.fleet, session.bot, session.harness, folder)
+
+
+def expected_harness(ctx: Context, session: Session) -> Harness:
+    """Return a session's harness, with the folder that it is likely to start with."""
+    harness = harness_of(session)
+    return harness.at(session_environment(ctx, session).get(harness.folder_variable, ""))
+
+
+def checked_variable(name: str) -> str:
+    # Not quoted in the error, since it may be a value in the wrong place.
+    if not re.fullmatch(VARIABLE_NAME, name):
+        raise ObkError("usage", "a variable's name has letters, digits and _, and no digit first; write KEY=VALUE")
+    return name
+
+
+def given_value(name: str) -> str:
+    """Read a variable's value from standard input."""
+    if sys.stdin.isatty():
+        import getpass
+
+        return getpass.getpass(f"{name}: ")
+    value = os.fsdecode(sys.stdin.buffer.read(MAX_VALUE_BYTES + 1)).removeprefix(BOM).rstrip("\r\n")
+    if not value:
+        raise ObkError("usage", "standard input is empty, so nothing was set; give the value there, or as KEY=VALUE")
+    return value
+
+
+def change_variables(ctx: Context, bot: Bot, changes: Mapping[str, str | None]) -> Data:
+    """Set variables, or with None take them out."""
+    path = ctx.fleet.variables_file(bot.name)
+    with file_lock(ctx.fleet.lock(f"{bot.name}.bot"), wait=60):
+        variables = {name: value for name, value in (read_json(path) | dict(changes)).items() if value is not None}
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        if variables:
+            write_file(path, json.dumps(variables, indent=2, sort_keys=True).encode(), 0o600)
+        else:
+            path.unlink(missing_ok=True)
+    for name, value in changes.items():
+        ctx.state.log("env", bot.name, detail=f"{name} {'unset' if value is None else 'set'}")
+    running = any(restart_needed(ctx.state, session) for session in bot.sessions)
+    return env_list(ctx, bot.name) | {"restart": running}
+
+
+def show_variables(answer: Data) -> Iterator[str]:
+    rows = [(each["bot"], each["name"]) for each in answer["variables"]]
+    yield from table(rows) or [f"{answer['bot'] or 'No bot'} has {'no ' if answer['bot'] else ''}variables of its own."]
+    yield from show_restart_needed(answer)
+
+
+@command(
+    "env set",
+    ENV_BOT,
+    Flag("pairs", "KEY=VALUE", "with only KEY, the value comes from standard input, which suits a secret", many=True),
+    example="--bot api-bot CLAUDE_CONFIG_DIR=~/.claude-work",
+    callers=Callers.ASKED_FATHER,
+    show=show_variables,
+)
+def env_set(ctx: Context, bot_name: str, pairs: list[str]) -> Data:
+    """Give one bot its own variables, on this computer only. A harness's folder variable gives it an account."""
+    bot = ctx.fleet.bot(bot_name)
+    if not pairs or (len(pairs) > 1 and not all("=" in pair for pair in pairs)):
+        raise ObkError("usage", "give each variable as KEY=VALUE, or one KEY alone with its value on standard input")
+    changes = {}
+    for pair in pairs:
+        name, is_whole, value = pair.partition("=")
+        reserved = ("PATH", "HOME", *session_variables(), *TAB_VARIABLES, *NEVER_INHERITED)
+        if checked_variable(name) in reserved or name.startswith("OBK_"):
+            raise ObkError(
+                "refused", f"obk needs {name} as it is to follow a session, so nothing was set; leave it out"
+            )
+        if not is_whole:
+            value = given_value(name)
+        if "\0" in value or len(os.fsencode(value)) > MAX_VALUE_BYTES:
+            raise ObkError("usage", "a value is over 100 KB or holds a NUL character; give the path of a file instead")
+        if name in FOLDER_VARIABLES and value:
+            value = os.path.abspath(os.path.expanduser(value))
+            if Path(value).is_relative_to(ctx.fleet.root):
+                why = "a sign-in there could be committed, or changed by a bot"
+                raise ObkError("refused", f"{name} names a place in the bots folder, and {why}; choose one outside it")
+        changes[name] = value
+    return change_variables(ctx, bot, changes)
+
+
+@command(
+    "env unset",
+    ENV_BOT,
+    Flag("names", "KEY", "the variables to take out", many=True),
+    example="--bot api-bot GH_TOKEN",
+    callers=Callers.ASKED_FATHER,
+    show=show_variables,
+)
+def env_unset(ctx: Context, bot_name: str, names: list[str]) -> Data:
+    """Take variables of its own from a bot, so that it has the fleet's again."""
+    bot = ctx.fleet.bot(bot_name)
+    if not names:
+        raise ObkError("usage", f"which variables? `obk env list --bot {bot_name}` shows them")
+    runs = [run for run in ctx.state.runs(bot=bot_name) if run.own_folder]
+    runs = [run for run in runs if HARNESSES[run.harness].folder_variable in names]
+    known = [*bot_variables(ctx.fleet, bot_name), *(HARNESSES[run.harness].folder_variable for run in runs)]
+    for name in map(checked_variable, names):
+        if name not in known:
+            ctx.findings.warn(
+                "env", f"{bot_name} had no such variable ({known_names(name, known, 'it has')})", bot_name
+            )
+    for run in runs:
+        ctx.state.update_run(run, own_folder=None)
+    return change_variables(ctx, bot, {name: None for name in names if name in known})
+
+
+@command("env list", BOT_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_variables)
+def env_list(ctx: Context, bot_name: str | None) -> Data:
+    """Name each bot's own variables. No command shows their values."""
+    bots = ctx.fleet.bot_names(bot_name)
+    variables = [{"bot": bot, "name": name} for bot in bots for name in bot_variables(ctx.fleet, bot)]
+    return {"bot": bot_name, "variables": variables}
+
+
 # ==== sessions ========================================================================================================
 #
 # Starts, observes, closes and retires sessions, and brings each back with its conversation.
@@ -8969,12 +9717,12 @@ def log(ctx: Context, bot_name: str | None, since: str | None, limit: int, verif
 #   - Nothing is closed that could not come back, except by `down` and `retire`.
 #
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
-#   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, SAMPLE_BYTES, goes_on_from,
-#   keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS, new_token,
-#   surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start, is_inside,
-#   defer, show_deferred, in_key_order, restart_needed, show_restart_needed, attach, TEMP_NAME, TEMP_BOT, TempRequest,
-#   maker_session, approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words,
-#   way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
+#   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, SAMPLE_BYTES, Claim, CLAIMS,
+#   goes_on_from, keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS,
+#   new_token, surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start,
+#   is_inside, defer, show_deferred, in_key_order, restart_needed, show_restart_needed, attach, TEMP_NAME, TEMP_BOT,
+#   TempRequest, maker_session, approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover,
+#   leftover_words, way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -8999,10 +9747,15 @@ class SessionStatus(NamedTuple):
     state: str = SessionState.UNKNOWN
     waiting_for: str | None = None
 
+    @property
+    def account(self) -> Harness:
+        """Its harness, with the folder that it last had."""
+        return run_harness(self.run) if self.run and self.run.harness == self.harness else HARNESSES[self.harness]
+
 
 def in_turn(run: Run) -> bool:
     """Return whether a hook has begun a turn that nothing shows to be over."""
-    return run.activity == SessionState.WORKING and not HARNESSES[run.harness].ending(run)
+    return run.activity == SessionState.WORKING and not run_harness(run).ending(run)
 
 
 def find_tab(tabs: Sequence[Tab], run: Run | None, booked: object) -> Tab | None:
@@ -9067,7 +9820,7 @@ def _by_signals(ctx: Context, status: SessionStatus, processes: Processes, liste
     young = bool(run and time.time() - run.sent_at < START_SECONDS)
     if run and run.pid and processes.alive(run.pid, run.start_id):
         silent = Activity(SessionState.STARTING if young and not run.hook_seen else SessionState.UNKNOWN)
-        activity = HARNESSES[run.harness].activity(run.pid, run) or silent
+        activity = run_harness(run).activity(run.pid, run) or silent
         return SessionStatus(
             status.session, run, run.harness, run.conversation, tab, run.pid, bool(run.by_host), *activity
         )
@@ -9082,7 +9835,7 @@ def _by_signals(ctx: Context, status: SessionStatus, processes: Processes, liste
     except ObkError:
         return status
     # A host that resumes a harness by itself tells nobody, and Codex fires no hook until its next prompt.
-    harness = HARNESSES.get(run.harness if run else status.harness)
+    harness = run_harness(run) if run else HARNESSES.get(status.harness)
     if harness and (pid := next((process.pid for process in front if harness.is_process(process)), None)):
         activity = harness.activity(pid, None) or Activity(SessionState.UNKNOWN)
         return SessionStatus(
@@ -9139,10 +9892,25 @@ def tabs_if_known(ctx: Context, warn: bool = True) -> list[Tab] | None:
 def current_record(status: SessionStatus) -> Path | None:
     run = status.run
     reported = [Path(run.record)] if run and run.record and run.conversation == status.conversation else []
-    return next(filter(os.path.isfile, reported or HARNESSES[status.harness].find(str(status.conversation))), None)
+    return next(filter(os.path.isfile, reported or status.account.find(str(status.conversation))), None)
 
 
-def stale_reasons(status: SessionStatus, book: Book) -> list[str]:
+def launch_settings(state: State, session: Session) -> Data:
+    """Return what a session takes in only as it starts."""
+    harness = harness_of(session)
+    settings = {key: getattr(session, key) for key, setting in SETTINGS.items() if setting.restart}
+    is_live = harness.live_rules and not session.repo
+    rules = (
+        "" if is_live or not harness.rules_file else checksum(read_optional(session.home / harness.rules_file).encode())
+    )
+    # By its age, since a checksum would let a short secret be guessed.
+    path = state.fleet.variables_file(session.bot)
+    variables = path.stat().st_mtime_ns if path.exists() else 0
+    servers = [grant.value for grant in sorted(stored_grants(state, session.bot)) if grant.kind == GrantKind.SERVER]
+    return settings | {"approval": harness.approval(session), "allow": rules, "env": variables, "servers": servers}
+
+
+def stale_reasons(state: State, status: SessionStatus, book: Book) -> list[str]:
     """Return what a running session would take up if it were restarted."""
     session = status.session
     run = status.run
@@ -9151,9 +9919,9 @@ def stale_reasons(status: SessionStatus, book: Book) -> list[str]:
         return ["Orca resumed it with its own flags"] if status.pid else []
     had = json_object(run and run.settings or "")
     if had:  # the release that started it may have had fewer settings, and those count as empty
-        had = {key: getattr(Session, key) for key in SETTINGS} | had
-    now = launch_settings(session)
-    words = {"allow": "allow rules", "extra_args": "extra arguments"}
+        had = {key: getattr(Session, key) for key in SETTINGS} | {"env": 0, "servers": []} | had
+    now = launch_settings(state, session)
+    words = {"allow": "allow rules", "extra_args": "extra arguments", "env": "variables", "servers": "MCP servers"}
     reasons = {f"its {words.get(key, key)} changed": had.get(key, value) != value for key, value in now.items()}
     reasons["its AGENTS.md changed"] = rules is not None and str(rules) != rules_checksum(session.home)
     if run:
@@ -9195,6 +9963,16 @@ NOT_RUNNING = (SessionState.STOPPED, SessionState.DOWN, SessionState.PAUSED)
 # current record in `.obk/kept/<bot>/<id>/`, and before a resume puts the fullest one where the harness will look.
 
 SAMPLE_BYTES = 1 << 16
+
+
+class Claim(NamedTuple):
+    """A conversation that a bot has held in a repository, where nothing in its record tells it from the user's own."""
+
+    conversation: str
+    bot: str
+
+
+CLAIMS = Table("claims", Claim, "conversation")
 
 
 def kept_folder(fleet: Fleet, bot: str, conversation: str) -> Path:
@@ -9264,18 +10042,23 @@ def kept_records(fleet: Fleet, bot: str, conversation: str) -> list[Path]:
     return sorted(record for name in ours for record in kept_folder(fleet, name, conversation).glob("*.jsonl"))
 
 
-def own_records(fleet: Fleet, session: Session, conversation: str, last: Run | None) -> list[Path]:
+def own_records(state: State, session: Session, conversation: str, last: Run | None) -> list[Path]:
     """Return this bot's records of a conversation here, the harness's before ours, or none if none is whole."""
-    harness = harness_of(session)
+    fleet = state.fleet
     kept = kept_records(fleet, session.bot, conversation)
     ran_here = last is not None and last.conversation == conversation
     if last and ran_here and last.record and os.path.isfile(last.record):
         found = [Path(last.record)]
     else:
-        found = harness.find(conversation)
+        found = find_records(state, session.harness, conversation)
+    # In a repository, a copy of the fleet would write to the very record that the original has.
+    if last and ran_here and last.directory and last.root != str(fleet.root) and not was_moved(last):
+        return []
     adopted = adoption_mark(fleet, session.bot, conversation).exists()
-    is_proven = bool(adopted or ran_here or kept)  # by more than the book
+    claimed = CLAIMS.first(state, "conversation = ? AND bot = ?", conversation, session.bot)
+    is_proven = bool(adopted or ran_here or kept or claimed)  # by more than the book
     theirs = records_of_another_fleet(session, conversation, found, is_proven, adopted)
+    harness = run_harness(last) if last else harness_of(session)
     if is_proven and any(harness.place(session.home, record.name) == record for record in theirs):
         return []
     records = [record for record in found if record not in theirs] + kept
@@ -9319,19 +10102,28 @@ def last_home(record: Path) -> Path | None:
     return folder_in(json_object(b'{"cwd": "%s"}' % homes[-1]).get("cwd")) if homes else None
 
 
-def restore_record(fleet: Fleet, session: Session, conversation: str, records: Sequence[Path]) -> Path:
-    """Put the fullest of a conversation's records where its harness will look, and return that place."""
-    harness = harness_of(session)
-    best, *others = filter(harness.origin, records)
-    for record in others:
-        if not goes_on_from(best, record) and goes_on_from(record, best):
-            best = record
+def restore_record(fleet: Fleet, run: Run, records: Sequence[Path]) -> Path:
+    """Put the fullest record of a run's conversation where its harness will look, and return that place.
+
+    This runs in its tab, since only there is the harness's folder known.
+    """
+    if not records:
+        raise ObkError("not-found", f"the record of {run.conversation} has gone just now; run `obk up` again")
+    harness = run_harness(run)
+    folder = Path(run.directory or fleet.home(run.bot))
+    place = harness.place(folder, records[0].name)
+    whole = [record for record in [*records, place] if record.is_file() and harness.origin(record)]
+    best = max(whole, key=lambda record: (rows_size(record), record == place))
     rest = next((record for record in records if not harness.origin(record)), None)
-    place = harness.place(session.home, best.name)
     if rest or not (place.exists() and place.samefile(best)):
-        _write_record(place, harness, session.home, best, rest)
-    keep_record(fleet, session.bot, harness, conversation, place)
+        _write_record(place, harness, folder, best, rest)
+    keep_record(fleet, run.bot, harness, str(run.conversation), place)
     return place
+
+
+def rows_size(record: Path) -> int:
+    """Return a record's size, less line 1, which a move rewrites."""
+    return record.stat().st_size - len(next(record_lines(record), b""))
 
 
 def _write_record(place: Path, harness: Harness, home: Path, start: Path, rest: Path | None) -> None:
@@ -9361,10 +10153,17 @@ def is_compact(harness: Harness, record: Path) -> bool:
     return compact
 
 
-def conversations_since(session: Session, launched: str) -> list[str]:
-    """Return the conversations held in a bot's folder since a launch. Nothing in them says whose they are."""
+def conversations_since(session: Session, run: Run | None, launched: str) -> list[str]:
+    """Return the conversations held in a bot's folder or its view since a launch. Nothing says whose they are.
+
+    Those in a repository itself may be the user's own, and are never offered.
+    """
     since = epoch_seconds(launched)
-    return [] if since is None else sorted(harness_of(session).conversations_in_folder(session.home, since))
+    harness = run_harness(run) if run and run.harness == session.harness else harness_of(session)
+    folder = session.home
+    if run and run.directory and Path(run.directory).is_relative_to(Fleet(session.home.parents[1]).local):
+        folder = Path(run.directory)
+    return [] if since is None else sorted(harness.conversations_in_folder(folder, since))
 
 
 # ---- the archive -----------------------------------------------------------------------------------------------------
@@ -9385,8 +10184,9 @@ def append_once(path: Path, lines: Sequence[bytes]) -> None:
         os.fsync(file.fileno())
 
 
-def archive_entries(fleet: Fleet, bot: str, entries: Sequence[Data]) -> None:
+def archive_entries(state: State, bot: str, entries: Sequence[Data]) -> None:
     """Add entries to a bot's archive, before they leave its book. The caller holds the book's lock."""
+    fleet = state.fleet
     if not entries:
         return
     home = fleet.home(bot)
@@ -9402,25 +10202,26 @@ def archive_entries(fleet: Fleet, bot: str, entries: Sequence[Data]) -> None:
         if not sessions_with(home, conversation):
             for record in kept_folder(fleet, bot, conversation).glob("*.jsonl"):
                 harness = next((each for each in HARNESSES.values() if each.origin(record)), None)
-                if harness:
-                    release_record(fleet, bot, conversation, harness.place(home, record.name))
+                for theirs in find_records(state, harness.name, conversation) if harness else ():
+                    release_record(fleet, bot, conversation, theirs)
 
 
-def trimmed_book(fleet: Fleet, bot: str) -> Book:
+def trimmed_book(state: State, bot: str) -> Book:
     """Return a bot's book, once its oldest endings are in the archive."""
+    fleet = state.fleet
     path = fleet.home(bot) / "sessions.yaml"
     if path.is_file() and path.stat().st_size > LARGE_BOOK_BYTES:
-        trim_large_book(fleet, bot, path)
+        trim_large_book(state, bot, path)
     book = Book.read(fleet, bot)
     if book.take_oldest():
         with Book.editing(fleet, bot) as book:
-            archive_entries(fleet, bot, book.take_oldest())
+            archive_entries(state, bot, book.take_oldest())
     return book
 
 
-def trim_large_book(fleet: Fleet, bot: str, path: Path) -> None:
+def trim_large_book(state: State, bot: str, path: Path) -> None:
     """Archive retired entries one by one, since obk 0.1.0 let a book grow too large to be read whole."""
-    with file_lock(fleet.lock(f"{bot}.book"), wait=20):
+    with file_lock(state.fleet.lock(f"{bot}.book"), wait=20):
         text = unix_text(os.fsdecode(path.read_bytes()))
         heading = re.search(r"(?m)^retired:\n(?=( *)- )", text)
         if not heading:
@@ -9433,7 +10234,7 @@ def trim_large_book(fleet: Fleet, bot: str, path: Path) -> None:
         if len(starts) > 1:
             texts = (text[start:end] for start, end in zip(starts, starts[1:], strict=False))
             archive_entries(
-                fleet, bot, [named_item(YamlReader(each, str(path)).document().value()[0]) for each in texts]
+                state, bot, [named_item(YamlReader(each, str(path)).document().value()[0]) for each in texts]
             )
             write_file(inside(path, path.parent), os.fsencode(text[: starts[0]] + text[starts[-1] :]))
 
@@ -9447,7 +10248,7 @@ class ConversationChoice(NamedTuple):
     """The conversation that a session will start in, and what to report about that."""
 
     conversation: str | None
-    resumes: Path | None
+    resumes: Path | None  # a record of it
     notes: Data
 
 
@@ -9476,9 +10277,7 @@ def resume_candidates(fleet: Fleet, session: Session, book: Book, last: Run | No
     return list(dict.fromkeys(filter(None, order)))
 
 
-def choose_conversation(
-    ctx: Context, status: SessionStatus, book: Book, processes: Processes, restore: bool = True
-) -> ConversationChoice:
+def choose_conversation(ctx: Context, status: SessionStatus, book: Book, processes: Processes) -> ConversationChoice:
     """Take the first candidate that has a record here, or else a new conversation, and settle that in the book."""
     import uuid
 
@@ -9496,11 +10295,10 @@ def choose_conversation(
         last = None
     order = resume_candidates(ctx.fleet, session, book, last)
     named = [each for each in (book.conversation(name), last and last.conversation) if each]
-    found = {each: own_records(ctx.fleet, session, each, last) for each in dict.fromkeys([*named, *order])}
+    found = {each: own_records(ctx.state, session, each, last) for each in dict.fromkeys([*named, *order])}
     if chosen := next((each for each in order if found[each]), None):
         check_not_open(ctx, session, chosen, processes)
-        record = restore_record(ctx.fleet, session, chosen, found[chosen]) if restore else found[chosen][0]
-        choice = ConversationChoice(chosen, record, notes)
+        choice = ConversationChoice(chosen, found[chosen][0], notes)
     else:
         choice = ConversationChoice(str(uuid.uuid4()) if harness.takes_id else None, None, notes)
     for passed in named:
@@ -9517,7 +10315,7 @@ def note_unclaimed(ctx: Context, session: Session, book: Book, last: Run | None)
     missed = not (last and last.hook_seen) or (ctx.host.resumes_harnesses and harness_of(session).needs_flags)
     launched = book.entry(session.name).get("launched")
     before = as_list(book.entry(session.name).get("unclaimed"))
-    found = conversations_since(session, str(launched)) if missed and launched else []
+    found = conversations_since(session, last, str(launched)) if missed and launched else []
     return [conversation for conversation in book.note_unclaimed(session.name, found) if conversation not in before]
 
 
@@ -9532,7 +10330,8 @@ def check_not_open(
         if claimed and (other.bot, other.session) != (session.bot, session.name):
             fix = f"give each its own in {session.home / 'sessions.yaml'}"
             raise ObkError("in-use", f"its conversation {conversation} is open in {other.bot}/{other.session}; {fix}")
-    for holder in harness_of(session).holders(conversation, processes):
+    accounts = (each for each in known_accounts(ctx.state) if each.name == session.harness)
+    for holder in (holder for each in accounts for holder in each.holders(conversation, processes)):
         if holder.pid not in own:
             fix = "quit that, then try again"
             raise ObkError("in-use", f"its conversation {conversation} is open in process {holder.pid}; {fix}")
@@ -9544,7 +10343,7 @@ def second_holders(status: SessionStatus, processes: Processes) -> list[int]:
     Orca can resume an old tab long after a reboot, when the session already runs in a new one.
     """
     own = processes.get(status.pid or 0)
-    holders = HARNESSES[status.harness].holders(status.conversation, processes) if status.conversation else []
+    holders = status.account.holders(status.conversation, processes) if status.conversation else []
     return [holder.pid for holder in holders if own and holder.group != own.group]
 
 
@@ -9552,7 +10351,8 @@ def second_holders(status: SessionStatus, processes: Processes) -> list[int]:
 #
 # Starting a session exactly once:
 #   1. Under the fleet's lock, `up` records a run with a new token and writes a start script named after the token.
-#   2. The host runs the script. Its first step claims the run by writing its pid there, and then it execs the harness.
+#   2. The host runs the script. Its first step claims the run by writing its pid there, restores its record, and hands
+#      back the bot's own variables. Then it execs the harness.
 #   3. A claim succeeds only for a session's latest run, and only once. A new run is recorded only if the one before
 #      is as `up` saw it.
 # So a script can be sent twice, and `up` can die anywhere: whatever is left over can no longer start anything.
@@ -9592,32 +10392,31 @@ def exit_file(fleet: Fleet, token: str) -> Path:
     return fleet.local / "exits" / token
 
 
-def write_start_script(fleet: Fleet, token: str, home: Path, steps: Sequence[str], wrapper: str = "") -> None:
+def write_start_script(
+    fleet: Fleet, token: str, home: Path, places: Mapping[str, str], steps: Sequence[str], wrapper: str = ""
+) -> None:
     """Write a script that sets a tab's environment and takes `steps`.
 
     It names variables that locate things, and no secret.
     """
     from shlex import quote
 
-    inherited = tab_environment()
-    places = ("OBK_PACK", "OBK_ORCA", "OBK_ORCA_DATA", *(harness.folder_variable for harness in HARNESSES.values()))
-    variables = {
-        name: os.path.abspath(os.path.expanduser(inherited[name]))
-        for name in places
-        if os.sep in inherited.get(name, "")
-    }
+    variables = {name: value for name, value in places.items() if name != "PATH"}
     lines = [
         f"cd {quote(str(home))} || exit 1",
         f"unset {' '.join([*session_variables(), *NEVER_INHERITED])}",
         *(f"export {name}={quote(value)}" for name, value in {**variables, "OBK_BOTS": str(fleet.root)}.items()),
-        f'export PATH={quote(tab_path(fleet, inherited))}:"$PATH"',
+        f'export PATH={quote(tab_path(fleet, places))}:"$PATH"',
         *steps,
     ]
     write_file(start_script(fleet, token), os.fsencode(wrapper + "\n".join(lines) + "\n"), 0o600, lasting=False)
 
 
-def surroundings(ctx: Context, run: Run, harness: Process) -> Data:
+def surroundings(ctx: Context, run: Run, harness: Process, variables: Mapping[str, str]) -> Data:
     """Return the fields of a run that only a process in its tab can find out."""
+    folder = variables.get(HARNESSES[run.harness].folder_variable, "")
+    folder = folder and str(HARNESSES[run.harness].at(folder).folder())
+    note_account(ctx.state, run.harness, folder)
     processes = Processes()
     leader = processes.get(os.getsid(harness.pid))
     host = leader and processes.get(leader.parent)
@@ -9626,28 +10425,43 @@ def surroundings(ctx: Context, run: Run, harness: Process) -> Data:
         "start_id": harness.start_id,
         "host_pid": host and host.pid,
         "host_start_id": host and host.start_id,
-        "folder": os.environ.get(HARNESSES[run.harness].folder_variable, ""),
+        "folder": folder,
         "root": str(ctx.fleet.root),
     }
 
 
 def claim_run(ctx: Context, token: str, pid: int) -> None:
-    """Record that a start script's process is the session's harness. This is the script's first step."""
+    """Record that a start script's process is the session's harness, and print the lines that it is to run next."""
+    used = ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
     run = ctx.state.run(token=token)
     process = Processes().get(pid)
+    if not (run and process):
+        raise used
     tab, leaf = ctx.host.own_tab(token)
-    if not (
-        run
-        and process
-        and ctx.state.update_run(run, {"pid": None}, tab=tab, leaf=leaf, **surroundings(ctx, run, process))
-    ):
-        raise ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
+    own = run_variables(ctx.fleet, run.bot, run.harness, run.own_folder)
+    found = surroundings(ctx, run, process, {**os.environ, **own})
+    if not ctx.state.update_run(run, {"pid": None}, tab=tab, leaf=leaf, **found):
+        raise used
     write_file(exit_file(ctx.fleet, token), b"\n", lasting=False)
     with ctx.state.transaction():
         ctx.state.remember(restart_mark(run.bot, run.session), None)
         ctx.state.log("started", run.bot, run.session, run.harness, who=run.who or "")
         Mailbox(ctx.state, run.label).mark_unsignalled()
     start_script(ctx.fleet, token).unlink(missing_ok=True)
+    lines = [f"export {name}={shell_word(value)}" for name, value in as_own(own).items()]
+    try:
+        if found["folder"]:  # Codex 0.177 does not make it
+            Path(found["folder"]).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if run.record:
+            run = run._replace(**found)
+            session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+            record = restore_record(ctx.fleet, run, own_records(ctx.state, session, str(run.conversation), run))
+            ctx.state.update_run(run, record=str(record))
+            lines.append(f"set -- {shell_word(record)}")
+    except EXPECTED_ERRORS as error:  # the run is claimed, so this has to look like a crash
+        say([f"obk: {explain(error)}"], sys.stderr)
+        lines = ["exit 1"]
+    sys.stdout.buffer.write(os.fsencode("\n".join(lines)))
 
 
 def why_ended(fleet: Fleet, run: Run) -> str:
@@ -9690,16 +10504,17 @@ def instructions_file(fleet: Fleet, label: str) -> Path:
     return fleet.local / "prompts" / f"{checksum(label.encode())}.md"
 
 
-def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Processes) -> tuple[Run, Data]:
-    """Settle a session's conversation in the book, restore its record, store a new run and write its start script.
+def prepare_run(
+    ctx: Context, status: SessionStatus, book: Book, processes: Processes, servers: Sequence[BotServer]
+) -> tuple[Run, Data]:
+    """Settle a session's conversation in the book, store a new run and write its start script.
 
     The caller holds the book's lock. Return the run, and what to report.
     """
-    import shlex
-
     session = status.session
     last = status.run
-    harness = harness_of(session)
+    harness = expected_harness(ctx, session)
+    place = workplace(ctx.state, session)
     prompt = session.start_prompt()
     entry = book.entry(session.name)
     if session.work_dir:
@@ -9707,6 +10522,8 @@ def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Proc
     unclaimed = note_unclaimed(ctx, session, book, last)
     choice = choose_conversation(ctx, status, book, processes)
     way = harness.prompt_way(prompt)
+    if way == AS_ARGUMENT and without_attachments(prompt, place.top if place else session.home) != prompt:
+        way = BY_HOOK
     instructions = None
     if way == AS_INSTRUCTIONS:
         instructions = instructions_file(ctx.fleet, session.label)
@@ -9719,7 +10536,15 @@ def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Proc
         first_words = OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     launch = Launch(
-        session, ctx.fleet.extension, choice.conversation, choice.resumes, address, first_words, instructions
+        session,
+        ctx.fleet,
+        choice.conversation,
+        bool(choice.resumes),
+        address,
+        first_words,
+        instructions,
+        servers,
+        place,
     )
     if choice.resumes:
         known_prompt = earlier_prompt_checksum(ctx.fleet, session.bot, str(choice.conversation), last)
@@ -9736,26 +10561,15 @@ def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Proc
         record=str(choice.resumes) if choice.resumes else None,
         prompt_way=way,
         prompt_checksum=known_prompt,
-        settings=json.dumps(launch_settings(session)),
+        settings=json.dumps(launch_settings(ctx.state, session)),
         who=ctx.caller.label,
         written=json.dumps(session.written),
         blank=not choice.resumes,
         context_window=last.context_window if last and choice.resumes else None,
+        own_folder=own_folder(ctx, session, last),
+        directory=str(harness.enter(session, ctx.fleet, place)) if place else None,
     )
-    steps = [
-        *ctx.host.first_steps(),
-        f"{shlex.join([str(ctx.fleet.launcher), 'launch', run.token])} $$ || exit {UNCLAIMED_STATUS}",  # claim_run
-        f"export OBK_SESSION={shlex.quote(session.label)}",
-        *(f"export {name}={value}" for name, value in harness.without_hints.items() if not ctx.host.sees_dim),
-        f"exec {shlex.join([harness.program(), *harness.arguments(launch)])}",
-    ]
-    wrapper = JOB_WRAPPER.format(
-        launcher=shell_word(ctx.fleet.launcher),
-        token=run.token,
-        exit_file=shell_word(exit_file(ctx.fleet, run.token)),
-        unclaimed=UNCLAIMED_STATUS,
-    )
-    write_start_script(ctx.fleet, run.token, session.home, steps, wrapper)
+    write_run_script(ctx, run, harness, launch)
     if not ctx.state.add_run(run, replaces=last):
         start_script(ctx.fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
@@ -9764,6 +10578,26 @@ def prepare_run(ctx: Context, status: SessionStatus, book: Book, processes: Proc
     book.note(session.name, launched=timestamp(), launched_with=session.written.get("extra_args") or [])
     book.note(session.name, rules=rules_checksum(session.home), address=address)
     return run, {"resumed": bool(choice.resumes), **choice.notes, **without_unset({"unclaimed": unclaimed})}
+
+
+def write_run_script(ctx: Context, run: Run, harness: Harness, launch: Launch) -> None:
+    common = common_variables(ctx.state)
+    launcher = shell_word(ctx.fleet.launcher)
+    variables = {"OBK_SESSION": run.label, **harness.variables(launch)}
+    if not ctx.host.sees_dim:
+        variables |= harness.without_hints
+    argv = [harness.program(common), *harness.arguments(launch)]
+    steps = [
+        *ctx.host.first_steps(),
+        f"claimed=$({launcher} launch {run.token} $$) || exit {UNCLAIMED_STATUS}",  # claim_run
+        'eval "$claimed"',
+        *(f"export {name}={shell_word(value)}" for name, value in variables.items()),
+        "exec " + " ".join('"$1"' if word == RECORD_SLOT else shell_word(word) for word in argv),
+    ]
+    exits = shell_word(exit_file(ctx.fleet, run.token))
+    wrapper = JOB_WRAPPER.format(launcher=launcher, token=run.token, exit_file=exits, unclaimed=UNCLAIMED_STATUS)
+    folder = launch.workplace.top if launch.workplace else launch.session.home
+    write_start_script(ctx.fleet, run.token, folder, places_in(common, ctx.host), steps, wrapper)
 
 
 def remove_run_files(fleet: Fleet, run: Run) -> None:
@@ -9807,8 +10641,9 @@ def check_start(ctx: Context, session: Session, permissions: Permissions | None 
     harness = check_session(session)
     session.start_prompt()
     if here:
-        harness.program()
-        harness.check_ready(session, ctx.cache)
+        harness.program(common_variables(ctx.state))
+        harness.check_ready(session, ctx.cache, lambda: session_environment(ctx, session, ask_host=True))
+        workplace(ctx.state, session)
     if permissions and (refusal := permissions.refusal(session)):
         raise ObkError("not-granted", refusal)
     return harness
@@ -9842,6 +10677,8 @@ class TabStart:
         self.outcome: str | None = None  # None until that is plain
         self.request: TabRequest | None = None  # what the host is asked for
         self.tab: Tab | None = None
+        self.last: Run | None = None  # the run before
+        self.has_answered = False
         self.created = False  # its tab is new
         self.harness_started = False
         self.failure = ""
@@ -9873,6 +10710,10 @@ class TabStart:
         else:
             self.outcome = StartOutcome.STARTED if self.request else StartOutcome.RUNNING
         self.notes |= without_unset({"blockedReason": status.waiting_for, "resumedByHost": status.by_host or None})
+        if self.last and self.last.harness == status.harness and self.last.folder is not None:
+            before = run_harness(self.last).folder()
+            if before != status.account.folder():
+                self.notes["accountChanged"] = {"from": str(before), "to": str(status.account.folder())}
 
     def unchanged_for(self, seen: object) -> float:
         """Return for how many seconds the same thing has been seen."""
@@ -9953,7 +10794,7 @@ class Startup:
             if error.code != "not-granted":
                 raise
             outcome = StartOutcome.NEEDS_GRANT
-        choice = choose_conversation(self.ctx, status, book, processes, restore=False)
+        choice = choose_conversation(self.ctx, status, book, processes)
         start.outcome = outcome
         start.notes |= {"resumed": bool(choice.resumes), **choice.notes}
 
@@ -9975,7 +10816,7 @@ class Startup:
             self.answer["paused"] += paused_in(bot._replace(sessions=sessions))
             if bot.paused:
                 return None
-            self.books[bot.name] = trimmed_book(self.fleet, bot.name)
+            self.books[bot.name] = trimmed_book(self.state, bot.name)
             if project := self.host.project(bot):
                 self.answer["projects"].append({"bot": bot.name, **project})
                 with Book.editing(self.fleet, bot.name) as book:
@@ -10000,8 +10841,10 @@ class Startup:
         planned = []
         for status in statuses:
             start = self.starts[bot.name, status.session.name] = TabStart(bot.name, status.session.name)
+            start.last = status.run
             with start.attempt():
                 if self.needs_start(start, status, processes):
+                    prepare_workplace(self.plans[bot.name].permissions, status.session)
                     if status.run:
                         note_gone(self.state, status.run)
                     missing.append(
@@ -10013,7 +10856,8 @@ class Startup:
             with Book.editing(self.fleet, bot.name) as book, self.state.transaction():
                 for start, status, reuse in missing:
                     with start.attempt():
-                        run, notes = prepare_run(self.ctx, status, book, processes)
+                        servers = self.plans[bot.name].permissions.servers()
+                        run, notes = prepare_run(self.ctx, status, book, processes, servers)
                         start.notes |= notes
                         start.request = TabRequest(bot.name, run.session, run.token, reuse, self.beside)
                         planned.append(run)
@@ -10056,7 +10900,8 @@ class Startup:
                 start.tab = found
                 start.outcome = StartOutcome.RUNNING
             else:
-                write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), ['exec "${SHELL:-/bin/sh}"'])
+                places = places_in(common_variables(self.state), self.host)
+                write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), places, ['exec "${SHELL:-/bin/sh}"'])
                 start.request = TabRequest(
                     FATHER, OPS, OPS_TOKEN, found if found and self.host.reusable(found) else None
                 )
@@ -10104,7 +10949,11 @@ class Startup:
         run = status.run
         tab = status.tab
         start.tab = tab or start.tab
-        if status.pid and status.state in (SessionState.IDLE, SessionState.WORKING):
+        # obk's own flag brings that question, and the grant for the repository has answered it.
+        if status.waiting_for == OWN_FOLDER_QUESTION and start.request and not start.has_answered:
+            start.has_answered = True
+            answer_questions(self.ctx, status.session, [MenuKind.OWN_FOLDER])
+        elif status.pid and status.state in (SessionState.IDLE, SessionState.WORKING):
             # Its start hook is usually moments behind; waiting for it leaves the book complete.
             if (run and run.hook_seen) or start.unchanged_for("ready") > STEADY_SECONDS:
                 start.settle(status)
@@ -10192,6 +11041,8 @@ def choose_host(ctx: Context, kind: str | None) -> None:
 def start_notes(tab: Data) -> Iterator[str]:
     if "harnessChanged" in tab:
         yield f"it ran on {tab['harnessChanged']} before, and that conversation is in its history"
+    if moved := tab.get("accountChanged"):
+        yield f"it has another account now: its harness's folder was {moved['from']}, and is {moved['to']}"
     if "noConversation" in tab:
         instead = "its last one here" if tab.get("resumed") else "a new one"
         yield f"this folder has no record of conversation {tab['noConversation']} on this computer; it gets {instead}"
@@ -10274,6 +11125,7 @@ def prepare_to_start(ctx: Context) -> None:
 def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | None = None) -> Data:
     """Start sessions, and take up their lost turns, jobs and mail. `whole` is false when one session was asked for."""
     ctx.state.remember("host", ctx.host.kind)
+    ctx.host.variables = ctx.host.variables or common_variables(ctx.state)
     mark_up(ctx.state)
     if whole:
         if is_state_lost(ctx.state):
@@ -10283,6 +11135,9 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
         note_ending(ctx.state, run)
     began = time.time()
     answer = Startup(ctx, beside).bring_up(bots, ops=whole)
+    if any(tab["harnessStarted"] for tab in answer["tabs"]):
+        with ctx.findings.catch("env"):
+            warn_of_lost_keys(ctx)
     if whole:
         for bot in bots:
             warn_of_odd_sessions(ctx, bot)
@@ -10331,6 +11186,8 @@ def up(ctx: Context, bot_name: str | None, session_name: str | None, host_kind: 
         grants = fleet_grants_report(ctx, bot_name)
         return {"bot": bot_name, **preview_up(ctx, bots), **{key: grants[key] for key in ("asked", "obsolete", "seen")}}
     prepare_to_start(ctx)
+    if bot_name is None:
+        share_variables(ctx)
     return start_bots(ctx, bots, whole=session_name is None)
 
 
@@ -10452,7 +11309,7 @@ def check_would_return(ctx: Context, status: SessionStatus, book: Book, pausing:
     named = resume_candidates(ctx.fleet, session, book, run)
     launched = book.entry(session.name).get("launched")
     no_hook_seen = not (run and run.hook_seen) or (status.by_host and harness_of(session).needs_flags)
-    loose = book.unheld(conversations_since(session, str(launched))) if no_hook_seen else []
+    loose = book.unheld(conversations_since(session, run, str(launched))) if no_hook_seen else []
     if run and run.conversation and not named:
         loose.append(run.conversation)
     if loose:
@@ -10472,7 +11329,8 @@ def is_inside(statuses: Iterable[SessionStatus]) -> bool:
 
 def defer(ctx: Context, argv: Sequence[str]) -> Data:
     """Have a command run when the caller's turn is over."""
-    detach(ctx.fleet, [ctx.fleet.launcher, "later", *argv], "deferred.log", OBK_SESSION=ctx.caller.label)
+    variables = tab_environment() | {"OBK_SESSION": ctx.caller.label}
+    detach(ctx.fleet, [ctx.fleet.launcher, "later", *argv], "deferred.log", variables)
     return {"deferred": True, "log": str(log_path(ctx.fleet, "deferred.log"))}
 
 
@@ -10578,12 +11436,15 @@ def left_running(
     processes = Processes()
     folder = real_path(session.work_path)
     spared = {each.pid for each in processes.lineage(os.getpid())}
-    there = [pid for pid, cwd in processes.folders().items() if cwd.is_relative_to(folder) and pid not in spared]
+    folders = {pid: cwd for pid, cwd in processes.folders().items() if pid not in spared}
+    there = [pid for pid, cwd in folders.items() if cwd.is_relative_to(folder)]
+    repository = real_path(status.run.directory) if status.run and status.run.directory else folder
+    in_either = [pid for pid, cwd in folders.items() if pid in there or cwd.is_relative_to(repository)]
     marks = [{"OBK_SESSION": session.label, "OBK_BOTS": str(fleet.root)}]
     if status.by_host and status.tab:
         marks.append({"ORCA_PANE_KEY": f"{status.tab.id}:{status.tab.leaf}"})
     started = {each.pid for each in descendants if processes.alive(each.pid, each.start_id)}
-    ours = [pid for pid in there if pid in started or any(processes.started_with(pid, mark) for mark in marks)]
+    ours = [pid for pid in in_either if pid in started or any(processes.started_with(pid, mark) for mark in marks)]
     to_stop = [each for each in processes.family(ours) if each.pid not in spared]
     # Without a work dir it shares the bot's folder with the other sessions, whose processes are not worth telling of.
     others = [processes.all()[pid] for pid in there] if session.work_dir else []
@@ -10670,7 +11531,7 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
         if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
             note_unclaimed(ctx, bot.session(name), book, run)
         book.retire(name, work_dir=bot.session(name).work_dir if bot.has(name) else "")
-        archive_entries(ctx.fleet, bot_name, book.take_oldest())
+        archive_entries(ctx.state, bot_name, book.take_oldest())
     with editing_bot(ctx.fleet, bot_name) as data:
         data.update(without_sessions(data, [name]))
     with ctx.state.transaction():
@@ -10738,6 +11599,8 @@ def forget_bot(state: State, name: str, was_there: bool) -> None:
             forget_sessions(state, name)
             state.log("retired", name)
     return_mail(state, name)
+    remove_path(state.fleet.view(name))
+    state.fleet.variables_file(name).unlink(missing_ok=True)
     archive_files(state.fleet.home(name))[-1].unlink(missing_ok=True)  # or a later bot of this name would have it
 
 
@@ -10849,6 +11712,7 @@ def restart_sessions(ctx: Context, bot: Bot, argv: Sequence[str], may: Callable[
         statuses = list(filter(may, statuses))
         for status in statuses:
             ctx.state.remember(restart_mark(bot.name, status.session.name), timestamp())
+        ctx.host.variables = fleet_variables(ctx.state)  # tmux's server ends with its last tab
         closed = close_sessions(ctx, statuses)
     # Beside a harness that would not go, no second one may start.
     stuck = {tab["name"] for tab in closed if "trouble" in tab}
@@ -10871,7 +11735,7 @@ def stale_sessions(ctx: Context, bots: Sequence[Bot]) -> list[tuple[SessionStatu
         session = status.session
         with ctx.findings.catch("config", session.bot):
             check_session(session)
-            reasons = stale_reasons(status, books[session.bot])
+            reasons = stale_reasons(ctx.state, status, books[session.bot])
             if not status.pid and ctx.state.recall(restart_mark(session.bot, session.name)):
                 reasons = ["its restart was interrupted"]
             if reasons:
@@ -10884,7 +11748,7 @@ def restart_blocker(ctx: Context, status: SessionStatus) -> Blocker | None:
     if not status.pid or is_inside([status]):
         return None
     blocker = Keyboard(ctx, status).find_blocker(status)
-    if not blocker and HARNESSES[status.harness].has_background_work(status.pid):
+    if not blocker and status.account.has_background_work(status.pid):
         return Blocker("it has work running in the background", "wait", passes=True)
     return blocker
 
@@ -11065,14 +11929,19 @@ def in_key_order(written: Data) -> Data:
 
 def check_and_grant(ctx: Context, permissions: Permissions, session: Session, given: Data) -> None:
     """Check a session as a command is about to write it, and grant what the owner's own flags ask for."""
+    if given.get("work_dir") and not session.repo and (advice := repository_advice(ctx.state, session)):
+        ctx.findings.warn("work-dir", advice, session.bot)
+        if harness_of(session).sandboxed:
+            raise ObkError("config", f"{harness_of(session).title} can write only in {session.home}, and {advice}")
     harness = check_start(ctx, session, here=False)
     if "extra_args" in given:
         check_extra_arguments(session)
+    if session.repo and "worktree" in given:
+        workplace(ctx.state, session)
     if not ctx.caller.bot:
-        kinds = [
-            kind for key, kind in (("harness", GrantKind.HARNESS), ("work_dir", GrantKind.WORK_DIR)) if key in given
-        ]
-        permissions.give(grant for grant in permissions.needs(session) if grant.kind in kinds)
+        kinds = {"harness": GrantKind.HARNESS, "work_dir": GrantKind.WORK_DIR, "worktree": GrantKind.REPO}
+        named = [kind for key, kind in kinds.items() if key in given]
+        permissions.give(grant for grant in permissions.needs(session) if grant.kind in named)
     if session.works_outside and "work_dir" in given:
         ctx.findings.warn("work-dir", f"its work dir, {session.work_path}, is outside the bot's folder", session.bot)
     if not harness.asks and session.harness != permissions.bot.harness and "harness" in given:
@@ -11155,7 +12024,7 @@ def restart_needed(state: State, session: Session) -> bool:
         return False
     with suppress(*EXPECTED_ERRORS):
         status = SessionStatus(session, run, run.harness, run.conversation, pid=run.pid, by_host=bool(run.by_host))
-        return bool(stale_reasons(status, Book.read(state.fleet, session.bot)))
+        return bool(stale_reasons(state, status, Book.read(state.fleet, session.bot)))
     return True
 
 
@@ -11213,8 +12082,11 @@ def check_adoptable(ctx: Context, session: Session, conversation: str) -> None:
     harness = check_session(session)
     if not re.fullmatch(CONVERSATION_ID, conversation):
         raise ObkError("usage", f"{conversation!r} is no conversation id; give the id that {harness.title} shows")
-    if not any(map(harness.origin, [*harness.find(conversation), *kept_records(ctx.fleet, session.bot, conversation)])):
-        other = next((each for each in HARNESSES.values() if each is not harness and each.find(conversation)), None)
+    records = find_records(ctx.state, harness.name, conversation)
+    if not any(map(harness.origin, [*records, *kept_records(ctx.fleet, session.bot, conversation)])):
+        other = next(
+            (each for each in known_accounts(ctx.state) if each.name != harness.name and each.find(conversation)), None
+        )
         fix = f"it is one of {other.title}'s, so move the session there first" if other else "check the id"
         raise ObkError("not-found", f"{harness.title} has no whole record of {conversation} on this computer; {fix}")
 
@@ -11224,7 +12096,7 @@ def check_adoptable(ctx: Context, session: Session, conversation: str) -> None:
         moved_on = book.edited(run.session) and book.conversation(run.session) != conversation
         return not moved_on or bool(run.process())
 
-    homes = [*map(ctx.fleet.home, ctx.fleet.bot_names()), *filter(None, map(last_home, harness.find(conversation)))]
+    homes = [*map(ctx.fleet.home, ctx.fleet.bot_names()), *filter(None, map(last_home, records))]
     holders = [
         (ctx.fleet.home(run.bot), run.session) for run in ctx.state.runs(conversation=conversation) if holds(run)
     ]
@@ -11252,7 +12124,7 @@ def show_adopted(answer: Data) -> Iterator[str]:
     ITS_SESSION,
     Flag("--conversation", "ID", "an unclaimed one, one from its history, or one held elsewhere", required=True),
     example="--bot api-bot --session daily --conversation 7d1c2f0a-5b8e-4c39-9a41-0e6f3b2d8c57",
-    callers=Callers.FATHER,
+    callers=Callers.ASKED_FATHER,  # it could read any of the user's own conversations
     show=show_adopted,
 )
 def session_adopt(ctx: Context, bot_name: str, session_name: str | None, conversation: str) -> Data:
@@ -11264,7 +12136,7 @@ def session_adopt(ctx: Context, bot_name: str, session_name: str | None, convers
         harness = harness_of(session)
         run = ctx.state.run(bot=session.bot, session=session.name)
         write_file(adoption_mark(ctx.fleet, session.bot, conversation), b"")
-        for record in harness.find(conversation)[:1]:
+        for record in find_records(ctx.state, harness.name, conversation)[:1]:
             keep_record(ctx.fleet, session.bot, harness, conversation, record)
         with Book.editing(ctx.fleet, session.bot) as book:
             had = book.conversation(session.name)
@@ -11390,9 +12262,10 @@ def temp_settings(given: Data, option: Data, maker: Session, approval: str) -> d
     # A harness that never asks has no approval to pass on or to take.
     if harness.asks and harness_of(maker).asks:
         inherited["approval"] = approval
-    sources.append(("maker", without_unset(inherited | {"harness": maker.harness})))
+    inherited |= {"harness": maker.harness, "repo": maker.repo, "worktree": maker.worktree_name}
+    sources.append(("maker", without_unset(inherited)))
     sources.append(("kit default", {"approval": next(iter(harness.approvals))}))
-    keys = dict.fromkeys([*TEMPORARY_KEYS, *INHERITED_KEYS, "approval"])
+    keys = dict.fromkeys([*TEMPORARY_KEYS, *INHERITED_KEYS, "approval", "repo", "worktree"])
     sources.append(("harness default", keys))
     return {key: next((values[key], source) for source, values in sources if key in values) for key in keys}
 
@@ -11732,7 +12605,7 @@ class Supervisor:
             reasons = [*failures_in(answer), *findings.failures(), *tab.get("screen", ())]
             raise ObkError("failed", "; ".join(reasons) or "it is paused")
         if tab["outcome"] == StartOutcome.WAITING:
-            answer_questions(self.ctx, session, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
+            answer_questions(self.ctx, session, ROUTINE_MENUS)
             announce(self.ctx.state)
 
     def begin(self) -> None:
@@ -11800,7 +12673,7 @@ class Supervisor:
         grants = stored_grants(state, self.bot)
         helpers = [each for each in grants if (each.kind, each.value) == (GrantKind.MAKER, self.name)]
         letter_coming = jobs(state, "owner = ? AND owed", self.label) or Mailbox(state, self.label).pending()
-        in_background = status.pid and HARNESSES[run.harness].has_background_work(status.pid)
+        in_background = status.pid and run_harness(run).has_background_work(status.pid)
         return has_failed(state, run) or not (helpers or letter_coming or in_background)
 
     def retire(self) -> bool:
@@ -11892,7 +12765,7 @@ def stop_ending(run: Run) -> TurnEnd | None:
 
 def unrecorded_ending(run: Run, lag: float = HOOK_LAG_SECONDS) -> TurnEnd | None:
     """Return the end of its latest turn, if that is over and no event tells of it."""
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     own = harness.ending(run) if run.pending_end or run.activity == SessionState.WORKING else None
     if run.pending_end and not (own and own.outcome == TurnOutcome.FAILED):
         return None if harness.goes_on(run) else stop_ending(run)
@@ -11980,7 +12853,7 @@ def catch_up(state: State, status: SessionStatus) -> None:
         return
     note_gone(state, run)
     note_ending(state, run)
-    changed = HARNESSES[run.harness].changed_at(status.pid) if status.pid else None
+    changed = run_harness(run).changed_at(status.pid) if status.pid else None
     if time.time() - max(changed or 0, run.asked_at or 0) > HOOK_LAG_SECONDS:
         if status.state == SessionState.WAITING and not run.asked_at:
             note_question(state, run, status.waiting_for)
@@ -11998,6 +12871,10 @@ OUTSIDE_WARNING = (
     "That message went to a session outside your fleet. Unless your owner asked for it, tell them."
     " Your colleagues are in `obk status`, and `obk message send` reaches them."
 )
+UNPLAIN_GIT = (
+    "Only a plain `git add` or `git commit` runs unasked, and `{word}` could reach files outside your folder."
+    " Leave it out. If the work needs it, begin with `git -C .`, which goes through the usual approval."
+)
 # What a run does not pass on to a harness that takes its place.
 UNSET_FIELDS: Data = dict.fromkeys(
     ("activity", "prompt_way", "settings", "model", "turn", "pending_end", "asked_at", "gone_at", "wake_sent_at")
@@ -12014,6 +12891,10 @@ def hook(ctx: Context, name: str, decides: bool) -> None:
         event = harness.parse_hook(json_object(given))
         if decides:
             await_decision(ctx, harness, event)
+            return
+        if event.kind == HookKind.GIT:
+            if word := unplain_git_word(str(dig(event.tool_input, "command")), Path(event.cwd)):
+                print(harness.format_reply(event, HookReply(refusal=UNPLAIN_GIT.format(word=word))))
             return
         try:
             reply = handle_hook(ctx, harness, event)
@@ -12058,7 +12939,8 @@ def handle_hook(ctx: Context, harness: Harness, event: HookEvent) -> HookReply |
     if event.kind == HookKind.WATCH_ENDED:
         return HookReply(watch=bell_of(ctx.fleet, run))
     if event.kind == HookKind.MESSAGE:
-        ours = [name for each in ctx.state.runs() if each.pid for name in harness.message_addresses(each.pid)]
+        started = (each for each in ctx.state.runs() if each.pid)
+        ours = [name for each in started for name in run_harness(each).message_addresses(each.pid or 0)]
         return HookReply(OUTSIDE_WARNING) if event.recipient and event.recipient not in ours else None
     if event.conversation != run.conversation and harness.is_side_chat(Path(str(event.record))):
         return None
@@ -12130,12 +13012,14 @@ def updating_run(state: State, before: Run, event: HookEvent) -> Iterator[Run]:
     with state.transaction():
         yield state.run(token=before.token) or before
         state.update_run(before, **fields)
+        if before.directory:
+            CLAIMS.insert(state, Claim(event.conversation, before.bot), "INSERT OR IGNORE")
     with logging_errors(fleet):
         if event.record:
             keep_record(fleet, before.bot, HARNESSES[before.harness], event.conversation, Path(event.record))
     with logging_errors(fleet):
         if event.conversation != before.booked:
-            book_conversation(fleet, before, event)
+            book_conversation(state, before, event)
             state.update_run(before, booked=event.conversation)
         if before.conversation not in (None, event.conversation) and before.record:
             release_record(fleet, before.bot, str(before.conversation), Path(before.record))
@@ -12185,7 +13069,7 @@ def ends_in_bare_compaction(run: Run, event: HookEvent) -> bool:
 
     Codex 0.177 reports a compaction only with the next prompt.
     """
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     with suppress(OSError):
         for row in reversed(record_tail(Path(str(event.record)), MAX_ROW_BYTES).splitlines()):
             if re.search(harness.compaction_mark, row):
@@ -12300,7 +13184,7 @@ def take_over_run(ctx: Context, caller: Caller, run: Run | None, harness: Harnes
         conversation = Book.read(ctx.fleet, bot).conversation(session)
         adopted = Run(bot, session, harness.name, token="", sent_at=0, conversation=conversation, booked=conversation)
     adopted = adopted._replace(token=new_token(bot), tab=tab, leaf=leaf, by_host=by_host, hook_seen=False, ended=None)
-    adopted = adopted._replace(**UNSET_FIELDS, **surroundings(ctx, adopted, speaker))
+    adopted = adopted._replace(directory=None, **UNSET_FIELDS, **surroundings(ctx, adopted, speaker, os.environ))
     if run:
         note_gone(ctx.state, run)
     if not ctx.state.add_run(adopted, replaces=run):
@@ -12313,26 +13197,33 @@ def take_over_run(ctx: Context, caller: Caller, run: Run | None, harness: Harnes
     return adopted
 
 
-def book_conversation(fleet: Fleet, run: Run, event: HookEvent) -> None:
+def book_conversation(state: State, run: Run, event: HookEvent) -> None:
+    fleet = state.fleet
     conversation = event.conversation
     with Book.editing(fleet, run.bot) as book:
         # A book that came through git names another conversation, which did not end by this clear.
         other = book.conversation(run.session)
         if other and other not in (run.booked, conversation):
-            book.end(run.session, other, "replaced" if HARNESSES[run.harness].find(other) else NO_CONVERSATION)
+            book.end(run.session, other, "replaced" if run_harness(run).find(other) else NO_CONVERSATION)
         for ours in dict.fromkeys(filter(None, [run.booked, run.conversation])):
             book.end(run.session, ours, event.source or "replaced")
         book.begin(run.session, conversation)
         book.note_unclaimed(run.session)
         if run.booked and not event.continues:
             book.note(run.session, rules=rules_checksum(fleet.home(run.bot)))
-        archive_entries(fleet, run.bot, book.take_oldest())
+        archive_entries(state, run.bot, book.take_oldest())
 
 
 def start_context(state: State, run: Run, due: bool) -> str:
     """Return who the session is, and its start prompt if that is due or has changed since its conversation was told."""
     fleet = state.fleet
     identity = f"{IDENTITY_WORDS} {run.label}. If `obk` is not on your PATH, it is {fleet.launcher}."
+    if run.directory:
+        identity += f" You work in the repository at {real_path(run.directory)}."
+        repo = repos(state).get(json_object(run.settings or "").get("repo", ""))
+        if repo and repo.workdir:
+            identity += f" Your part of it is the folder {repo.workdir}; read any instructions that it has."
+        identity += f" Your bot's folder, for your notes and handoffs, is {fleet.home(run.bot)}."
     if not due and (run.hook_seen or run.prompt_checksum is None or not run.record):
         return identity
     try:
@@ -12402,7 +13293,8 @@ class Keyboard:
         self.host = ctx.host
         self.session = status.session
         self.tab = status.tab
-        self.harness = HARNESSES[status.harness]
+        self.harness = status.account
+        self.folder = Path(status.run and status.run.directory or status.session.home)
 
     @staticmethod
     @contextmanager
@@ -12467,6 +13359,7 @@ class Keyboard:
     def paste(self, text: str, limit: float) -> None:
         """Enter text of any length as one prompt."""
         self.wait_ready(limit, ())
+        text = without_attachments(text, self.folder)
         # After a space, Enter neither picks from a list of completions nor continues a backslash's line.
         typed = f"{text} ".ljust(self.harness.paste_padding if text.count("\n") >= TALL_LINES else 0)
         with uninterrupted():  # or it would stay behind as a draft, which blocks all later typing
@@ -12531,22 +13424,33 @@ class Keyboard:
 
     def known_menu(self, lines: Sequence[str], kinds: Sequence[str]) -> Menu:
         """Return the question on the screen, if obk may answer it."""
-        marks = re.compile(f"^ *[│{self.harness.prompt_mark}]|│$")
+        marks = re.compile(f"^ *[│{self.harness.menu_mark}]|│$")
         text = " ".join(" ".join(marks.sub("", line) for line in lines).split())
         shapes = ((menu, re.search(menu.shape + "$", text)) for menu in self.harness.menus if menu.kind in kinds)
         menu, found = next(((menu, found) for menu, found in shapes if found), (None, None))
         if not (menu and found):
             asks = (self.harness.question_in(text) or Activity("", "something that obk does not know")).waiting_for
             raise ObkError("refused", f"it asks {asks}, which this command does not answer")
+        place = workplace(self.ctx.state, self.session)
+        if menu.kind == MenuKind.HOOKS and (
+            place or self.harness.foreign_hooks(self.session.home, int(found["count"]))
+        ):
+            raise ObkError("refused", "it asks to trust hooks, and not all of them are obk's")
+        if "folder" not in found.groupdict():
+            return menu
         # Claude Code takes a folder with an empty .git for a repository of its own.
         ours = [self.ctx.fleet.root, *filter(has_empty_git, [self.session.home])]
+        if place:
+            ours = [self.session.home] if menu.kind == MenuKind.OWN_FOLDER else list(place)
         # The screen wraps a path anywhere, so spaces cannot be compared.
-        if menu.kind == MenuKind.TRUST and found["folder"].replace(" ", "") not in (
-            "".join(str(each).split()) for each in ours
-        ):
-            raise ObkError("refused", f"it asks to trust {found['folder']}, which is not the bots folder")
-        if menu.kind == MenuKind.HOOKS and self.harness.foreign_hooks(self.session.home, int(found["count"])):
-            raise ObkError("refused", "it asks to trust hooks, and not all of them are obk's")
+        if found["folder"].replace(" ", "") not in ("".join(str(each).split()) for each in ours):
+            whose = "its repository" if place else "the bots folder"
+            raise ObkError("refused", f"it asks to trust {found['folder']}, which is not {whose}")
+        is_owners = place and menu.kind == MenuKind.TRUST and MenuKind.PROGRAMS not in kinds
+        if place and is_owners and (files := self.harness.trusted_programs(place)):
+            raise ObkError(
+                "refused", f"it asks to trust {found['folder']}, and that would also start what {files[0]} names"
+            )
         return menu
 
     def press_once(self, key: str, before: Sequence[str]) -> None:
@@ -12582,13 +13486,13 @@ class Keyboard:
                     return menu
             except ObkError:
                 return menu
-            picked = [line for line in map(str.lstrip, lines) if line.startswith(self.harness.prompt_mark)][-1:]
-            chosen = bool(picked) and picked[0][1:].strip().startswith(menu.choice)
+            picked = [line for line in map(str.lstrip, lines) if line.startswith(self.harness.menu_mark)][-1:]
+            chosen = bool(picked) and bool(re.match(rf"{re.escape(menu.choice)}(?! parent| \()", picked[0][1:].strip()))
             if lines and menu.choice:
                 self.press_once(ENTER if chosen else DOWN, lines)
             elif lines:
                 self.press_once(ESCAPE, lines)
-            time.sleep(PASTE_SECONDS / 2)
+            time.sleep(menu.pause)
         raise ObkError("timeout", "its question does not take obk's keys")
 
 
@@ -12716,7 +13620,7 @@ def open_questions(ctx: Context, status: SessionStatus) -> list[tuple[Question, 
     others = [each for each in stored if not each.pid and each.at >= (run.since or 0)]
     if not others or status.waiting_for != TOOL_QUESTION:
         return []
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     lines = ctx.host.screens([status.tab]).get(status.tab, []) if status.tab and harness.approval_keys else []
     shown = [each for each in others if harness.shows_approval(lines, each.text)]
     return [(shown[0], True)] if len(shown) == 1 else [(others[-1], False)]
@@ -12938,8 +13842,11 @@ def show_answers(answer: Data) -> Iterator[str]:
 
 @command("session answer", BOT_FLAG, SESSION_FLAG, example="--bot api-bot", callers=Callers.FATHER, show=show_answers)
 def session_answer(ctx: Context, bot_name: str | None, session_name: str | None) -> Data:
-    """Answer start-up questions in every tab. It trusts this bots folder and obk's own hooks, and declines offers."""
-    return answer_tabs(ctx, bot_name, session_name, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER))
+    """Answer start-up questions in every tab. It trusts this bots folder, its sessions' repositories and obk's own
+    hooks, and declines offers. Only from outside the fleet does it trust a repository that would start programs.
+    """
+    programs = [MenuKind.PROGRAMS] if ctx.caller.label == OWNER else []
+    return answer_tabs(ctx, bot_name, session_name, [*ROUTINE_MENUS, *programs])
 
 
 @command(
@@ -12964,7 +13871,7 @@ def temp_answer(ctx: Context, name: str, bot_name: str | None) -> Data:
     caller = own_temp(ctx, bot_name, name)
     return {
         "maker": caller.session,
-        **answer_tabs(ctx, caller.bot, name, (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER)),
+        **answer_tabs(ctx, caller.bot, name, ROUTINE_MENUS),
     }
 
 
@@ -13371,9 +14278,12 @@ def link_proofs(ctx: Context, status: SessionStatus) -> Iterator[Data]:
 def turn_proofs(ctx: Context, session: Session, limit: float) -> Iterator[Data]:
     word = f"link-{os.urandom(3).hex()}"
     reply = verify_round(ctx, session, VERIFY_PROMPTS[0].format(word=word), limit)[1]
-    right = word in reply and re.search(rf"{re.escape(str(session.home))}(?![\w-])", reply)
-    wrong = f"it should name {session.home} and {word}, and says: {clipped(reply, SNIPPET_LENGTH)}"
-    yield proof("reply", right, f"it names {session.home}" if right else wrong)
+    run = ctx.state.run_of(session.label)
+    folder = (run and run.directory) or str(session.home)
+    names = "|".join(map(re.escape, [folder, str(real_path(folder))]))
+    right = word in reply and re.search(rf"({names})(?![\w-])", reply)
+    wrong = f"it should name {folder} and {word}, and says: {clipped(reply, SNIPPET_LENGTH)}"
+    yield proof("reply", right, f"it names {folder}" if right else wrong)
     harness = HARNESSES[observe_one(ctx, session).harness]
     booked = str(Book.read(ctx.fleet, session.bot).conversation(session.name))
     wait_until(lambda: current_record(observe_one(ctx, session)), HOOK_LAG_SECONDS)
@@ -13754,7 +14664,7 @@ def plan_waking(ctx: Context, session: Session) -> WakePlan:
         return WakePlan(None, setback_words(setback))
     if not (run and run.pid and run.process()):
         return plan_typing(ctx, session)
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     turning = in_turn(run)
     if was_told(ctx.state, run):
         # Retried, because on Claude Code Escape ends that turn with no hook.
@@ -13772,7 +14682,7 @@ def plan_waking(ctx: Context, session: Session) -> WakePlan:
 
 
 def ignores_signal(run: Run) -> bool:
-    idle_since = max(run.since or 0, HARNESSES[run.harness].changed_at(run.pid or 0) or 0)
+    idle_since = max(run.since or 0, run_harness(run).changed_at(run.pid or 0) or 0)
     return run.wake_sent_at is not None and time.time() - max(run.wake_sent_at, idle_since) > SIGNAL_SECONDS
 
 
@@ -13822,7 +14732,7 @@ def queue_notice(state: State, run: Run, mailbox: Mailbox) -> bool:
         is_due = mailbox.pending() and state.update_run(run, {"wake_sent_at": None}, wake_sent_at=time.time())
     try:
         if is_due:
-            HARNESSES[run.harness].queue(run, mailbox.notice())
+            run_harness(run).queue(run, mailbox.notice())
     except EXPECTED_ERRORS:
         state.update_run(run, wake_sent_at=None)
         return False
@@ -13903,7 +14813,7 @@ def courier(ctx: Context) -> None:
 
 def is_working(run: Run) -> bool:
     process = run.process()
-    return bool(process and HARNESSES[run.harness].activity(process.pid, run) == Activity(SessionState.WORKING))
+    return bool(process and run_harness(run).activity(process.pid, run) == Activity(SessionState.WORKING))
 
 
 def runs_to_retry(state: State) -> list[Run]:
@@ -13939,7 +14849,7 @@ def confirm_notice(state: State, run: Run) -> None:
 
 def refuse_stale_notice(state: State, run: Run, current: bool) -> HookReply | None:
     """Refuse a queued notice whose mail has been read, or that runs in a conversation which has been left."""
-    in_left_conversation = not current or (run.wake_sent_at and HARNESSES[run.harness].moved_on(run))
+    in_left_conversation = not current or (run.wake_sent_at and run_harness(run).moved_on(run))
     # Unread, not pending: a typed notice counts as given once it has waited long enough for this hook.
     if not in_left_conversation and Mailbox(state, run.label).unread(1):
         return None
@@ -14436,7 +15346,7 @@ def forget_lost_turn(state: State, label: str) -> None:
 def account_of(run: Run) -> tuple[str, str]:
     """Return a run's account and its model."""
     model = str(json_object(run.settings or "").get("model") or "")
-    return HARNESSES[run.harness].account(run.folder or "", model), model
+    return run_harness(run).account(model), model
 
 
 def note_setback(state: State, run: Run, cause: str | None, says: str, lost_turn: float | None) -> None:
@@ -14461,7 +15371,7 @@ def note_death(state: State, run: Run) -> None:
     """Give a harness that has died a setback, if it had work."""
     ending = last_ending(state, run)
     was_interrupted = ending and ending.outcome == TurnOutcome.INTERRUPTED
-    in_background = HARNESSES[run.harness].has_background_work(run.pid or 0) and not was_interrupted
+    in_background = run_harness(run).has_background_work(run.pid or 0) and not was_interrupted
     has_work = run.activity == SessionState.WORKING or in_background
     before = setback_of(state, run.label)
     mailbox = Mailbox(state, run.label)
@@ -14595,12 +15505,12 @@ def release_budgets(state: State) -> None:
             start_clock(state)
 
 
-def holding_start(state: State, session: Session) -> Setback | None:
+def holding_start(ctx: Context, session: Session) -> Setback | None:
     """Return the setback for which a session that obk is about to start should wait."""
+    state = ctx.state
     if spent := spent_budget(state, session.bot):
         return budget_setback(state, session.label, spent, "", "")
-    harness = harness_of(session)
-    account = harness.account(os.environ.get(harness.folder_variable, ""), session.model)
+    account = expected_harness(ctx, session).account(session.model)
     held = account_setbacks(state, account, session.model)
     return held[0] if held and state.fleet.recovers(session.bot) else None
 
@@ -14663,12 +15573,6 @@ def recover(ctx: Context, label: str) -> None:
     if not run:
         drop_setback(state, label)
         return
-    # The clock has the variables of whoever started it, and the session may be on another account.
-    variable = HARNESSES[run.harness].folder_variable
-    if run.folder:
-        os.environ[variable] = run.folder
-    elif run.folder is not None:
-        os.environ.pop(variable, None)
     if setback.cause is None:
         plan_retry(ctx, run, setback)
     elif not (ctx.fleet.recovers(run.bot) or (setback.cause == Cause.BUDGET and run.process())):
@@ -14688,7 +15592,7 @@ def recover(ctx: Context, label: str) -> None:
 
 
 def failure_of(run: Run, setback: Setback) -> Failure:
-    return HARNESSES[run.harness].failure(run, TurnEnd(TurnOutcome.FAILED, setback.says, setback.at))
+    return run_harness(run).failure(run, TurnEnd(TurnOutcome.FAILED, setback.says, setback.at))
 
 
 def plan_retry(ctx: Context, run: Run, setback: Setback) -> None:
@@ -14696,7 +15600,7 @@ def plan_retry(ctx: Context, run: Run, setback: Setback) -> None:
     import random
 
     state = ctx.state
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     cause, resets_at = failure_of(run, setback)
     setback = setback._replace(cause=cause)
     if not ctx.fleet.recovers(run.bot):
@@ -15171,13 +16075,15 @@ def start_job(state: State, job: Job, takes_input: bool) -> Job:
 
     fleet = state.fleet
     folder = JobOutput(state.fleet, job).folder
-    variables = job_variables(fleet, job) | {"PATH": tab_path(fleet, tab_environment())}
+    variables = tab_environment() | job_variables(fleet, job) | {"PATH": tab_path(fleet, tab_environment())}
+    if not job.owner.startswith("@"):
+        variables |= as_own(bot_variables(fleet, job.owner.partition("/")[0]))
     # Else Python holds back what it prints into a pipe, and a match comes late.
     variables["PYTHONUNBUFFERED"] = os.environ.get("PYTHONUNBUFFERED", "1")
     try:
         shutil.rmtree(folder, ignore_errors=True)  # from a state.db that was moved away
         folder.mkdir(parents=True)
-        detach(fleet, [fleet.launcher, KEEPER, str(job.id), "input" if takes_input else ""], "jobs.log", **variables)
+        detach(fleet, [fleet.launcher, KEEPER, str(job.id), "input" if takes_input else ""], "jobs.log", variables)
         wait_until(lambda: job_now(state, job).child or job_now(state, job).ended, WATCH_SECONDS)
     finally:
         unclaimed = update_job(
@@ -16179,7 +17085,7 @@ def run_result(ctx: Context, timer: Timer) -> tuple[str, str] | None:
     run = ctx.state.run_of(supervisor.label)
     session = supervisor.session()
     if session and not (run and run.pid) and not setback_of(ctx.state, supervisor.label):
-        if holding_start(ctx.state, session):
+        if holding_start(ctx, session):
             return None
         try:
             supervisor.begin()
@@ -16677,6 +17583,592 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
     return answer | {"groom": groom_report(ctx.state, duty, asked[0] if asked else None)}
 
 
+# ==== repositories ====================================================================================================
+#
+# Keeps the list of the user's repositories, and makes the worktrees in which sessions and missions work.
+#
+# Invariants:
+#   - obk writes nothing into the user's checkout. In its git data it adds only worktrees, and branches under `obk/`.
+#   - What the user commits names a repository, and never its path.
+#
+# Entry points: BRANCH_PREFIX, Git, Worktree, Mode, MODES, chosen_mode, Repo, repos, named_repo, workplace,
+#   prepare_workplace, repository_advice.
+
+
+# ---- git and worktrees -----------------------------------------------------------------------------------------------
+#
+# A worker can write all of its worktree, the `.git` file too, and git runs the programs that a repository's settings
+# name. So obk never lets git find its repository from there, and reads such a folder only with commands that do not
+# enter a nested one. The user's checkout, its index and its branch are never changed.
+
+BRANCH_PREFIX = "obk/"
+GIT_SETTINGS = (
+    "core.fsmonitor=false", "core.sparseCheckout=false", "core.quotePath=true", "submodule.recurse=false", "gc.auto=0",
+    "maintenance.auto=false", "rerere.enabled=false", "core.safecrlf=false",
+)  # fmt: skip
+BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
+MAX_SALVAGED_BYTES = 5 * 1024 * 1024
+
+
+def unquoted(name: str) -> str:
+    """Return a path as git prints it, where an odd one is a C string."""
+    return os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1")) if name[:1] == '"' else name
+
+
+class Git:
+    """A repository, by the top of the user's checkout."""
+
+    def __init__(self, path: str) -> None:
+        self.path = Path(path)
+        if not (self.path / ".git").exists():
+            raise ObkError(
+                "git", f"there is no git checkout at {path}; if it has moved, run `obk repo add` with --path"
+            )
+
+    def ask(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> ProgramResult:
+        settings = (word for setting in GIT_SETTINGS for word in ("-c", setting))
+        return git_in(cwd or self.path, *settings, *words, stdin=stdin, variables=variables)
+
+    def run(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> str:
+        result = self.ask(*words, cwd=cwd, stdin=stdin, **variables)
+        if result.status:
+            raise ObkError("git", f"`git {words[0]}` failed for {self.path} ({result.error_text})")
+        return result.out.removesuffix("\n")
+
+    @property
+    def store(self) -> Path:
+        """The .git folder that all its worktrees share."""
+        return real_path(self.path / self.run("rev-parse", "--git-common-dir"))
+
+    def _find(self, name: str, *how: str) -> str:
+        return self.ask("rev-parse", "--verify", "--quiet", *how, "--end-of-options", name).out.strip()
+
+    def tip(self, branch: str) -> str | None:
+        return self._find(f"refs/heads/{branch}") or None
+
+    def has(self, name: str) -> bool:
+        return bool(self._find(f"{name}^{{commit}}"))
+
+    def tree_of(self, commit: str) -> str:
+        return self.run("rev-parse", f"{commit}^{{tree}}")
+
+    def named_commit(self, name: str) -> str:
+        commit = self._find(f"{name}^{{commit}}") if name.isprintable() else ""
+        if not re.fullmatch("[0-9a-f]+", commit):
+            fix = "make its first commit" if name == "HEAD" else "give a branch, a tag or a commit that it has"
+            raise ObkError("not-found", f"{self.path} has no commit {name!r}; {fix}")
+        return commit
+
+    def branch_of(self, name: str) -> str | None:
+        """Return the user's branch that a name stands for, or else the one that is checked out."""
+        full = (self._find(each, "--symbolic-full-name") for each in (name, "HEAD"))
+        branches = (re.fullmatch("refs/(?:heads|remotes/[^/]+)/(.+)", each) for each in full)
+        return next((each[1] for each in branches if each and not each[1].startswith(BRANCH_PREFIX)), None)
+
+    def is_dirty(self) -> bool:
+        return bool(self.ask("status", "--porcelain", "--untracked-files=no").out)
+
+    def contains(self, commit: str, other: str) -> bool:
+        return not self.ask("merge-base", "--is-ancestor", other, commit).status
+
+    def brought_along(self, head: str, base: str, known: Sequence[str]) -> int:
+        """Return how many commits in `head`, merges aside, these lack, and are its base's or another branch's."""
+        others = (base, f"--exclude={BRANCH_PREFIX}*", "--branches", f"--exclude=*/{BRANCH_PREFIX}*", "--remotes")
+        lacking, own = (
+            int(self.run("rev-list", "--count", "--no-merges", head, "--not", *known, *more, "--"))
+            for more in ((), others)
+        )
+        return lacking - own
+
+    def submodules(self, tree: str) -> dict[str, str]:
+        rows = re.findall(r"(?m)^160000 commit (\w+)\t(.*)", self.run("ls-tree", "-r", "-d", tree))
+        return {unquoted(name): commit for commit, name in rows}
+
+    def is_checked_out(self, branch: str) -> bool:
+        return f"branch refs/heads/{branch}" in self.run("worktree", "list", "--porcelain").splitlines()
+
+    def changes(self, base: str, tree: str) -> list[str]:
+        """Return a line for each file, whatever its content, so that binaries, renames and modes count."""
+        lines = self.run("diff-tree", "-r", "-M", "--name-status", "--ignore-submodules=none", base, tree).splitlines()
+        rows = (line.split("\t") for line in lines)
+        return [log_text(f"{kind[0]} {' -> '.join(map(unquoted, names))}") for kind, *names in rows]
+
+    def diff(self, base: str, head: str) -> str:
+        flags = ("-r", "-M", "--stat", "--patch", "--ignore-submodules=none")
+        return printable(self.run("diff-tree", *flags, base, head)) + "\n"
+
+    def has_markers(self, tree: str, name: str) -> bool:
+        return not self.ask("grep", "--quiet", "-E", "^(<{7}|>{7}) ", tree, "--", f":(literal){name}").status
+
+    def identity(self) -> dict[str, str]:
+        """Return the variables that name an author where git knows none, so that a server can commit too."""
+        if not self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT").status:
+            return {}
+        own = {"NAME": "obk", "EMAIL": "obk@localhost"}
+        return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in own.items()}
+
+    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        flags = [word for parent in parents for word in ("-p", parent)]
+        author = self.identity()
+        return self.run("commit-tree", *flags, tree, cwd=None, stdin=f"{message}\n", **author)
+
+    def move(self, branch: str, commit: str, before: str | None) -> None:
+        self.run("update-ref", f"refs/heads/{branch}", commit, before or "")
+
+    def delete(self, branch: str, tip: str) -> None:
+        self.run("update-ref", "-d", f"refs/heads/{branch}", tip)
+
+    def fetch(self, remote: str, branch: str) -> None:
+        wanted = f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"
+        self.run("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", remote, wanted)
+
+    def push(self, remote: str, commit: str, branch: str, replacing: str | None) -> None:
+        """Push a commit to a branch.
+
+        It may take the place of what obk pushed before, and of nothing that someone has added.
+        """
+        flags = ["--quiet", "--no-follow-tags", "--recurse-submodules=no"]
+        if replacing:
+            flags.append(f"--force-with-lease={branch}:{replacing}")
+        self.run("push", *flags, remote, f"{commit}:refs/heads/{branch}")
+
+
+class Worktree:
+    """A folder in the fleet that obk has made for a mission or a session."""
+
+    def __init__(self, fleet: Fleet, git: Git, folder: Path) -> None:
+        self.fleet = fleet
+        self.git = git
+        self.folder = folder
+        if real_path(folder) != folder:
+            raise ObkError(
+                "file", f"a link leads from {folder} to elsewhere, and obk will not follow it; remove the link"
+            )
+
+    def is_empty(self) -> bool:
+        return not (self.folder.is_dir() and set(os.listdir(self.folder)) - {".git"})
+
+    def _entries(self) -> Iterator[Path]:
+        """Yield git's own record of it, also one from before the bots folder was moved."""
+        ending = (*self.folder.relative_to(self.fleet.root).parts, ".git")
+        for record in self.git.store.glob("worktrees/*/gitdir"):
+            with suppress(FileNotFoundError):
+                named = Path(os.path.normpath(record.parent / os.fsdecode(record.read_bytes()).rstrip("\n")))
+                if named.parent == self.folder or (named.parts[-len(ending) :] == ending and not named.exists()):
+                    yield record.parent
+
+    def is_whole(self) -> bool:
+        """Return whether git has it as a worktree. After a move of the bots folder, tell git where it is."""
+        entries = list(self._entries()) if (self.folder / ".git").exists() else []
+        for entry in entries:
+            write_file(entry / "gitdir", bytes(self.folder / ".git") + b"\n")
+        # git holds that lock while it makes one.
+        return any(
+            (entry / "index").exists() and read_optional(entry / "locked").strip() != "initializing"
+            for entry in entries
+        )
+
+    def keep_instructions(self, base: str, head: str) -> None:
+        """Put back as they are in `base` all the files by which a repository instructs a harness or sets it up."""
+        names = "|".join(harness.project_files for harness in HARNESSES.values() if harness.project_files)
+        instructions = (":(glob)**/CLAUDE*.md", ":(glob)**/AGENTS*.md")
+        imports = self.git.ask("grep", "-h", "-o", "-E", "@[[:alnum:]_./-]+", base, "--", *instructions).out
+        names += "".join(f"|{re.escape(os.path.basename(word[1:].rstrip('.')))}$" for word in imports.split())
+        changed = self.git.run("diff-tree", "-r", "--name-only", base, head).splitlines()
+        steering = [name for name in changed if re.search(rf"(?i)(^|/)({names})(/|$)", unquoted(name))]
+        for entry in self._entries() if steering else ():
+            where = {"GIT_DIR": str(entry), "GIT_WORK_TREE": str(self.folder), "GIT_LITERAL_PATHSPECS": "1"}
+            words = ("restore", f"--source={base}", "--pathspec-from-file=-")
+            self.git.run(*words, cwd=self.folder, stdin="\n".join(steering), **where)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Callable[[Path], object]]:
+        """Give the function that throws a path away. That takes one step, so no half of it can pass for edits."""
+        import shutil
+
+        trash = self.fleet.local / "missions" / "trash"
+        # Git 2.39 fails when it meets another worktree that is half made or half removed.
+        with file_lock(self.fleet.lock("worktrees"), wait=GIT_SECONDS):
+            trash.mkdir(parents=True, exist_ok=True)
+            for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
+                remove_path(entry)
+            yield lambda path: path.rename(trash / os.urandom(6).hex())
+            # Builds leave folders that cannot be written, and those in a container leave some that stay so.
+            for path in (Path(top, name) for top, folders, _ in os.walk(trash) for name in folders):
+                with suppress(OSError):
+                    if not path.is_symlink():
+                        path.chmod(0o700)
+            shutil.rmtree(trash, ignore_errors=True)
+
+    def check_out(self, commit: str, branch: str | None = None) -> None:
+        """Check out a commit in place of all that the folder holds.
+
+        The folder itself stays, since a session may be in it.
+        """
+        with self._changing() as discard:
+            if self.folder.is_dir():
+                for child in list(self.folder.iterdir()):
+                    discard(child)
+            place = ("--no-track", "-B", branch) if branch else ("--detach",)
+            self.git.run("worktree", "add", "--quiet", *place, self.folder, commit)
+
+    def remove(self) -> None:
+        with self._changing() as discard:
+            if self.folder.exists():
+                discard(self.folder)
+
+    def release(self, commit: str) -> None:
+        """Leave it as it is, but on no branch."""
+        for entry in self._entries():
+            self.git.run("update-ref", "--no-deref", "HEAD", commit, GIT_DIR=str(entry))
+
+    def follow(self, commit: str) -> None:
+        """Bring its index up to a commit that obk made, so that its own `git status` is right."""
+        for entry in self._entries():
+            self.git.ask("read-tree", commit, GIT_DIR=str(entry))
+
+    @contextmanager
+    def _indexed(self, tree: str) -> Iterator[Callable[..., list[str]]]:
+        """Give git for this folder, with a scratch index that holds a tree."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="obk-index-") as scratch:
+            where = {"GIT_DIR": str(self.git.store), "GIT_WORK_TREE": str(self.folder)}
+            where["GIT_INDEX_FILE"] = f"{scratch}/index"
+
+            def run(*words: str, names: Iterable[str] = ()) -> list[str]:
+                stdin = "".join(f"{name}\n" for name in names)
+                return self.git.run(*words, cwd=self.folder, stdin=stdin, **where).splitlines()
+
+            run("read-tree", tree)
+            yield run
+
+    def snapshot(self, parent: str, salvaging: bool = False) -> str:
+        """Return a tree of the parent's files as they are now, and the new ones that git does not ignore."""
+        with self._indexed(parent) as run:
+            left_out = [f"--exclude={name}/" for name in BUILD_FOLDERS if salvaging]
+            new = run("ls-files", "--others", "--exclude-standard", *left_out)
+            new = [
+                name for name in new if not unquoted(name).endswith("/") and not (salvaging and self._is_large(name))
+            ]
+            # First, so that what a file or a link has replaced is out of the index by the second.
+            run("update-index", "--add", "--remove", "--replace", "--stdin", names=new)
+            run("update-index", "--add", "--remove", "--stdin", names=run("ls-files"))
+            return run("write-tree")[0]
+
+    def _is_large(self, name: str) -> bool:
+        with suppress(FileNotFoundError):
+            return (self.folder / unquoted(name)).lstat().st_size > MAX_SALVAGED_BYTES
+        return False
+
+    def _outside(self, tree: str) -> list[str]:
+        with self._indexed(tree) as run:
+            return list(map(unquoted, run("ls-files", "--others", "--exclude-standard")))
+
+    def nested_repositories(self, tree: str) -> list[str]:
+        return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
+
+    def has_unsaved(self, tip: str) -> bool:
+        """Return whether a salvage leaves anything out. It never looks into a submodule."""
+        tree = self.snapshot(tip, salvaging=True)
+        return bool(self._outside(tree)) or any(
+            any((self.folder / name).glob("*")) for name in self.git.submodules(tree)
+        )
+
+    def merge(self, commits: Sequence[str], message: str) -> tuple[str, list[str]]:
+        """Return a commit that has all of these, and the files in which it has conflicts.
+
+        Only for a folder of obk's own.
+        """
+        first, *others = self.git.run("merge-base", "--independent", *commits).split()
+        conflicts: list[str] = []
+        author = self.git.identity()
+        if not others:
+            return first, []
+        self.remove()
+        self.check_out(first)
+        for other in others:
+            flags = ("--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash")
+            result = self.git.ask("merge", *flags, other, cwd=self.folder, stdin="", **author)
+            unmerged = self.git.run("diff", "--name-only", "--diff-filter=U", cwd=self.folder).splitlines()
+            if result.status and not unmerged:
+                raise ObkError("git", f"cannot merge {short(other)} into {short(first)} ({result.error_text})")
+            conflicts += map(log_text, map(unquoted, unmerged))
+            self.git.run("commit", "--all", "--no-gpg-sign", "--message", message, cwd=self.folder, stdin="", **author)
+        merged = self.git.run("rev-parse", "HEAD", cwd=self.folder)
+        self.remove()
+        return merged, list(dict.fromkeys(conflicts))
+
+
+# ---- the list --------------------------------------------------------------------------------------------------------
+#
+# The list is in state.db, since a path is this computer's and each entry is the owner's yes.
+
+REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
+VERIFY_WARNING = "the verify command will run workers' code outside any sandbox, with all your rights"
+# A file, what it must hold, and the command that tests a clean checkout.
+TEST_SUITES = (
+    ("Makefile", r"(?m)^test\s*:", "make test"),
+    ("Cargo.toml", "", "cargo test"),
+    ("go.mod", "", "go test ./..."),
+    ("pnpm-lock.yaml", "", "pnpm install --frozen-lockfile && pnpm test"),
+    ("yarn.lock", "", "yarn install && yarn test"),
+    ("package.json", r'"test"\s*:\s*"(?!echo \\"Error)', "npm install && npm test"),
+    ("tox.ini", r"\[testenv", "tox"),
+    ("uv.lock", 'name = "pytest"', "uv run pytest"),
+    ("pytest.ini", "", "python3 -m pytest"),
+    ("pyproject.toml", "pytest", "python3 -m pytest"),
+    ("Package.swift", "", "swift test"),
+    ("gradlew", "", "./gradlew test"),
+    ("pom.xml", "", "mvn test"),
+)
+
+
+class Mode:
+    """How far a mission delivers its work."""
+
+    BRANCH = "branch"
+    PULL_REQUEST = "pr"
+    MERGE = "merge"
+
+
+MODES = (Mode.BRANCH, Mode.PULL_REQUEST, Mode.MERGE)  # least first
+
+
+def chosen_mode(given: str, where: str) -> str:
+    mode = given.strip().lower()
+    if mode not in MODES:
+        raise ObkError("usage", f"{where} is {given!r}; use {one_of(MODES)}")
+    return mode
+
+
+class Repo(NamedTuple):
+    name: str
+    path: str  # the top of the user's checkout
+    workdir: str  # below that; empty for all of it
+    verify: str
+    autonomy: str
+
+    def contains(self, other: Repo) -> bool:
+        return self.path == other.path and Path(other.workdir).is_relative_to(self.workdir)
+
+
+REPOS = Table("repos", Repo, "name")
+
+
+def repos(state: State) -> dict[str, Repo]:
+    return {repo.name: repo for repo in REPOS.select(state, "1 ORDER BY path, workdir, name")}
+
+
+def named_repo(state: State, name: str) -> Repo:
+    known = repos(state)
+    if name not in known:
+        raise ObkError("not-found", f"there is no repository {name!r} ({known_names(name, known)}); see `obk repo add`")
+    return known[name]
+
+
+def suggested_verify(repo: Repo) -> str | None:
+    for name, shape, line in TEST_SUITES:
+        with suppress(*EXPECTED_ERRORS):
+            if re.search(shape, read_text(Path(repo.path, repo.workdir, name))):
+                return line
+    return None
+
+
+def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
+    """Return the top of a checkout, and the folder below it that these name."""
+    given = real_path(os.path.expanduser(path))
+    top = next((folder for folder in (given, *given.parents) if (folder / ".git").exists()), None)
+    if not (top and given.is_dir()):
+        raise ObkError("not-found", f"{given} is no folder of a git checkout; give --path one that is")
+    if not str(real_path(given / workdir)).isprintable():
+        raise ObkError("usage", "the path holds a character that cannot be shown; rename the folder")
+    folder = real_path(given / workdir)
+    if not folder.is_relative_to(top) or ".git" in folder.relative_to(top).parts:
+        raise ObkError("refused", f"the workdir {folder} is not among the files of {top}; name a folder that is")
+    if not folder.is_dir():
+        raise ObkError("not-found", f"there is no folder {folder}; correct --workdir")
+    if Git(str(top)).store.is_relative_to(fleet.root / "bots"):
+        why = "a bot could put programs in its git settings, and obk would run them"
+        raise ObkError("refused", f"{top} is in a bot's folder, so {why}; use a clone outside {fleet.root / 'bots'}")
+    return str(top), "/".join(folder.relative_to(top).parts)
+
+
+def repo_report(repo: Repo) -> Data:
+    report = repo._asdict() | {"workdir": repo.workdir or None, "verify": repo.verify or None}
+    return report | {"suggested_verify": None if repo.verify else suggested_verify(repo)}
+
+
+def warn_of_repo(repo: Repo, findings: Findings) -> None:
+    try:
+        git = Git(repo.path)
+        if repo.workdir and git.ask("cat-file", "-e", f"HEAD:{repo.workdir}").status:
+            findings.warn("repo", f"the workdir of {repo.name} is not committed, so a gate would not find it")
+    except ObkError as error:
+        findings.warn("repo", str(error))
+
+
+def show_repos(answer: Data) -> Iterator[str]:
+    rows = [("REPO", "FOLDER", "AUTONOMY", "VERIFY")]
+    for repo in answer["repos"]:
+        folder = str(Path(repo["path"], repo["workdir"] or ""))
+        rows.append((repo["name"], folder, repo["autonomy"], clipped(repo["verify"] or "none: gates are skipped", 200)))
+    if answer["repos"]:
+        yield from table(rows)
+    else:
+        yield "There are no repositories; `obk repo add` adds one."
+    for repo in answer["repos"]:
+        if repo["suggested_verify"]:
+            line = f"obk repo add {repo['name']} --verify {shell_word(repo['suggested_verify'])}"
+            yield f"{repo['name']} seems to have tests. To gate its missions by them: {line}"
+
+
+def check_unused(state: State, name: str) -> None:
+    if using := [str(each.id) for each in open_missions(state) if each.repo == name]:
+        fix = "let them end, or use `obk mission cancel`"
+        raise ObkError("in-use", f"{name} has open missions ({', '.join(using)}); {fix}")
+
+
+@command(
+    "repo add",
+    REPO_NAME,
+    Flag("--path", "PATH", "your checkout of it; missions and sessions with --worktree leave that alone"),
+    Flag("--workdir", "SUB", "the folder in it that this name is for, as in a monorepo"),
+    Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
+    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
+    example="shop --path ~/src/shop --verify 'make test' --autonomy pr",
+    callers=Callers.ASKED_FATHER,
+    show=show_repos,
+)
+def repo_add(
+    ctx: Context, name: str | None, path: str | None, workdir: str | None, verify: str | None, autonomy: str | None
+) -> Data:
+    """Let sessions and missions work in a git repository. For a name that is there, change what the flags say."""
+    if not name:
+        raise ObkError("usage", "give it a name, as in: obk repo add shop --path ~/src/shop")
+    check_name(name, "a repository")
+    with ctx.state.transaction():
+        before = repos(ctx.state).get(name)
+        if not (before or path):
+            raise ObkError("usage", f"where is {name}? Give --path")
+        repo = before or Repo(name, "", "", "", Mode.BRANCH)
+        if path or workdir is not None:
+            top, below = repo_place(ctx.fleet, path or repo.path, workdir or "")
+            # A checkout that has moved may be named again, and its missions go on there.
+            if before and top != before.path and os.path.lexists(before.path):
+                check_unused(ctx.state, repo.name)
+            repo = repo._replace(path=top, workdir=below)
+        verify = repo.verify if verify is None else unix_text(verify).strip()
+        if verify != log_text(verify):
+            raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
+        repo = repo._replace(verify=verify, autonomy=chosen_mode(autonomy or repo.autonomy, "--autonomy"))
+        if repo != before:
+            REPOS.insert(ctx.state, repo, "INSERT OR REPLACE")
+            gate = "a verify command" if verify else "no verify command"
+            ctx.state.log(
+                "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
+            )
+    report = repo_report(repo)
+    if report["verify"] or report["suggested_verify"]:
+        ctx.findings.warn("permission", VERIFY_WARNING)
+    warn_of_repo(repo, ctx.findings)
+    return {"repos": [report]}
+
+
+@command(
+    "repo list",
+    example="--json",
+    callers=Callers.FATHER,
+    show=show_repos,
+    tool=Tool(READS, lambda answer: f"ok: {', '.join(each['name'] for each in answer['repos']) or 'no repositories'}"),
+)
+def repo_list(ctx: Context) -> Data:
+    """List the repositories that sessions and missions may work in."""
+    known = repos(ctx.state).values()
+    for repo in known:
+        warn_of_repo(repo, ctx.findings)
+    return {"repos": list(map(repo_report, known))}
+
+
+def show_repo_removed(answer: Data) -> Iterator[str]:
+    yield f"Sessions and missions can no longer start in {answer['name']}. Its files and branches stay."
+
+
+@command("repo remove", REPO_NAME, example="shop", callers=Callers.ASKED_FATHER, show=show_repo_removed)
+def repo_remove(ctx: Context, name: str | None) -> Data:
+    """Take a repository off the list. Its files and branches stay."""
+    with ctx.state.transaction():
+        name = named_repo(ctx.state, name or "").name
+        check_unused(ctx.state, name)
+        REPOS.delete(ctx.state, "name = ?", name)
+        ctx.state.log("repo", detail=f"{name} removed")
+        # Or they would hold for whatever gets that name next.
+        theirs = [
+            grant
+            for grant in stored_grants(ctx.state)
+            if (grant.kind, grant.value.partition(" ")[0]) == (GrantKind.REPO, name)
+        ]
+        store_grants(ctx.state, taken=theirs)
+    for grant in sorted(theirs):
+        fix = f"move it with `obk session change {session_flags(grant.bot, grant.session)} --repo ''`"
+        ctx.findings.warn("repo", f"{grant.bot}/{grant.session} works there, and cannot start again; {fix}", grant.bot)
+    return {"name": name}
+
+
+# ---- sessions in a repository ----------------------------------------------------------------------------------------
+#
+# A session's `repo` names one of the list. With `worktree` it works in the bot's `work/SESSION`, on its own branch.
+
+
+def workplace(state: State, session: Session) -> Workplace | None:
+    """Return where in a repository a session works, if it does.
+
+    Always at the top: from a folder below, Claude Code 2.1 asks about the top's instructions before it starts.
+    """
+    if not session.repo:
+        return None
+    repo = named_repo(state, session.repo)
+    checkout = Git(repo.path).path
+    top = checkout
+    link = repo.name  # the same for all the bot's sessions, since Codex reviews a repository's hooks once for each path
+    if name := session.worktree_name:
+        check_name(name, f"{session.where}: a session with a worktree")
+        top = session.home / "work" / name
+        link = f"{repo.name}.{name}"
+    return Workplace(checkout, top, state.fleet.view(session.bot) / link)
+
+
+def prepare_workplace(permissions: Permissions, session: Session) -> None:
+    """Make a session's lasting worktree, unless it is there."""
+    place = workplace(permissions.state, session)
+    if not (place and session.worktree):
+        return
+    git = Git(str(place.checkout))
+    worktree = Worktree(permissions.state.fleet, git, place.top)
+    if worktree.is_whole():
+        return
+    if not worktree.is_empty():
+        why = f"{place.top} has files, and is no worktree of {session.repo}"
+        raise ObkError("exists", f"{why}; move that folder away, then run `obk up`")
+    if permissions.maker(session.worktree_name):
+        raise ObkError("not-found", f"its worktree {place.top} is gone; `obk mission resume` makes a mission's again")
+    branch = f"{BRANCH_PREFIX}{session.bot}/{session.worktree_name}"
+    seed_files(session.home, {".gitignore": "work/\n"})
+    worktree.check_out(git.tip(branch) or git.named_commit("HEAD"), branch)
+
+
+def repository_advice(state: State, session: Session) -> str:
+    """Return what to tell someone whose work dir is in a repository of the user's. Empty if it is not."""
+    folder = real_path(session.work_path)
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    if not top or top.is_relative_to(state.fleet.root) or state.fleet.root.is_relative_to(top):
+        return ""
+    name = next((repo.name for repo in repos(state).values() if repo.path == str(top)), "")
+    first = "" if name else f"run `obk repo add NAME --path {shell_word(top)}`, then "
+    why = "a work dir does not start the harness in that repository, so its instructions and git are not the session's"
+    return f"{why}; for that, {first}give --repo {name or 'NAME'} in place of --work-dir"
+
+
 # ==== missions ========================================================================================================
 #
 # Takes one instruction to a tested and reviewed change in a repository.
@@ -16698,21 +18190,10 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #   - A new commit voids the gate, the verdict and any approval of the one before.
 #
 # Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, may_see, hold_report, hold_words, IS_HELD,
-#   movable_missions, step_mission, mission_report, mission_line, mission_resume, mission_approve.
+#   short, movable_missions, step_mission, mission_report, mission_line, mission_resume, mission_approve.
 
 
 # ---- a mission's state -----------------------------------------------------------------------------------------------
-
-
-class Mode:
-    """How far a mission delivers its work."""
-
-    BRANCH = "branch"
-    PULL_REQUEST = "pr"
-    MERGE = "merge"
-
-
-MODES = (Mode.BRANCH, Mode.PULL_REQUEST, Mode.MERGE)  # least first
 
 
 class Stage:
@@ -17030,540 +18511,37 @@ class LockedMission:
         return [number for number in cancelled if number not in self.mission.excused.split()]
 
 
-def is_cancelled(mission: Mission) -> bool:
-    return mission.ending == Stage.CANCELLED
-
-
-# ---- git and worktrees -----------------------------------------------------------------------------------------------
-#
-# A worker can write all of its worktree, the `.git` file too, and git runs the programs that a repository's settings
-# name. So obk never lets git find its repository from there, and reads such a folder only with commands that do not
-# enter a nested one. The user's checkout, its index and its branch are never changed.
-
-BRANCH_PREFIX = "obk/"
-GIT_SETTINGS = (
-    "core.fsmonitor=false", "core.sparseCheckout=false", "core.quotePath=true", "submodule.recurse=false", "gc.auto=0",
-    "maintenance.auto=false", "rerere.enabled=false", "core.safecrlf=false",
-)  # fmt: skip
-BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
-MAX_SALVAGED_BYTES = 5 * 1024 * 1024
-
-
 def short(commit: str | None) -> str:
     return (commit or "")[:8]
 
 
-def unquoted(name: str) -> str:
-    """Return a path as git prints it, where an odd one is a C string."""
-    return os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1")) if name[:1] == '"' else name
-
-
-class Git:
-    """A repository, by the top of the user's checkout."""
-
-    def __init__(self, path: str) -> None:
-        self.path = Path(path)
-        if not (self.path / ".git").exists():
-            raise ObkError(
-                "git", f"there is no git checkout at {path}; if it has moved, run `obk repo add` with --path"
-            )
-
-    def ask(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> ProgramResult:
-        settings = (word for setting in GIT_SETTINGS for word in ("-c", setting))
-        return git_in(cwd or self.path, *settings, *words, stdin=stdin, variables=variables)
-
-    def run(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> str:
-        result = self.ask(*words, cwd=cwd, stdin=stdin, **variables)
-        if result.status:
-            raise ObkError("git", f"`git {words[0]}` failed for {self.path} ({result.error_text})")
-        return result.out.removesuffix("\n")
-
-    @property
-    def store(self) -> Path:
-        """The .git folder that all its worktrees share."""
-        return real_path(self.path / self.run("rev-parse", "--git-common-dir"))
-
-    def _find(self, name: str, *how: str) -> str:
-        return self.ask("rev-parse", "--verify", "--quiet", *how, "--end-of-options", name).out.strip()
-
-    def tip(self, branch: str) -> str | None:
-        return self._find(f"refs/heads/{branch}") or None
-
-    def has(self, name: str) -> bool:
-        return bool(self._find(f"{name}^{{commit}}"))
-
-    def tree_of(self, commit: str) -> str:
-        return self.run("rev-parse", f"{commit}^{{tree}}")
-
-    def named_commit(self, name: str) -> str:
-        commit = self._find(f"{name}^{{commit}}") if name.isprintable() else ""
-        if not re.fullmatch("[0-9a-f]+", commit):
-            fix = "make its first commit" if name == "HEAD" else "give a branch, a tag or a commit that it has"
-            raise ObkError("not-found", f"{self.path} has no commit {name!r}; {fix}")
-        return commit
-
-    def branch_of(self, name: str) -> str | None:
-        """Return the user's branch that a name stands for, or else the one that is checked out."""
-        full = (self._find(each, "--symbolic-full-name") for each in (name, "HEAD"))
-        branches = (re.fullmatch("refs/(?:heads|remotes/[^/]+)/(.+)", each) for each in full)
-        return next((each[1] for each in branches if each and not each[1].startswith(BRANCH_PREFIX)), None)
-
-    def is_dirty(self) -> bool:
-        return bool(self.ask("status", "--porcelain", "--untracked-files=no").out)
-
-    def contains(self, commit: str, other: str) -> bool:
-        return not self.ask("merge-base", "--is-ancestor", other, commit).status
-
-    def brought_along(self, head: str, base: str, known: Sequence[str]) -> int:
-        """Return how many commits in `head`, merges aside, these lack, and are its base's or another branch's."""
-        others = (base, f"--exclude={BRANCH_PREFIX}*", "--branches", f"--exclude=*/{BRANCH_PREFIX}*", "--remotes")
-        lacking, own = (
-            int(self.run("rev-list", "--count", "--no-merges", head, "--not", *known, *more, "--"))
-            for more in ((), others)
-        )
-        return lacking - own
-
-    def submodules(self, tree: str) -> dict[str, str]:
-        rows = re.findall(r"(?m)^160000 commit (\w+)\t(.*)", self.run("ls-tree", "-r", "-d", tree))
-        return {unquoted(name): commit for commit, name in rows}
-
-    def is_checked_out(self, branch: str) -> bool:
-        return f"branch refs/heads/{branch}" in self.run("worktree", "list", "--porcelain").splitlines()
-
-    def changes(self, base: str, tree: str) -> list[str]:
-        """Return a line for each file, whatever its content, so that binaries, renames and modes count."""
-        lines = self.run("diff-tree", "-r", "-M", "--name-status", "--ignore-submodules=none", base, tree).splitlines()
-        rows = (line.split("\t") for line in lines)
-        return [log_text(f"{kind[0]} {' -> '.join(map(unquoted, names))}") for kind, *names in rows]
-
-    def diff(self, base: str, head: str) -> str:
-        flags = ("-r", "-M", "--stat", "--patch", "--ignore-submodules=none")
-        return printable(self.run("diff-tree", *flags, base, head)) + "\n"
-
-    def has_markers(self, tree: str, name: str) -> bool:
-        return not self.ask("grep", "--quiet", "-E", "^(<{7}|>{7}) ", tree, "--", f":(literal){name}").status
-
-    def identity(self) -> dict[str, str]:
-        """Return the variables that name an author where git knows none, so that a server can commit too."""
-        if not self.ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT").status:
-            return {}
-        own = {"NAME": "obk", "EMAIL": "obk@localhost"}
-        return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in own.items()}
-
-    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
-        flags = [word for parent in parents for word in ("-p", parent)]
-        author = self.identity()
-        return self.run("commit-tree", *flags, tree, cwd=None, stdin=f"{message}\n", **author)
-
-    def move(self, branch: str, commit: str, before: str | None) -> None:
-        self.run("update-ref", f"refs/heads/{branch}", commit, before or "")
-
-    def delete(self, branch: str, tip: str) -> None:
-        self.run("update-ref", "-d", f"refs/heads/{branch}", tip)
-
-    def fetch(self, remote: str, branch: str) -> None:
-        wanted = f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"
-        self.run("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", remote, wanted)
-
-    def push(self, remote: str, commit: str, branch: str, replacing: str | None) -> None:
-        """Push a commit to a branch.
-
-        It may take the place of what obk pushed before, and of nothing that someone has added.
-        """
-        flags = ["--quiet", "--no-follow-tags", "--recurse-submodules=no"]
-        if replacing:
-            flags.append(f"--force-with-lease={branch}:{replacing}")
-        self.run("push", *flags, remote, f"{commit}:refs/heads/{branch}")
-
-
-class Worktree:
-    """A folder in the fleet that obk has made for one mission."""
-
-    def __init__(self, fleet: Fleet, git: Git, folder: Path) -> None:
-        self.fleet = fleet
-        self.git = git
-        self.folder = folder
-        if real_path(folder) != folder:
-            raise ObkError(
-                "file", f"a link leads from {folder} to elsewhere, and obk will not follow it; remove the link"
-            )
-
-    def is_empty(self) -> bool:
-        return not (self.folder.is_dir() and set(os.listdir(self.folder)) - {".git"})
-
-    def _entries(self) -> Iterator[Path]:
-        """Yield git's own record of it, also one from before the bots folder was moved."""
-        ending = (*self.folder.relative_to(self.fleet.root).parts, ".git")
-        for record in self.git.store.glob("worktrees/*/gitdir"):
-            with suppress(FileNotFoundError):
-                named = Path(os.path.normpath(record.parent / os.fsdecode(record.read_bytes()).rstrip("\n")))
-                if named.parent == self.folder or (named.parts[-len(ending) :] == ending and not named.exists()):
-                    yield record.parent
-
-    @contextmanager
-    def _changing(self) -> Iterator[Callable[[Path], object]]:
-        """Give the function that throws a path away. That takes one step, so no half of it can pass for edits."""
-        import shutil
-
-        trash = self.fleet.local / "missions" / "trash"
-        # Git 2.39 fails when it meets another worktree that is half made or half removed.
-        with file_lock(self.fleet.lock("worktrees"), wait=GIT_SECONDS):
-            trash.mkdir(parents=True, exist_ok=True)
-            for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
-                remove_path(entry)
-            yield lambda path: path.rename(trash / os.urandom(6).hex())
-            # Builds leave folders that cannot be written, and those in a container leave some that stay so.
-            for path in (Path(top, name) for top, folders, _ in os.walk(trash) for name in folders):
-                with suppress(OSError):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
-            shutil.rmtree(trash, ignore_errors=True)
-
-    def check_out(self, commit: str, branch: str | None = None) -> None:
-        """Check out a commit in place of all that the folder holds.
-
-        The folder itself stays, since a session may be in it.
-        """
-        with self._changing() as discard:
-            if self.folder.is_dir():
-                for child in list(self.folder.iterdir()):
-                    discard(child)
-            place = ("--no-track", "-B", branch) if branch else ("--detach",)
-            self.git.run("worktree", "add", "--quiet", *place, self.folder, commit)
-
-    def remove(self) -> None:
-        with self._changing() as discard:
-            if self.folder.exists():
-                discard(self.folder)
-
-    def release(self, commit: str) -> None:
-        """Leave it as it is, but on no branch."""
-        for entry in self._entries():
-            self.git.run("update-ref", "--no-deref", "HEAD", commit, GIT_DIR=str(entry))
-
-    def follow(self, commit: str) -> None:
-        """Bring its index up to a commit that obk made, so that its own `git status` is right."""
-        for entry in self._entries():
-            self.git.ask("read-tree", commit, GIT_DIR=str(entry))
-
-    @contextmanager
-    def _indexed(self, tree: str) -> Iterator[Callable[..., list[str]]]:
-        """Give git for this folder, with a scratch index that holds a tree."""
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="obk-index-") as scratch:
-            where = {"GIT_DIR": str(self.git.store), "GIT_WORK_TREE": str(self.folder)}
-            where["GIT_INDEX_FILE"] = f"{scratch}/index"
-
-            def run(*words: str, names: Iterable[str] = ()) -> list[str]:
-                stdin = "".join(f"{name}\n" for name in names)
-                return self.git.run(*words, cwd=self.folder, stdin=stdin, **where).splitlines()
-
-            run("read-tree", tree)
-            yield run
-
-    def snapshot(self, parent: str, salvaging: bool = False) -> str:
-        """Return a tree of the parent's files as they are now, and the new ones that git does not ignore."""
-        with self._indexed(parent) as run:
-            left_out = [f"--exclude={name}/" for name in BUILD_FOLDERS if salvaging]
-            new = run("ls-files", "--others", "--exclude-standard", *left_out)
-            new = [
-                name for name in new if not unquoted(name).endswith("/") and not (salvaging and self._is_large(name))
-            ]
-            # First, so that what a file or a link has replaced is out of the index by the second.
-            run("update-index", "--add", "--remove", "--replace", "--stdin", names=new)
-            run("update-index", "--add", "--remove", "--stdin", names=run("ls-files"))
-            return run("write-tree")[0]
-
-    def _is_large(self, name: str) -> bool:
-        with suppress(FileNotFoundError):
-            return (self.folder / unquoted(name)).lstat().st_size > MAX_SALVAGED_BYTES
-        return False
-
-    def _outside(self, tree: str) -> list[str]:
-        with self._indexed(tree) as run:
-            return list(map(unquoted, run("ls-files", "--others", "--exclude-standard")))
-
-    def nested_repositories(self, tree: str) -> list[str]:
-        return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
-
-    def has_unsaved(self, tip: str) -> bool:
-        """Return whether a salvage leaves anything out. It never looks into a submodule."""
-        tree = self.snapshot(tip, salvaging=True)
-        return bool(self._outside(tree)) or any(
-            any((self.folder / name).glob("*")) for name in self.git.submodules(tree)
-        )
-
-    def merge(self, commits: Sequence[str], message: str) -> tuple[str, list[str]]:
-        """Return a commit that has all of these, and the files in which it has conflicts.
-
-        Only for a folder of obk's own.
-        """
-        first, *others = self.git.run("merge-base", "--independent", *commits).split()
-        conflicts: list[str] = []
-        author = self.git.identity()
-        if not others:
-            return first, []
-        self.remove()
-        self.check_out(first)
-        for other in others:
-            flags = ("--no-ff", "--no-commit", "--no-verify-signatures", "--no-autostash")
-            result = self.git.ask("merge", *flags, other, cwd=self.folder, stdin="", **author)
-            unmerged = self.git.run("diff", "--name-only", "--diff-filter=U", cwd=self.folder).splitlines()
-            if result.status and not unmerged:
-                raise ObkError("git", f"cannot merge {short(other)} into {short(first)} ({result.error_text})")
-            conflicts += map(log_text, map(unquoted, unmerged))
-            self.git.run("commit", "--all", "--no-gpg-sign", "--message", message, cwd=self.folder, stdin="", **author)
-        merged = self.git.run("rev-parse", "HEAD", cwd=self.folder)
-        self.remove()
-        return merged, list(dict.fromkeys(conflicts))
-
-
-# ---- repositories ----------------------------------------------------------------------------------------------------
-#
-# Those that missions may work in. They are in state.db, since a path is this computer's and each one is a yes.
-
-REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
-VERIFY_WARNING = "the verify command will run workers' code outside any sandbox, with all your rights"
-# A file, what it must hold, and the command that tests a clean checkout.
-TEST_SUITES = (
-    ("Makefile", r"(?m)^test\s*:", "make test"),
-    ("Cargo.toml", "", "cargo test"),
-    ("go.mod", "", "go test ./..."),
-    ("pnpm-lock.yaml", "", "pnpm install --frozen-lockfile && pnpm test"),
-    ("yarn.lock", "", "yarn install && yarn test"),
-    ("package.json", r'"test"\s*:\s*"(?!echo \\"Error)', "npm install && npm test"),
-    ("tox.ini", r"\[testenv", "tox"),
-    ("uv.lock", 'name = "pytest"', "uv run pytest"),
-    ("pytest.ini", "", "python3 -m pytest"),
-    ("pyproject.toml", "pytest", "python3 -m pytest"),
-    ("Package.swift", "", "swift test"),
-    ("gradlew", "", "./gradlew test"),
-    ("pom.xml", "", "mvn test"),
-)
-
-
-class Repo(NamedTuple):
-    name: str
-    path: str  # the top of the user's checkout
-    workdir: str  # below that; empty for all of it
-    verify: str
-    autonomy: str
-
-    def contains(self, other: Repo) -> bool:
-        return self.path == other.path and Path(other.workdir).is_relative_to(self.workdir)
-
-
-REPOS = Table("repos", Repo, "name")
-
-
-def repos(state: State) -> dict[str, Repo]:
-    return {repo.name: repo for repo in REPOS.select(state, "1 ORDER BY path, workdir, name")}
-
-
-def named_repo(state: State, name: str) -> Repo:
-    known = repos(state)
-    if name not in known:
-        raise ObkError("not-found", f"there is no repository {name!r} ({known_names(name, known)}); see `obk repo add`")
-    return known[name]
-
-
-def mentioned_repos(known: Iterable[Repo], text: str) -> list[Repo]:
-    """Return the repositories that a text names.
-
-    The longest name goes first, so that `shop web` is no mention of `shop`. Some scripts put no space around a name.
-    """
-    found = []
-    for repo in sorted(known, key=lambda repo: -len(repo.name)):
-        text, count = re.subn(rf"(?ai)(?<![\w-]){repo.name.replace('-', '[-_ ]')}(?![\w-])", "\0", text)
-        if count:
-            found.append(repo)
-    return found
-
-
-def resolve_repo(known: Sequence[Repo], text: str) -> tuple[Repo, str]:
-    """Return the repository that an instruction is about, and why. In doubt it asks."""
-    named = mentioned_repos(known, text)
-    names = " and ".join(sorted(repo.name for repo in named))
-    if len(named) > 1 and (top := next((each for each in known if all(map(each.contains, named))), None)):
-        return top, f"the instruction names {names}, and {top.name} holds them all"
-    doubt = f"the instruction names {names or 'none'}"
-    if len(named) == 1:
-        [repo] = named
-        gated = [each for each in known if repo.contains(each) and each.verify]
-        if repo.verify or not gated:
-            return repo, doubt
-        if len(gated) == 1:
-            return gated[0], f"{doubt}, in which only {gated[0].name} has a verify command"
-        doubt += f", which has no verify command, though {len(gated)} of its parts do"
-    paths = dict.fromkeys(repo.path for repo in known if not named or repo in named)
-    families = [[repo.name for repo in known if repo.path == path] for path in paths]
-    candidates = [{"repo": top, "parts": parts} for top, *parts in families]
-    choices = [top + (f" (or in it {one_of(parts)})" if parts else "") for top, *parts in families]
-    fix = f"give --repo with {one_of(choices)}" if choices else "first add one with `obk repo add`"
-    raise ObkError("needs-decision", f"which repository? So far, {doubt}; {fix}", candidates=candidates)
-
-
-def suggested_verify(repo: Repo) -> str | None:
-    for name, shape, line in TEST_SUITES:
-        with suppress(*EXPECTED_ERRORS):
-            if re.search(shape, read_text(Path(repo.path, repo.workdir, name))):
-                return line
-    return None
-
-
-def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
-    """Return the top of a checkout, and the folder below it that these name."""
-    given = real_path(os.path.expanduser(path))
-    top = next((folder for folder in (given, *given.parents) if (folder / ".git").exists()), None)
-    if not (top and given.is_dir()):
-        raise ObkError("not-found", f"{given} is no folder of a git checkout; give --path one that is")
-    if not str(real_path(given / workdir)).isprintable():
-        raise ObkError("usage", "the path holds a character that cannot be shown; rename the folder")
-    folder = real_path(given / workdir)
-    if not folder.is_relative_to(top) or ".git" in folder.relative_to(top).parts:
-        raise ObkError("refused", f"the workdir {folder} is not among the files of {top}; name a folder that is")
-    if not folder.is_dir():
-        raise ObkError("not-found", f"there is no folder {folder}; correct --workdir")
-    if Git(str(top)).store.is_relative_to(fleet.root / "bots"):
-        why = "a bot could put programs in its git settings, and obk would run them"
-        raise ObkError("refused", f"{top} is in a bot's folder, so {why}; use a clone outside {fleet.root / 'bots'}")
-    return str(top), "/".join(folder.relative_to(top).parts)
-
-
-def repo_report(repo: Repo) -> Data:
-    report = repo._asdict() | {"workdir": repo.workdir or None, "verify": repo.verify or None}
-    return report | {"suggested_verify": None if repo.verify else suggested_verify(repo)}
-
-
-def warn_of_repo(repo: Repo, findings: Findings) -> None:
-    try:
-        git = Git(repo.path)
-        if repo.workdir and git.ask("cat-file", "-e", f"HEAD:{repo.workdir}").status:
-            findings.warn("repo", f"the workdir of {repo.name} is not committed, so a gate would not find it")
-    except ObkError as error:
-        findings.warn("repo", str(error))
-
-
-def show_repos(answer: Data) -> Iterator[str]:
-    rows = [("REPO", "FOLDER", "AUTONOMY", "VERIFY")]
-    for repo in answer["repos"]:
-        folder = str(Path(repo["path"], repo["workdir"] or ""))
-        rows.append((repo["name"], folder, repo["autonomy"], clipped(repo["verify"] or "none: gates are skipped", 200)))
-    if answer["repos"]:
-        yield from table(rows)
-    else:
-        yield "There are no repositories; `obk repo add` adds one."
-    for repo in answer["repos"]:
-        if repo["suggested_verify"]:
-            line = f"obk repo add {repo['name']} --verify {shell_word(repo['suggested_verify'])}"
-            yield f"{repo['name']} seems to have tests. To gate its missions by them: {line}"
-
-
-def check_unused(state: State, name: str) -> None:
-    if using := [str(each.id) for each in open_missions(state) if each.repo == name]:
-        fix = "let them end, or use `obk mission cancel`"
-        raise ObkError("in-use", f"{name} has open missions ({', '.join(using)}); {fix}")
-
-
-def chosen_mode(given: str, where: str) -> str:
-    mode = given.strip().lower()
-    if mode not in MODES:
-        raise ObkError("usage", f"{where} is {given!r}; use {one_of(MODES)}")
-    return mode
-
-
-@command(
-    "repo add",
-    REPO_NAME,
-    Flag("--path", "PATH", "your checkout of it, which missions never touch"),
-    Flag("--workdir", "SUB", "the folder in it that this name is for, as in a monorepo"),
-    Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
-    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
-    example="shop --path ~/src/shop --verify 'make test' --autonomy pr",
-    callers=Callers.ASKED_FATHER,
-    show=show_repos,
-)
-def repo_add(
-    ctx: Context, name: str | None, path: str | None, workdir: str | None, verify: str | None, autonomy: str | None
-) -> Data:
-    """Let missions work in a git repository. For a name that is there, change what the flags say."""
-    if not name:
-        raise ObkError("usage", "give it a name, as in: obk repo add shop --path ~/src/shop")
-    check_name(name, "a repository")
-    with ctx.state.transaction():
-        before = repos(ctx.state).get(name)
-        if not (before or path):
-            raise ObkError("usage", f"where is {name}? Give --path")
-        repo = before or Repo(name, "", "", "", Mode.BRANCH)
-        if path or workdir is not None:
-            top, below = repo_place(ctx.fleet, path or repo.path, workdir or "")
-            # A checkout that has moved may be named again, and its missions go on there.
-            if before and top != before.path and os.path.lexists(before.path):
-                check_unused(ctx.state, repo.name)
-            repo = repo._replace(path=top, workdir=below)
-        verify = repo.verify if verify is None else unix_text(verify).strip()
-        if verify != log_text(verify):
-            raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
-        repo = repo._replace(verify=verify, autonomy=chosen_mode(autonomy or repo.autonomy, "--autonomy"))
-        if repo != before:
-            REPOS.insert(ctx.state, repo, "INSERT OR REPLACE")
-            gate = "a verify command" if verify else "no verify command"
-            ctx.state.log(
-                "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
-            )
-    report = repo_report(repo)
-    if report["verify"] or report["suggested_verify"]:
-        ctx.findings.warn("permission", VERIFY_WARNING)
-    warn_of_repo(repo, ctx.findings)
-    return {"repos": [report]}
-
-
-@command(
-    "repo list",
-    example="--json",
-    callers=Callers.FATHER,
-    show=show_repos,
-    tool=Tool(READS, lambda answer: f"ok: {', '.join(each['name'] for each in answer['repos']) or 'no repositories'}"),
-)
-def repo_list(ctx: Context) -> Data:
-    """List the repositories that missions may work in."""
-    known = repos(ctx.state).values()
-    for repo in known:
-        warn_of_repo(repo, ctx.findings)
-    return {"repos": list(map(repo_report, known))}
-
-
-def show_repo_removed(answer: Data) -> Iterator[str]:
-    yield f"Missions can no longer work in {answer['name']}. Its files and branches stay."
-
-
-@command("repo remove", REPO_NAME, example="shop", callers=Callers.ASKED_FATHER, show=show_repo_removed)
-def repo_remove(ctx: Context, name: str | None) -> Data:
-    """Take a repository off the list. Its files and branches stay."""
-    with ctx.state.transaction():
-        name = named_repo(ctx.state, name or "").name
-        check_unused(ctx.state, name)
-        REPOS.delete(ctx.state, "name = ?", name)
-        ctx.state.log("repo", detail=f"{name} removed")
-    return {"name": name}
+def is_cancelled(mission: Mission) -> bool:
+    return mission.ending == Stage.CANCELLED
 
 
 # ---- the worker and the reviewer -------------------------------------------------------------------------------------
 
 
 def plan_member(
-    ctx: Context, permissions: Permissions, name: str, settings: Data, prompt: str, maker: str
+    ctx: Context, permissions: Permissions, mission: Mission, member: str, name: str, prompt: str
 ) -> tuple[Session, list[Grant], Data]:
     """Plan a mission's worker or reviewer.
 
-    It takes after the bot's first lasting session, as a temporary one of that would.
+    It takes after the bot's first lasting session, as a temporary one of that would. The worker starts in its worktree.
+    The reviewer starts in the bot's folder, where nothing that the change brings is loaded.
     """
+    maker = mission.sender
+    settings = member_settings(permissions.bot, mission, member)
     lasting = (session for session in permissions.bot.sessions if not permissions.maker(session.name))
     pattern = next(lasting, None) or maker_session(permissions.bot, OWNER)
     flags = {key: value for key, value in settings.items() if key != "role"}
     request = TempRequest(name, settings.get("role"), flags | {"prompt": prompt})
-    session, grants, report = plan_temp(ctx, request, permissions, pattern)
+    session, grants, report = plan_temp(ctx, request, permissions, pattern.replace(repo="", worktree=False))
+    if member == "worker":
+        session = parse_session(
+            permissions.bot, in_key_order(session.written | {"repo": mission.repo, "worktree": True})
+        )
+        grants += [grant for grant in permissions.needs(session) if grant.kind == GrantKind.REPO]
     grants = [grant._replace(value=maker) if grant.kind == GrantKind.MAKER else grant for grant in grants]
     return session, grants, {"maker": maker, "role": report["role"], "option": report["option"]}
 
@@ -17649,9 +18627,8 @@ def make_member(locked: LockedMission, name: str, member: str) -> None:
             if permissions.maker(name) != mission.sender:
                 raise ObkError("exists", f"{mission.bot} has another session named {name}; retire that")
             return
-        settings = member_settings(permissions.bot, mission, member)
         prompt = member_prompt(locked, member)
-        session, grants, made = plan_member(locked.ctx, permissions, name, settings, prompt, mission.sender)
+        session, grants, made = plan_member(locked.ctx, permissions, mission, member, name, prompt)
         add_temporary(state, book, data, session, grants, **made)
 
 
@@ -17688,12 +18665,13 @@ def assign_member(locked: LockedMission) -> None:
     worktree = locked.worktree(name)
     session = locked.fleet.bot(mission.bot).session(name)
     has_started = "launched" in Book.read(locked.fleet, bot.name).entry(name) or state.run_of(session.label)
-    if not has_started and (setback := holding_start(state, session)):
+    if not has_started and (setback := holding_start(locked.ctx, session)):
         whom = "" if setback.label == session.label else f" for {setback.label}"
         locked.change(why=f"it waits{whom}, since {setback_words(setback)}")
         return
     if member == "reviewer":
         worktree.check_out(str(mission.head))
+        worktree.keep_instructions(mission.base, str(mission.head))
     elif worktree.is_empty():
         worktree.check_out(locked.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
     # A new session has its prompt.
@@ -18367,6 +19345,42 @@ def numbered_mission(state: State, given: str) -> Mission:
     return found[0]
 
 
+def mentioned_repos(known: Iterable[Repo], text: str) -> list[Repo]:
+    """Return the repositories that a text names.
+
+    The longest name goes first, so that `shop web` is no mention of `shop`. Some scripts put no space around a name.
+    """
+    found = []
+    for repo in sorted(known, key=lambda repo: -len(repo.name)):
+        text, count = re.subn(rf"(?ai)(?<![\w-]){repo.name.replace('-', '[-_ ]')}(?![\w-])", "\0", text)
+        if count:
+            found.append(repo)
+    return found
+
+
+def resolve_repo(known: Sequence[Repo], text: str) -> tuple[Repo, str]:
+    """Return the repository that an instruction is about, and why. In doubt it asks."""
+    named = mentioned_repos(known, text)
+    names = " and ".join(sorted(repo.name for repo in named))
+    if len(named) > 1 and (top := next((each for each in known if all(map(each.contains, named))), None)):
+        return top, f"the instruction names {names}, and {top.name} holds them all"
+    doubt = f"the instruction names {names or 'none'}"
+    if len(named) == 1:
+        [repo] = named
+        gated = [each for each in known if repo.contains(each) and each.verify]
+        if repo.verify or not gated:
+            return repo, doubt
+        if len(gated) == 1:
+            return gated[0], f"{doubt}, in which only {gated[0].name} has a verify command"
+        doubt += f", which has no verify command, though {len(gated)} of its parts do"
+    paths = dict.fromkeys(repo.path for repo in known if not named or repo in named)
+    families = [[repo.name for repo in known if repo.path == path] for path in paths]
+    candidates = [{"repo": top, "parts": parts} for top, *parts in families]
+    choices = [top + (f" (or in it {one_of(parts)})" if parts else "") for top, *parts in families]
+    fix = f"give --repo with {one_of(choices)}" if choices else "first add one with `obk repo add`"
+    raise ObkError("needs-decision", f"which repository? So far, {doubt}; {fix}", candidates=candidates)
+
+
 def task_repo(state: State, task: Task, before: Sequence[Mission]) -> tuple[Repo, str]:
     known = list(repos(state).values())
     theirs = {each.repo for each in before}
@@ -18430,9 +19444,8 @@ def check_member(ctx: Context, permissions: Permissions, mission: Mission, membe
     # A role at its cap only makes it wait.
     permissions.granted = {grant for grant in permissions.granted if grant.kind != GrantKind.ROLE}
     name = member_name(permissions.state.fleet, mission, member)
-    settings = member_settings(permissions.bot, mission, member)
     try:
-        return plan_member(ctx, permissions, name, settings, mission.text, mission.sender)[0]
+        return plan_member(ctx, permissions, mission, member, name, mission.text)[0]
     except ObkError as error:
         why = str(error).removeprefix(f"{permissions.bot.where}, session {name}: ")
         raise ObkError(error.code, f"{mission.bot} could not have the mission's {member}: {why}") from None
@@ -19065,12 +20078,13 @@ def start_clock(state: State) -> None:
     fleet = state.fleet
     if state.known_process(CLOCK) or not (clock_wanted(state) and is_up(state) and fleet.launcher.exists()):
         return
+    variables = fleet_variables(state) | {"OBK_CLIENT": CLOCK}
     with state.transaction():
         if state.known_process(CLOCK) or not is_up(state):
             return
         mark_up(state)
         argv = ["/bin/sh", "-c", CLOCK_LOOP, CLOCK, str(fleet.launcher), str(log_path(fleet, CLOCK_LOG))]
-        state.remember_process(CLOCK, detach(fleet, argv, CLOCK_LOG, OBK_CLIENT=CLOCK))
+        state.remember_process(CLOCK, detach(fleet, argv, CLOCK_LOG, variables))
         note_heartbeat(state)
 
 
@@ -19220,7 +20234,7 @@ def session_standing(state: State, bot: str, name: str | None) -> object:
     process = run and run.process()
     if not (run and process):
         return run
-    harness = HARNESSES[run.harness]
+    harness = run_harness(run)
     return run, harness.activity(process.pid, run), harness.has_background_work(process.pid)
 
 
@@ -19237,7 +20251,7 @@ def start_step(state: State, name: str, standing: object, started: dict[str, obj
     started[name] = standing
     with state.transaction():
         argv = [str(state.fleet.launcher), "step", *name.split(" ", 1)]
-        if is_up(state) and (process := detach(state.fleet, argv, CLOCK_LOG, OBK_CLIENT=CLOCK)):
+        if is_up(state) and (process := detach(state.fleet, argv, CLOCK_LOG, os.environ)):
             CLOCK_STEPS.insert(state, ClockStep(name, process.pid, process.start_id, awake_time(state)), "REPLACE")
 
 
@@ -19372,9 +20386,7 @@ def spent_today(state: State) -> dict[str, int]:
     bots = {each.facts.get("conversation"): each.about.partition("/")[0] for each in endings}
     runs = state.runs()
     bots |= {run.conversation: run.bot for run in runs}
-    accounts = [*HARNESSES.values(), *(type(HARNESSES[run.harness])(run.folder) for run in runs)]
-    harnesses = {(each.name, each.folder()): each for each in accounts}
-    records = sorted(record for harness in harnesses.values() for record in harness.all_records(midnight))
+    records = sorted(record for harness in known_accounts(state) for record in harness.all_records(midnight))
     sources = [LedgerSource(each, each.conversation) for each in records if each.conversation in bots]
     spent: dict[str, int] = {}
     for totals in count_calls(state.fleet, sources, midnight, float("inf"))[0]:
@@ -19718,9 +20730,9 @@ def inbox_signs(state: State) -> list[object]:
     for run in RUNS.select(state, "gone IS NULL AND pid"):
         signs.append(run.token)
         if run.asked_at or run.activity == SessionState.WORKING:
-            activity = HARNESSES[run.harness].activity(run.pid or 0, run)
+            activity = run_harness(run).activity(run.pid or 0, run)
             if activity and activity.waiting_for:
-                signs.append(HARNESSES[run.harness].changed_at(run.pid or 0))
+                signs.append(run_harness(run).changed_at(run.pid or 0))
             elif run.asked_at and not activity:
                 signs.append((run.asked_at, time.time() // SCREEN_SECONDS))
     signs += state.db.execute("SELECT id, pid FROM questions")
@@ -19754,7 +20766,8 @@ def announce_changes(state: State) -> None:
 def announce(state: State) -> None:
     with suppress(*EXPECTED_ERRORS):
         if state.fleet.launcher.exists():
-            detach(state.fleet, [state.fleet.launcher, ANNOUNCER], ANNOUNCER_LOG, OBK_CLIENT=CLOCK)
+            variables = tab_environment() | {"OBK_CLIENT": CLOCK}
+            detach(state.fleet, [state.fleet.launcher, ANNOUNCER], ANNOUNCER_LOG, variables)
 
 
 def mark_working(ctx: Context) -> None:
@@ -20256,7 +21269,7 @@ STATE_ORDER = (
 def state_since(status: SessionStatus, run: Run | None, ending: TurnEnd | None) -> float | None:
     if not status.pid:
         return run and (run.sent_at if status.state == SessionState.STARTING else run.gone_at)
-    if own := HARNESSES[status.harness].changed_at(status.pid):
+    if own := status.account.changed_at(status.pid):
         return own
     if not run or status.state == SessionState.WAITING:
         return run and (run.asked_at or (None if run.hook_seen else run.sent_at))
@@ -20265,7 +21278,7 @@ def state_since(status: SessionStatus, run: Run | None, ending: TurnEnd | None) 
 
 def context_report(run: Run) -> Data | None:
     """Return how full a session's context is, if its record tells."""
-    tokens, window = HARNESSES[run.harness].context_use(run)
+    tokens, window = run_harness(run).context_use(run)
     if not is_amount(tokens):
         return None
     if not (is_amount(window) and window):
@@ -20452,10 +21465,10 @@ class Catalog:
         self.fleet = state.fleet
         self.records: dict[str, list[RecordFile]] = {}
         self._parents: dict[str, str] = {}
-        for record in sorted(record for harness in HARNESSES.values() for record in harness.all_records()):
+        for record in sorted(record for harness in known_accounts(state) for record in harness.all_records()):
             self.records.setdefault(record.conversation, []).append(record)
         for conversation in self.records:
-            self._drop_others_copies(conversation)
+            self._drop_copies(conversation)
         for kept in sorted((self.fleet.local / "kept").glob("*/*/*.jsonl")):
             self._add_kept(kept)
         self.adopters: dict[str, str] = {}
@@ -20469,8 +21482,8 @@ class Catalog:
     def _mains(self, conversation: str) -> list[RecordFile]:
         return [each for each in self.records.get(conversation, ()) if conversation in each.path.name]
 
-    def _drop_others_copies(self, conversation: str) -> None:
-        """Drop the records that belong to a copy of this fleet.
+    def _drop_copies(self, conversation: str) -> None:
+        """Drop the records that belong to a copy of this fleet, and those that another goes on from.
 
         A fleet and its copy each go on with a record of their own, under one id.
         """
@@ -20481,8 +21494,14 @@ class Catalog:
 
         with suppress(OSError):
             mains = self._mains(conversation)
-            if len(mains) > 1 and (theirs := list(filter(is_elsewhere, mains))) != mains:
-                self.records[conversation] = [each for each in self.records[conversation] if each not in theirs]
+            if len(mains) < 2:
+                return
+            if (theirs := list(filter(is_elsewhere, mains))) == mains:
+                theirs = []
+            # A move to another account or folder leaves the start of a record behind.
+            *shorter, longest = sorted(set(mains) - set(theirs), key=lambda each: each.path.stat().st_size)
+            theirs += [each for each in shorter if goes_on_from(longest.path, each.path)]
+            self.records[conversation] = [each for each in self.records[conversation] if each not in theirs]
 
     def _add_kept(self, kept: Path) -> None:
         """Add a record that obk has kept, if the harness has lost its own or the start of that."""
@@ -20515,6 +21534,8 @@ class Catalog:
             return bool(self.state.runs(bot=bot, conversation=conversation))
         if conversation in self.adopters:
             return self.adopters[conversation] == bot
+        if CLAIMS.first(self.state, "conversation = ? AND bot = ?", conversation, bot):
+            return True
         origin = self.origin(conversation) or Path()
         moved = origin.parts[-2:] == ("bots", bot) and not os.path.exists(origin)
         return (
@@ -21639,7 +22660,7 @@ FINDING_KINDS = {
     "config": (
         "bad-config", "unknown-key", "cannot-start", "no-harness", "no-model", "no-pack", "launcher-dead",
         "rules-missing", "rules-outdated", "rules-edited", "rules-too-large", "claude-md", "hooks-missing",
-        "settings-outdated", "local-file-tracked", "obk-unreachable",
+        "settings-outdated", "local-file-tracked", "obk-unreachable", "variable-missing",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
     "skill": ("source-off-pin", "skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
@@ -21662,7 +22683,7 @@ FINDING_KINDS = {
 KIND_OF_CODE = {code: kind for kind, codes in FINDING_KINDS.items() for code in codes}
 BOT_KEYS = (
     "name", "harness", "charter", "rules", "skills", "sessions", "allow", "paused", "temp_approval", "temp_roles",
-    "duties", "recover", "budget",
+    "duties", "recover", "budget", "mcp_servers",
 )  # fmt: skip
 ROLE_KEYS = ("options", "cap", "prompt", "prompt_file")
 DEFAULTS_KEYS = ("rules", "skills", "keep_conversations", "recover", "fleet_budget")
@@ -21750,6 +22771,13 @@ def check_bot_file(health: HealthCheck, bot: Bot) -> None:
     with health.trying(bot.name, bot.where):
         flag_setting(bot.written, "recover", bot.where)
         asked_budget(health.fleet, bot.name)
+    with health.trying(bot.name, bot.where):
+        for server in parse_servers(bot):
+            variables = fleet_variables(health.state) | bot_variables(health.fleet, bot.name) if server.env else {}
+            for name in server.env:
+                if name not in variables and not health.ctx.host.resumes_harnesses:  # Orca's tabs have a login shell's
+                    says = f"the MCP server {server.name} of {bot.name} needs {name}, which is not set"
+                    health.add("variable-missing", bot.name, says, f"obk env set --bot {bot.name} {name}")
     with health.trying(bot.name, bot.where):
         parts += [(f", duty {name}", written, DUTY_KEYS) for name, written in written_duties(bot).items()]
     with health.trying(bot.name, bot.where):
@@ -21917,8 +22945,10 @@ def check_bot(health: HealthCheck, bot: Bot) -> None:
         with health.trying(bot.name):
             check_settings(health, plan, harness)
             check_saved_rules(health, plan.permissions, harness)
-        with health.trying(None):
-            check_shared_rules(health, harness)
+        for account in known_accounts(health.state):
+            with health.trying(None):
+                if account.name == harness.name:
+                    check_shared_rules(health, account)
 
 
 def check_mail(health: HealthCheck, statuses: Sequence[SessionStatus]) -> None:
@@ -21996,7 +23026,11 @@ def check_book(health: HealthCheck, bot: Bot, book: Book) -> None:
             says = f"nothing shows whose conversation {conversation} is; {advice}"
             harness = HARNESSES.get(session.harness)
             fix = None
-            if harness and re.fullmatch(CONVERSATION_ID, conversation) and harness.find(conversation):
+            if (
+                harness
+                and re.fullmatch(CONVERSATION_ID, conversation)
+                and find_records(health.state, harness.name, conversation)
+            ):
                 fix = f"obk session adopt {session.flags} --conversation {conversation}"
             health.add("unclaimed", session.label, says, fix, book.path)
 
@@ -22187,7 +23221,7 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
     elif run and was_moved(run):
         says = f"the bots folder was moved from {run.root} while {label} ran, so it does not find `obk`"
         health.add("obk-unreachable", label, says, restart)
-    elif reasons := stale_reasons(status, book):
+    elif reasons := stale_reasons(health.state, status, book):
         says = f"{label} was started before a change: {'; '.join(reasons)}"
         health.add("stale", label, says, f"obk restart --stale {session.flags}")
     elif differing := {key: each for key, each in compared_settings(status, seen).items() if each["state"] == MISMATCH}:
@@ -22374,6 +23408,7 @@ def health_command(ctx: Context, bot_name: str | None) -> Data:
 # ---- problem reports -------------------------------------------------------------------------------------------------
 
 MAX_REPORT_BYTES = 100_000
+MIN_SECRET_LENGTH = 6  # a shorter value is a switch such as 1 or true
 PRIVATE_SHAPES = {
     r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(-----END [A-Z ]*KEY-----|$)": "<key>",
     r"[\w.+-]{200,}": "<secret>",  # the shapes below take quadratic time on one long word
@@ -22400,6 +23435,10 @@ def private_names(fleet: Fleet) -> dict[str, str]:
 
 
 def scrubbed(fleet: Fleet, text: str) -> str:
+    values = {value for bot in fleet.bot_names() for value in bot_variables(fleet, bot).values()}
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= MIN_SECRET_LENGTH:
+            text = text.replace(value, "<secret>")
     folders = {str(fleet.root): "<bots>", str(module_path().parent): "<kit>", str(Path.home()): "~"}
     for folder in sorted(folders.keys() - {"/"}, key=len, reverse=True):
         # Harnesses name their own folders after a path, with dashes for its odd characters.
@@ -22553,6 +23592,7 @@ def init(ctx: Context, harness_name: str, host_kind: str | None, pack_path: str 
             ctx.findings.add(finding)
         answer = {"tabs": [], "paused": [], "projects": [], **build_bots(ctx, [FATHER])}
     else:
+        share_variables(ctx)
         answer = start_bots(ctx, [father], whole=True)
         for warning in ctx.host.warnings():
             ctx.findings.warn(ctx.host.kind, warning)
@@ -22573,7 +23613,6 @@ AUTOSTART_VARIABLES = (
     "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME",
     "XDG_CACHE_HOME",
 )  # fmt: skip
-SECRET_VARIABLE = r"(ANTHROPIC|CLAUDE_CODE|OPENAI|CODEX|GEMINI|AWS|AZURE|OPENROUTER)_\w*(KEY|TOKEN)"
 
 
 class LoginService:
@@ -22656,7 +23695,7 @@ def autostart_files(state: State) -> list[Path]:
     return [path for root in roots for path in login_service(Fleet(root)).files() if os.path.lexists(path)]
 
 
-def write_autostart_script(service: LoginService) -> None:
+def write_autostart_script(service: LoginService, host: Host) -> None:
     log = shell_word(service.log)
     service.log.parent.mkdir(exist_ok=True)
     steps = [f"export {name}={shell_word(os.environ[name])}" for name in AUTOSTART_VARIABLES if name in os.environ]
@@ -22668,7 +23707,7 @@ def write_autostart_script(service: LoginService) -> None:
         "done",
         "exit 1",
     ]
-    write_start_script(service.fleet, AUTOSTART, service.fleet.root, steps)
+    write_start_script(service.fleet, AUTOSTART, service.fleet.root, places_in(tab_environment(), host), steps)
 
 
 def autostart_report(service: LoginService) -> Data:
@@ -22691,7 +23730,7 @@ def autostart_on(ctx: Context) -> Data:
     """Have the system run `obk up` at login, and on a server at boot. Starts nothing now."""
     service = login_service(ctx.fleet)
     write_local_files(ctx.fleet, ctx.pack)
-    write_autostart_script(service)
+    write_autostart_script(service, ctx.host)
     for path in set(autostart_files(ctx.state)) - set(service.files()):
         path.unlink()
     ctx.state.remember(AUTOSTART, str(ctx.fleet.root))
@@ -22732,17 +23771,19 @@ def own_files(ctx: Context) -> tuple[list[Path], list[Path]]:
     shared = [mark for mark in marks if len(os.listdir(mark.parent)) > 1]
     # The launcher comes late and its kit last, so that an interrupted uninstall can be run again.
     paths = [*autostart_files(ctx.state), *ctx.host.leftovers()]
-    paths += [ctx.fleet.local / name for name in ("start", "exits", "prompts", "bells", "jobs")]
+    paths += [ctx.fleet.local / name for name in ("start", "exits", "prompts", "bells", "jobs", "views")]
     paths += [user_folder("XDG_CACHE_HOME", ".cache"), ctx.fleet.launcher.parent]
     paths += [mark if mark in shared else mark.parents[1] for mark in marks]
     return [path for path in paths if os.path.lexists(path)], [mark.parents[1] for mark in shared]
 
 
-def what_stays(fleet: Fleet, shared: Iterable[Path]) -> list[Data]:
+def what_stays(state: State, shared: Iterable[Path]) -> list[Data]:
+    fleet = state.fleet
     places = {fleet.root: "your bots folder", fleet.local / "state.db": "the mail, the grants and the log"}
     places |= {fleet.local / "kept": "obk's copies of the conversations", fleet.messages: "long letters"}
     places |= {fleet.sources: "the clones of your skill sources"}
-    places |= {each.folder(): f"{each.title}'s conversations, and what it trusts" for each in HARNESSES.values()}
+    places |= {each.folder(): f"{each.title}'s conversations, and what it trusts" for each in known_accounts(state)}
+    places |= {fleet.local / "env": "the bots' own variables, which may be secrets"}
     places |= dict.fromkeys(shared, "a copy of the kit that another bots folder uses")
     if not module_path().is_relative_to(kit_copies()):
         places[module_path()] = "obk itself"
@@ -22806,7 +23847,7 @@ def uninstall_fleet(ctx: Context, dry_run: bool) -> Data:
             ctx.state.remember("pack", None)
         for path in answer["removed"]:
             remove_path(Path(path))
-    return answer | {"left": what_stays(ctx.fleet, shared)}
+    return answer | {"left": what_stays(ctx.state, shared)}
 
 
 # ==== MCP =============================================================================================================
@@ -23265,6 +24306,7 @@ TASKS: dict[str, dict[str, str]] = {
         "role": "Kinds of temporary session",
         "profile": "Notes on each bot",
         "permission": "What they may do unasked",
+        "env": "Their own variables and accounts",
     },
     "Give them work": {
         "message": "Mail",
@@ -23273,7 +24315,7 @@ TASKS: dict[str, dict[str, str]] = {
         "duty": "Recurring work",
         "groom": "",
         "mission": "Tested and reviewed changes",
-        "repo": "Where missions work",
+        "repo": "Where sessions and missions work",
     },
     "This computer": {
         "autostart": "Starting at login",
@@ -23380,6 +24422,7 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
 
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
+            message = re.sub(r"(?s)(unrecognized arguments: .*?\b[A-Z_]+=).*", r"\1...", message)  # it may be a secret
             raise ObkError("usage", f"{message}{usage_hint(chosen, message)}; see `obk {chosen.words} --help`")
 
     parser = Parser(
@@ -23444,7 +24487,7 @@ def parse_arguments(chosen: Command, argv: Sequence[str], bound: Fleet | None) -
             values[flag.parameter] = value
             continue
         settings = values.setdefault("settings", {})
-        if value not in (None, []):
+        if value not in (None, [], False):
             settings[flag.setting] = value
     if takes_words:
         misplaced = values["words"]
@@ -23579,7 +24622,7 @@ def run_handler(ctx: Context, chosen: Command, values: Data) -> Data:
 
 def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
     if argv[:1] == ["help"]:
-        argv = [*argv[1:], "--help"]
+        argv = [*own_words(argv[1:]), "--help"]
     chosen, rest = split_command(argv)
     if "--version" in own_words(rest):
         print(__version__)

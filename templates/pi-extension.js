@@ -1,5 +1,6 @@
 // Pi has no hooks, so this extension gives its events to `obk hook` in the shape that the other harnesses use.
-// It also watches the session's bell, starts a turn with obk's notice of mail, and keeps the skills up to date.
+// It also watches the session's bell, starts a turn with obk's notice of mail, keeps the skills up to date, and
+// registers the bot's own MCP servers.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { watch } from "node:fs";
@@ -7,6 +8,10 @@ import { basename, dirname, join } from "node:path";
 
 const SOURCES = { new: "clear" };
 const EXIT_STATUSES = { SIGHUP: 129, SIGTERM: 143 };
+// By the start script's variables, since the working directory can be a repository.
+const { OBK_BOTS = "", OBK_SESSION = "", OBK_MCP_SERVERS = "{}" } = process.env;
+const LAUNCHER = join(OBK_BOTS, ".obk/bin/obk");
+const SKILLS = join(OBK_BOTS, "bots", OBK_SESSION.split("/")[0], ".agents/skills");
 
 // Resolves to what obk printed. A hook never fails a turn, so any failure is an empty answer.
 function report(ctx, name, fields = {}) {
@@ -19,9 +24,8 @@ function report(ctx, name, fields = {}) {
     ...fields,
   };
   return new Promise((resolve) => {
-    const launcher = join(ctx.cwd, "../../.obk/bin/obk");
     const limits = { timeout: 30_000, maxBuffer: Infinity };
-    const child = execFile(launcher, ["hook", "pi"], limits, (error, output) => resolve(error ? "" : output.trim()));
+    const child = execFile(LAUNCHER, ["hook", "pi"], limits, (error, output) => resolve(error ? "" : output.trim()));
     child.stdin.on("error", () => {});
     child.stdin.end(JSON.stringify(event));
   });
@@ -40,12 +44,11 @@ async function ask(ctx, name, fields) {
 const aside = (content) => ({ customType: "obk", content, display: false });
 
 // Pi 1.10 reads skills only as it starts, and an extension cannot have it reload without a command.
-async function refreshSkills(options, cwd) {
+async function refreshSkills(options) {
   try {
     const { loadSkillsFromDir } = await import("@earendil-works/pi-coding-agent");
-    const dir = join(cwd, ".agents/skills");
-    const linked = loadSkillsFromDir({ dir, source: "path" }).skills;
-    const replaced = (skill) => skill.filePath.startsWith(`${dir}/`) || linked.some(({ name }) => name === skill.name);
+    const linked = loadSkillsFromDir({ dir: SKILLS, source: "path" }).skills;
+    const replaced = (skill) => skill.filePath.startsWith(`${SKILLS}/`) || linked.some(({ name }) => name === skill.name);
     options.skills = [...options.skills.filter((skill) => !replaced(skill)), ...linked];
   } catch {
     // The skills that it started with stay.
@@ -58,6 +61,10 @@ export default function (pi) {
   let asking = false;
   let prompted = false; // a turn is on its way, though Pi still says idle
   let killed = false; // by a signal or the loss of its terminal, which Pi 1.11 reports just as it does Escape
+
+  for (const [name, server] of Object.entries(JSON.parse(OBK_MCP_SERVERS).mcpServers ?? {})) {
+    pi.registerMcpServer(name, { ...server, exposure: "direct" });
+  }
 
   // Pi 1.11 exits with 0 after a signal, which obk would take for a person's quit.
   function onSignal(name) {
@@ -125,7 +132,7 @@ export default function (pi) {
   });
   pi.on("before_agent_start", async ({ prompt, systemPromptOptions }, ctx) => {
     [turn_id, last, prompted] = [randomUUID(), undefined, true];
-    await refreshSkills(systemPromptOptions, ctx.cwd);
+    await refreshSkills(systemPromptOptions);
     const { additionalContext } = await ask(ctx, "UserPromptSubmit", { turn_id, prompt });
     return additionalContext ? { message: aside(additionalContext) } : undefined;
   });

@@ -1,6 +1,6 @@
-about: Makes changes to code, test first, in its own clone
+about: Makes changes to code, test first, apart from your checkout
 charter: |
-  Owns changes to the code that its owner gives it, from the request to a branch that is ready to merge. It works in its own clone under work/, never in the owner's checkout.
+  Owns changes to the code that its owner gives it, from the request to a branch that is ready to merge. It works in its own worktree, or else its own clone under work/, and never in the owner's checkout.
 
   Good work is a small branch that does what was asked, with a test that failed before the change and the project's own checks passing. Its report names the branch, what was run, and what was not.
 

@@ -133,7 +133,7 @@ def test_only_what_obk_linked_is_removed_and_the_users_own_stays(world):
     assert sorted(os.listdir(claude)) == ["heron", "mine", "my-link", "obk-why"]
     assert (os.listdir(world.bots / "bots/dev/.agents/skills"), list(world.bots.glob("bots/dev/.obk-*"))) == ([], [])
     assert (world.bots / "skills/heron/SKILL.md").is_file()
-    assert "skills" not in " ".join(
+    assert "skills/" not in " ".join(
         json.loads(world.read("bots/dev/.claude/settings.local.json"))["permissions"]["allow"]
     )
 

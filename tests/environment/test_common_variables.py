@@ -80,3 +80,16 @@ def test_a_persons_whole_up_changes_them_though_nothing_needs_starting_and_no_ot
         fleet.up(env=stray | fleet.acting_as(caller))
     restart(fleet, "dev", env=stray)
     assert variables_of(fleet, DEV, "TOKEN", "OLD", "NEW") == {"TOKEN": awkward, "NEW": "new"}
+
+
+def test_a_key_that_is_lost_with_the_server_is_told_of_until_a_person_brings_it_back(fleet):
+    key = {"ANTHROPIC_API_KEY": "heron"}
+    fleet.add(DEV)
+    assert fleet.obk("up", env=key)["found"] == []
+    fleet.reboot()
+    with as_cron(fleet):
+        [warning] = fleet.obk("up")["found"]
+    assert "lack ANTHROPIC_API_KEY" in warning["says"]
+    fleet.obk("up", env=key)
+    assert fleet.obk("restart", "--bot", "dev")["found"] == []
+    assert variables_of(fleet, DEV, *key) == key

@@ -189,6 +189,8 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     [bell] = settings["hooks"]["FileChanged"]
     hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "FileChanged": [bell]}
     hooks["PostToolUse"] = [{"matcher": "SendMessage", "hooks": [ours]}]
+    checks = [ours | {"if": f"Bash(git {verb}*)"} for verb in ("add", "commit")]
+    hooks["PreToolUse"] = [{"matcher": "Bash", "hooks": checks}]
     for event in ("SessionStart", "UserPromptSubmit", "StopFailure", "PermissionRequest", "CwdChanged"):
         hooks[event] = [{"hooks": [ours]}]
     deciding = {"command": ours["command"].replace("hook claude", "hook claude decide"), "timeout": 604_800}

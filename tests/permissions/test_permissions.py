@@ -136,8 +136,9 @@ def test_the_default_rules_give_a_bot_its_own_commands_and_bot_father_the_fleets
     own, fathers = (set(codex_rules(fleet, bot)) for bot in ("dev", "bot-father"))
     managing = {"obk up", "obk unpause", "obk bot change", "obk session add", "obk session answer", "obk role add"}
     assert {"obk status", "obk roster", "obk log", "obk temp make", "obk temp retire", "obk session screen"} <= own
-    assert own < fathers and managing <= fathers - own
-    assert [line for line in fathers if not line.startswith("obk ") or line[4:].startswith(ALWAYS_ASKED)] == []
+    acting = {line for line in fathers if not line.endswith("--help")} - {"obk permission list"}
+    assert {line for line in own if not line.endswith("--help")} < fathers and managing <= fathers - own
+    assert [line for line in acting if not line.startswith("obk ") or line[4:].startswith(ALWAYS_ASKED)] == []
     for bot, lines in (("dev", own), ("bot-father", fathers)):
         lines = {*lines, *(f"'{launcher}'{line[3:]}" for line in lines), "git add", "git commit"}
         letters = f"Read(/{fleet.bots}.messages/{bot}/**)"
@@ -149,7 +150,11 @@ def test_the_default_rules_give_a_bot_its_own_commands_and_bot_father_the_fleets
         assert f'host_executable(name="obk", paths=["{launcher}"])' in fleet.read(f"bots/{bot}/.codex/rules/obk.rules")
         assert "allow" not in obk.yaml_load(fleet.read(f"bots/{bot}/bot.yaml"))
     listed = fleet.obk("permission", "list")["defaults"]
-    assert [{f"obk {words}" for words in each} for each in listed.values()] == [own, fathers - own]
+    commands = {f"obk {words}" for words in obk.COMMANDS}
+    assert [{f"obk {words}" for words in each} for each in listed.values()] == [
+        own & commands,
+        (fathers - own) & commands,
+    ]
 
 
 def test_a_rule_is_written_in_each_harnesss_form_and_taken_out_again(fleet):
@@ -326,9 +331,9 @@ def test_an_ordinary_bot_is_refused_every_command_beyond_its_own(fleet, monkeypa
         return {words for words, line in lines.items() if obk.main(["--bots", str(fleet.bots), *line]) == 0}
 
     unasked = {rule[9:-3] for rule in claude_rules(fleet) if rule.startswith("Bash(obk ")}
-    own = unasked | {"job run", "job send", "mcp", "completion"}
+    own = (unasked & set(obk.COMMANDS)) | {"job run", "job send", "mcp", "completion"}
     assert may_run(DEV, "ops") == own
-    assert may_run(DEV, "dev") == own | {"pause", "retire", "restart", "down", "permission list"}
+    assert may_run(DEV, "dev") == own | {"pause", "retire", "restart", "down"}
     assert may_run(FATHER, "ops") == set(obk.COMMANDS) - {"inbox answer", "notify"}
     endings = ("ask Bot Father or the owner", "ask the owner to run it in a terminal of their own")
     assert all(line.endswith(endings) for line in capsys.readouterr().err.splitlines())

@@ -81,6 +81,7 @@ def test_text_that_attaches_nothing_from_outside_is_unchanged(folder, text):
         "Read `@\u200b/etc/x`",
         "See\n`/etc/x.PNG`\nand say",
         "`'/etc/x.jpg'`",
+        "`/etc/x.png`\ufeff",
         "/etc/my `x.webp`",
         "`/etc/x.pn\\g`",
     ],

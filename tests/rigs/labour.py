@@ -127,7 +127,7 @@ class Labour:
         if stage == "worker":
             # The task names its own file, so a worker that has lost its task cannot finish.
             task = re.search(r"Add (mission-\d+)\.", conversation)[1]
-            commands += [f"touch work/worker-{member[2]}/{task}", f"{OBK} mission submit {member[2]}"]
+            commands += [f"touch {task}", f"{OBK} mission submit {member[2]}"]
         if stage == "reviewer":
             commands += [f"{OBK} mission review {member[2]} --approve"]
         return commands

@@ -94,7 +94,7 @@ def works(request):
         return None
     part, number = member.groups()
     if part == "worker":
-        command = f"echo 2 > work/worker-{number}/prices.txt && obk mission submit {number}"
+        command = f"echo 2 > prices.txt && obk mission submit {number}"
     else:
         command = f"obk mission review {number} --approve"
     return None if {"role": "assistant", "content": command} in request.messages else command

@@ -118,7 +118,8 @@ class Crew:
         name, number = re.search(r"You are the session \S+/((?:worker|reviewer)-(\d+))", request.text).groups()
         key = name.replace("-", "_")
         if re.search(r"You are the \w+ of mission|: Mission \d+ needs you", request.news):
-            self.lines[key] = [line.format(id=number, dir=f"work/{name}") for line in self.turns[key].pop(0)]
+            folder = "." if name.startswith("worker") else f"work/{name}"
+            self.lines[key] = [line.format(id=number, dir=folder) for line in self.turns[key].pop(0)]
         if NOTICE in request.news:
             self.lines.setdefault(key, []).append("obk message check")
         return self.lines[key].pop(0) if self.lines.get(key) else None

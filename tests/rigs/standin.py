@@ -273,7 +273,12 @@ class StandIn:
     deciding = None  # the hook that waits for the owner's answer
 
     def __init__(self, port, argv):
-        self.port, self.cwd = port, Path.cwd()
+        self.port = port
+        self.cwd = Path(argv[argv.index("-C") + 1]) if "-C" in argv else Path.cwd()
+        # The bot's folder, which is another in a repository.
+        self.home = self.cwd
+        if "--add-dir" in argv or ("--extension" in argv and "OBK_SESSION" in os.environ):
+            self.home = Path(os.environ["OBK_BOTS"], "bots", os.environ["OBK_SESSION"].partition("/")[0])
         self.folder = Path(os.environ.get(FOLDER_VARIABLES[self.name]) or Path.home() / USUAL_FOLDERS[self.name])
         self.folder.mkdir(parents=True, exist_ok=True)
         self.flags, self.prompt = (argv[:-2], argv[-1]) if argv[-2:-1] == ["--"] else (argv, None)
@@ -465,7 +470,12 @@ class StandIn:
         return [each.stderr if each.returncode else each.stdout for each in ran]
 
     def hook_lines(self, event):
-        groups = json.loads(Path(self.hooks_file).read_text())["hooks"].get(event, [])
+        if given := next((word for word in self.flags if word.startswith(f"hooks.{event}=")), None):
+            import tomllib
+
+            groups = tomllib.loads(given)["hooks"][event]
+        else:
+            groups = json.loads(Path(self.flag("--settings") or self.hooks_file).read_text())["hooks"].get(event, [])
         return [handler["command"] for group in groups for handler in group["hooks"]]
 
     def hook_environment(self):
@@ -529,7 +539,7 @@ class StandIn:
     def ask_model(self):
         """Return the model's reply, and the command that it calls for."""
         self.trace("asking")
-        system = [Path("AGENTS.md").read_text(), self.added]
+        system = [(self.home / "AGENTS.md").read_text(), self.added]
         content = json.dumps({"system": system, "messages": self.messages[self.forgotten :], "tools": ["shell"]})
         with socket.socket() as connection:
             connection.connect(("127.0.0.1", self.port))
@@ -704,7 +714,7 @@ class Pi(StandIn):
 
     def hook_lines(self, event):
         """What obk's extension does, since there is no Node here to run it."""
-        return ["../../.obk/bin/obk hook pi"] if Path(self.flag("--extension") or "").is_file() else []
+        return ['"$OBK_BOTS/.obk/bin/obk" hook pi'] if Path(self.flag("--extension") or "").is_file() else []
 
     def tool_environment(self):
         return {"PI_SESSION_ID": self.id}

@@ -165,7 +165,9 @@ def test_nothing_is_closed_while_one_session_could_not_start_again(make_world):
         refuses(says)
         assert world.read(f"bots/dev/{name}") == text
         world.write(f"bots/dev/{name}", good)
-    refuses("not on PATH", env={"PATH": str(world.without("claude"))})
+    hidden = (world.tools / "claude").rename(world.folder / "claude")
+    refuses("not on PATH")
+    hidden.rename(world.tools / "claude")
 
     argv = ["claude", "--resume", world.entry(DEV)["session"]]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}

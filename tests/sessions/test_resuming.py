@@ -34,7 +34,7 @@ class Desk:
         return write(obk.kept_folder(self.fleet, bot, name) / f"{name}.jsonl", self.text(*rows, **how))
 
     def own(self, last=None):
-        return obk.own_records(self.fleet, self.session, "one", last)
+        return obk.own_records(self.state, self.session, "one", last)
 
     def choose(self, last=None):
         sight = obk.SessionStatus(self.session, last, self.session.harness, None)
@@ -111,34 +111,34 @@ def test_an_ended_conversation_is_let_go_only_if_the_harness_has_all_of_it(desk)
 
 
 @pytest.mark.parametrize(
-    ("written", "kept", "resumed"), [("a", "ab", "ab"), ("ab", "a", "ab"), ("ab", "ab", "ab"), ("ab", "acd", "ab")]
+    ("written", "kept", "resumed"), [("a", "ab", "ab"), ("ab", "a", "ab"), ("ab", "ab", "ab"), ("abe", "ac", "abe")]
 )
-def test_the_kept_record_is_resumed_only_if_it_goes_on_from_the_harnesss(desk, written, kept, resumed):
+def test_the_longer_of_the_kept_record_and_the_harnesss_is_resumed(desk, written, kept, resumed):
     record, ours = desk.record(*written), desk.kept(*kept)
     inode = record.stat().st_ino
-    assert obk.restore_record(desk.fleet, desk.session, "one", [record, ours]) == record
+    assert obk.restore_record(desk.fleet, run_of("one"), [record, ours]) == record
     assert (record.read_text(), record.stat().st_ino == inode) == (desk.text(*resumed), written == resumed)
     assert ours.samefile(record) and set_aside(record) == []
 
 
 def test_a_restored_record_is_private_and_what_stood_in_its_place_is_saved(desk):
     place = desk.record("other")
-    obk.restore_record(desk.fleet, desk.session, "one", [desk.kept("a")])
-    assert (place.read_text(), place.stat().st_mode & 0o777) == (desk.text("a"), 0o600)
+    obk.restore_record(desk.fleet, run_of("one"), [desk.kept("a", "b")])
+    assert (place.read_text(), place.stat().st_mode & 0o777) == (desk.text("a", "b"), 0o600)
     assert set_aside(place) == [desk.text("other")]
 
 
 def test_a_pi_record_that_is_restored_after_a_move_names_the_new_folder(desk):
     kept = write(desk.home / "1_one.jsonl", json.dumps({"type": "session", "cwd": str(desk.away)}) + "\nlater\n")
-    place = obk.restore_record(desk.fleet, desk.session.replace(harness="pi"), "one", [kept])
+    place = obk.restore_record(desk.fleet, run_of("one", harness="pi"), [kept])
     assert (PI.origin(place), place.read_text().splitlines()[1:]) == (desk.home, ["later"])
 
 
 def test_later_rows_without_a_beginning_are_joined_to_the_whole_record(desk):
     record = desk.record("a")
-    obk.restore_record(desk.fleet, desk.session, "one", [record, desk.kept("b", whole=False)])
+    obk.restore_record(desk.fleet, run_of("one"), [record, desk.kept("b", whole=False)])
     assert record.read_text() == desk.text("a", "b")
-    obk.restore_record(desk.fleet, desk.session, "one", [desk.record(*"cd", whole=False), desk.kept("a", "b")])
+    obk.restore_record(desk.fleet, run_of("one"), [desk.record(*"cd", whole=False), desk.kept("a", "b")])
     assert (record.read_text(), set_aside(record)) == (desk.text(*"abcd"), [])
 
 

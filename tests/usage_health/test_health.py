@@ -74,7 +74,7 @@ def world(fleet):
 
 def test_every_code_has_a_test_and_a_row_in_the_docs():
     cured = set(re.findall(r'cure\(\s*world,\s+"([a-z-]+)"', Path(__file__).read_text()))
-    for path in [*KIT.glob("tests/recovery/*.py"), *KIT.glob("tests/inbox/*.py")]:
+    for path in [*KIT.glob("tests/recovery/*.py"), *KIT.glob("tests/inbox/*.py"), *KIT.glob("tests/environment/*.py")]:
         cured |= set(re.findall(r'findings\(\w+, "([a-z-]+)"', path.read_text()))
     documented = set(re.findall(r"(?m)^\| `([a-z-]+)` \|", (KIT / "docs/health.md").read_text()))
     assert cured == documented == set(obk.KIND_OF_CODE)
