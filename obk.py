@@ -1720,8 +1720,8 @@ def worktree_setting(data: Data, key: str, where: str | Path) -> bool | str:
     if isinstance(value, bool):
         return value
     name = text_setting(data, key, where)
-    if name and not re.fullmatch(NAME_PATTERN, name):
-        raise ObkError("config", f"{where}: `{key}` is {name!r}; write true or false")
+    if name in ("yes", "no", "on", "off", "true", "false") or (name and not re.fullmatch(NAME_PATTERN, name)):
+        raise ObkError("config", f"{where}: `{key}` is {name!r}; write true or false, with no quotes")
     return name or False
 
 
@@ -3323,8 +3323,8 @@ PLAIN_GIT_OPTIONS = {
 }
 SHELL_TOKEN = r"""(?x)
       \#.*
-    | <<-?[ ]?(['"]?)(\w+)\1\n (?:(?!\t*\2$).*\n)* \t*\2$                       # a here-document
-    | (?: "\$\(cat[ ]<<'(\w+)'\n (?:(?!\3\b).*\n)* \3\n\s*\)"                   # one as a commit's message
+    | <<-?[ ]?(['"]?)(\w+)\1 (?P<rest>[ ].*|)\n (?:(?!\t*\2$).*\n)* \t*\2$      # a here-document
+    | (?: "\$\(cat[ ]<<'(\w+)'\n (?:(?!\4\b).*\n)* \4\n\s*\)"                   # one as a commit's message
         | [^\s;&|()<>'"\\] | \\. | '[^']*' | "(?:[^"\\]|\\[\s\S])*" )+          # a word
     | << | [<>]& | &> | \S | \n
 """
@@ -3334,28 +3334,42 @@ IMAGE_PATH = r"(?im)(?<!\S)\S*\._(?:p_n_g|j_p_e?_g|g_i_f|w_e_b_p)_(?=[ \t\ufeff]
 
 
 def is_plainly_inside(name: str, folder: Path) -> bool:
-    """Return whether a path is in a folder, and has nothing that a shell or a harness would read in another way."""
-    is_plain = not re.search(r"""^~|\.\.|[\\"'#$`*?[{]|:\S""", name) and comparable(name) == "".join(name.split())
-    return is_plain and name.isprintable() and real_path(folder / name).is_relative_to(real_path(folder))
+    """Return whether a path is in a folder, however a shell or a harness reads it."""
+    bare = re.sub(r"""['"\\]""", "", name)
+    is_seen = name.isprintable() and comparable(name) == "".join(name.split())
+    if not is_seen or re.search(r"^(~|[\w-]+:\S)|(^|/)\.\.", bare):
+        return False
+    # A harness leaves out what follows a path, such as a comma or a line's number.
+    paths = (name, bare, bare.partition("#")[0], re.sub(r"\W+$", "", bare))
+    return all(real_path(folder / path).is_relative_to(real_path(folder)) for path in paths)
+
+
+def shell_tokens(line: str) -> Iterator[str]:
+    """Yield a shell line's words, with their quotes, and its operators. A here-document's text is left out."""
+    for found in re.finditer(SHELL_TOKEN, line, re.MULTILINE):
+        if found["rest"] is None:
+            yield found[0]
+        else:
+            yield from shell_tokens(found["rest"])
 
 
 def unplain_git_word(line: str, folder: Path) -> str:
     """Return the word by which a shell line's `git add` or `git commit` is more than plain. Empty if none is."""
     import itertools
 
-    tokens = [found[0] for found in re.finditer(SHELL_TOKEN, line.replace("\\\n", ""), re.MULTILINE)]
+    tokens = list(shell_tokens(line.replace("\\\n", "")))
     words = [re.sub(r"""['"\\]""", "", token) for token in tokens]
     for at, word in enumerate(words[:-1]):
         if word != "git" or words[at + 1] not in PLAIN_GIT_OPTIONS:
             continue
-        if unclear := [token for token in tokens if token in ("'", '"', "<<", "<")]:
+        if unclear := [token for token in tokens if token in ("'", '"', "<<")]:
             return unclear[0]
         if "xargs" in words[:at]:  # Claude Code 2.1 looks past it for a rule, and it adds words of its own
             return "xargs"
         switches, valued = PLAIN_GIT_OPTIONS[words[at + 1]]
         own = list(itertools.takewhile(lambda token: token not in [*";&|()\n"], tokens[at + 2 :]))
-        # The shell would make further words of these.
-        if expanded := [token for token in own if re.match(r"""(''|"")*[{$`]""", token)]:
+        # By these the shell would give it further words, or a file.
+        if expanded := [token for token in own if re.match(r"""(''|"")*[{$`<]""", token)]:
             return expanded[0]
         rest = iter(words[at + 2 : at + 2 + len(own)])
         for option in rest:
@@ -3364,7 +3378,8 @@ def unplain_git_word(line: str, folder: Path) -> str:
             found = re.match(rf"(?:{valued})(?:(?<=[mF])|=|\Z)", option)
             if found:
                 value = option[found.end() :] or ("" if "=" in option else next(rest, ""))
-                if re.search("F|^--file", found[0]) and not is_plainly_inside(value, folder):
+                is_inside = is_plainly_inside(value, folder) and not re.search("[$`*?[{]", value)
+                if re.search("F|^--file", found[0]) and not is_inside:
                     return f"{found[0]} {value}"
             elif option.startswith("-") and not re.fullmatch(switches, option):
                 return option
@@ -3378,11 +3393,13 @@ def without_attachments(text: str, folder: Path) -> str:
     """
 
     def quoted(found: re.Match[str]) -> str:
-        is_inside = is_plainly_inside(found[0].removeprefix("@"), folder)
-        # A picture's path can have spaces, so only a whole one shows where it leads.
-        if is_inside and (found[0].startswith(("@", "/")) or "/" not in text[: found.start()].rpartition("\n")[2]):
-            return found[0]
-        return f"`{found[0]}`"
+        word = found[0]
+        # A path can have spaces: after @ in quotes, and that of a picture anywhere.
+        before = "" if word.startswith(("@", "/")) else found.string[: found.start()].rpartition("\n")[2]
+        may_be_longer = word.startswith('@"') or re.search(r"""(^|\s)['"]?(/|~|\.\.|file:)""", before)
+        if is_plainly_inside(word.removeprefix("@"), folder) and not may_be_longer:
+            return word
+        return f"`{word}`"
 
     return re.sub(IMAGE_PATH, quoted, re.sub(MENTION, quoted, text))
 
@@ -3782,7 +3799,8 @@ class Harness:
     menus: Sequence[Menu] = ()
     menu_mark = ""  # before the chosen line of one
     project_files = ""  # matches the names of the files and folders in a repository that instruct it or set it up
-    programs_on_trust: Mapping[str, str] = {}  # a repository's files that start programs once trusted, if they match
+    # A repository's files that can start programs or lift limits once it is trusted, and the keys there that cannot.
+    programs_on_trust: Mapping[str, str] = {}
     clear_lines: Sequence[str] = ("/clear",)
     compaction_mark = b""  # matches the row that a compaction adds to a record
     nothing_to_compact = ""  # what it says instead
@@ -3954,13 +3972,12 @@ class Harness:
         """Write what it needs to be the bot in a repository. Return its working directory there, as it will name it."""
         return place.top
 
-    def trusted_programs(self, place: Workplace) -> list[str]:
-        """Return the files in a repository whose programs it would start, once trusted, with no further question."""
+    def trusted_programs(self, *folders: Path) -> list[str]:
+        """Return the files in a repository by which trust alone could start a program or lift a limit."""
         found = []
-        for folder in dict.fromkeys([place.top, place.checkout]):
-            for name, words in self.programs_on_trust.items():
-                path = folder / name
-                if path.is_dir() or (path.exists() and re.search(words, read_text(path))):
+        for name, harmless in self.programs_on_trust.items():
+            for path in filter(os.path.exists, (folder / name for folder in folders)):
+                if not all(re.fullmatch(harmless, key) for key in setting_keys(path)):
                     found.append(name)
         return list(dict.fromkeys(found))
 
@@ -4043,7 +4060,7 @@ class Harness:
         """Return whether its screen shows a conversation that no hook has told of."""
         return False
 
-    def queue(self, run: Run, text: str) -> None:
+    def queue(self, run: Run, text: str, variables: Mapping[str, str]) -> None:
         raise NotImplementedError
 
     def message_addresses(self, pid: int) -> list[str]:
@@ -4125,6 +4142,20 @@ def written_since(records: Iterable[Path], since: float) -> Iterator[Path]:
         with suppress(OSError):
             if not since or (record.is_file() and record.stat().st_mtime >= since):
                 yield record
+
+
+def setting_keys(path: Path) -> list[str]:
+    """Return the keys of a JSON or TOML file, two deep. What cannot be read so has one key that means nothing."""
+    import tomllib
+
+    try:
+        settings = tomllib.loads(read_text(path)) if path.suffix == ".toml" else read_json(path)
+    except (*EXPECTED_ERRORS, ValueError, RecursionError):
+        return ["?"]
+    keys = []
+    for key, value in settings.items():
+        keys += [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]
+    return keys
 
 
 def merged(first: Any, second: Any) -> Any:
@@ -4306,7 +4337,8 @@ class Claude(Harness):
     menu_mark = "❯"
     project_files = r"CLAUDE(\.local)?\.md|AGENTS\.md|\.claude|\.mcp\.json"
     programs_on_trust = dict.fromkeys(
-        (".claude/settings.json", ".claude/settings.local.json"), '"(hooks|enable\\w*Mcp\\w*|enabledPlugins)"'
+        (".claude/settings.json", ".claude/settings.local.json"),
+        r"\$schema|model|language|disableAllHooks|includeCoAuthoredBy|attribution\.\w+|permissions\.(ask|deny)",
     )
     placeholder = 'Try "[^"]*"'
     without_hints = {"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"}
@@ -4842,7 +4874,7 @@ class Codex(Harness):
     prompt_mark = "›"
     menu_mark = "›"
     project_files = r"AGENTS(\.override)?\.md|\.agents|\.codex"
-    programs_on_trust = {".codex/config.toml": "mcp_servers"}
+    programs_on_trust = {".codex/rules": "", ".codex/config.toml": r"model|model_reasoning_effort|features\.hooks"}
     VIEW_MARK = ".obk-bot"
     placeholder = "Ask Codex to do anything"
     HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
@@ -5131,11 +5163,11 @@ class Codex(Harness):
         marked = (folder / "tui-thread-reference-capabilities" / lock.stem).exists()
         return marked and not any(map(self.is_side_chat, folder.glob(f"sessions/*/*/*/rollout-*-{lock.stem}.jsonl")))
 
-    def queue(self, run: Run, text: str) -> None:
+    def queue(self, run: Run, text: str, variables: Mapping[str, str]) -> None:
         # The sender's own CODEX_HOME may be another, or unset.
         folder = Path(str(run.record)).parents[4]
-        argv = [self.program(), "queue", f"--thread={run.conversation}", f"--message={text}"]
-        result = run_program(argv, cwd=folder, env={**os.environ, self.folder_variable: str(folder)})
+        argv = [self.program(variables), "queue", f"--thread={run.conversation}", f"--message={text}"]
+        result = run_program(argv, cwd=folder, env={**variables, self.folder_variable: str(folder)})
         if result.status:
             raise ObkError("program", f"`codex queue` failed ({result.error_text})")
 
@@ -5281,7 +5313,11 @@ class Pi(Harness):
     )
     menu_mark = "→"
     project_files = r"AGENTS(\.override)?\.md|CLAUDE\.md|\.agents|\.pi"
-    programs_on_trust = {".pi/extensions": "", ".pi/mcp.json": "", ".pi/settings.json": '"(packages|extensions|shell)'}
+    programs_on_trust = {
+        ".pi/extensions": "",
+        ".pi/mcp.json": "",
+        ".pi/settings.json": r"default(Provider|Model|ThinkingLevel)|theme|compaction\.\w+",
+    }
     command_mark = "@"  # it reads a file, even after `--`
     clear_lines = ("/new",)
     compaction_mark = rb'"type": ?"compaction"'
@@ -5332,7 +5368,7 @@ class Pi(Harness):
         decisions = read_json(self.folder() / "trust.json")
         saved = (decisions.get(str(folder)) for folder in (place.checkout, *place.checkout.parents))
         trusted = next((each for each in saved if isinstance(each, bool)), None)
-        if trusted is None and not self.trusted_programs(place):
+        if trusted is None and not self.trusted_programs(place.top, place.checkout):
             trusted = True
         if trusted is not None:
             yield "--approve" if trusted else "--no-approve"
@@ -10643,7 +10679,7 @@ def check_start(ctx: Context, session: Session, permissions: Permissions | None 
     if here:
         harness.program(common_variables(ctx.state))
         harness.check_ready(session, ctx.cache, lambda: session_environment(ctx, session, ask_host=True))
-        workplace(ctx.state, session)
+        checked_worktree(ctx.state, session)
     if permissions and (refusal := permissions.refusal(session)):
         raise ObkError("not-granted", refusal)
     return harness
@@ -11583,6 +11619,7 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
         place.parent.mkdir(exist_ok=True)
         with file_lock(ctx.fleet.lock(f"{name}.book")), file_lock(ctx.fleet.lock(f"{name}.bot")):
             home.rename(place)
+        move_worktrees(ctx.state, home, place)
     forget_bot(ctx.state, name, there)
     if there:
         moved = place
@@ -11936,10 +11973,11 @@ def check_and_grant(ctx: Context, permissions: Permissions, session: Session, gi
     harness = check_start(ctx, session, here=False)
     if "extra_args" in given:
         check_extra_arguments(session)
-    if session.repo and "worktree" in given:
-        workplace(ctx.state, session)
+    if given.keys() & {"repo", "worktree"}:
+        checked_worktree(ctx.state, session)
     if not ctx.caller.bot:
-        kinds = {"harness": GrantKind.HARNESS, "work_dir": GrantKind.WORK_DIR, "worktree": GrantKind.REPO}
+        kinds = {"harness": GrantKind.HARNESS, "work_dir": GrantKind.WORK_DIR}
+        kinds |= {"repo": GrantKind.REPO, "worktree": GrantKind.REPO}
         named = [kind for key, kind in kinds.items() if key in given]
         permissions.give(grant for grant in permissions.needs(session) if grant.kind in named)
     if session.works_outside and "work_dir" in given:
@@ -13438,19 +13476,20 @@ class Keyboard:
             raise ObkError("refused", "it asks to trust hooks, and not all of them are obk's")
         if "folder" not in found.groupdict():
             return menu
-        # Claude Code takes a folder with an empty .git for a repository of its own.
-        ours = [self.ctx.fleet.root, *filter(has_empty_git, [self.session.home])]
-        if place:
-            ours = [self.session.home] if menu.kind == MenuKind.OWN_FOLDER else list(place)
+        if menu.kind == MenuKind.OWN_FOLDER:
+            ours = [self.session.home]
+        elif place:  # the user's checkout may itself be a worktree, and a harness asks about the main one
+            ours = [*place, Git(str(place.checkout)).store.parent]
+        else:  # Claude Code takes a folder with an empty .git for a repository of its own
+            ours = [self.ctx.fleet.root, *filter(has_empty_git, [self.session.home])]
         # The screen wraps a path anywhere, so spaces cannot be compared.
         if found["folder"].replace(" ", "") not in ("".join(str(each).split()) for each in ours):
             whose = "its repository" if place else "the bots folder"
             raise ObkError("refused", f"it asks to trust {found['folder']}, which is not {whose}")
-        is_owners = place and menu.kind == MenuKind.TRUST and MenuKind.PROGRAMS not in kinds
-        if place and is_owners and (files := self.harness.trusted_programs(place)):
-            raise ObkError(
-                "refused", f"it asks to trust {found['folder']}, and that would also start what {files[0]} names"
-            )
+        is_limited = place and menu.kind == MenuKind.TRUST and MenuKind.PROGRAMS not in kinds
+        if is_limited and (files := self.harness.trusted_programs(*ours)):
+            why = f"its {files[0]} could then start programs or lift limits"
+            raise ObkError("refused", f"it asks to trust {found['folder']}, and {why}")
         return menu
 
     def press_once(self, key: str, before: Sequence[str]) -> None:
@@ -14732,7 +14771,7 @@ def queue_notice(state: State, run: Run, mailbox: Mailbox) -> bool:
         is_due = mailbox.pending() and state.update_run(run, {"wake_sent_at": None}, wake_sent_at=time.time())
     try:
         if is_due:
-            run_harness(run).queue(run, mailbox.notice())
+            run_harness(run).queue(run, mailbox.notice(), common_variables(state))
     except EXPECTED_ERRORS:
         state.update_run(run, wake_sent_at=None)
         return False
@@ -17592,7 +17631,7 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #   - What the user commits names a repository, and never its path.
 #
 # Entry points: BRANCH_PREFIX, Git, Worktree, Mode, MODES, chosen_mode, Repo, repos, named_repo, workplace,
-#   prepare_workplace, repository_advice.
+#   checked_worktree, prepare_workplace, move_worktrees, repository_advice.
 
 
 # ---- git and worktrees -----------------------------------------------------------------------------------------------
@@ -17757,16 +17796,22 @@ class Worktree:
                 if named.parent == self.folder or (named.parts[-len(ending) :] == ending and not named.exists()):
                     yield record.parent
 
+    def is_known(self) -> bool:
+        return any(self._entries())
+
     def is_whole(self) -> bool:
-        """Return whether git has it as a worktree. After a move of the bots folder, tell git where it is."""
-        entries = list(self._entries()) if (self.folder / ".git").exists() else []
-        for entry in entries:
-            write_file(entry / "gitdir", bytes(self.folder / ".git") + b"\n")
-        # git holds that lock while it makes one.
-        return any(
-            (entry / "index").exists() and read_optional(entry / "locked").strip() != "initializing"
-            for entry in entries
-        )
+        """Return whether git has it as a worktree, and has finished making it."""
+        entries = self._entries() if (self.folder / ".git").exists() else ()
+        made = (entry for entry in entries if read_optional(entry / "locked").strip() != "initializing")
+        return any((entry / "index").exists() for entry in made)
+
+    def repair(self, moved_to: Path | None = None) -> None:
+        """Have it and git's record of it name each other, after either has moved."""
+        for entry in list(self._entries()):
+            link = (moved_to or self.folder) / ".git"
+            if link.is_file() and not link.is_symlink():
+                write_file(entry / "gitdir", bytes(link) + b"\n")
+                write_file(link, b"gitdir: " + bytes(entry) + b"\n")
 
     def keep_instructions(self, base: str, head: str) -> None:
         """Put back as they are in `base` all the files by which a repository instructs a harness or sets it up."""
@@ -18103,11 +18148,8 @@ def repo_remove(ctx: Context, name: str | None) -> Data:
         REPOS.delete(ctx.state, "name = ?", name)
         ctx.state.log("repo", detail=f"{name} removed")
         # Or they would hold for whatever gets that name next.
-        theirs = [
-            grant
-            for grant in stored_grants(ctx.state)
-            if (grant.kind, grant.value.partition(" ")[0]) == (GrantKind.REPO, name)
-        ]
+        values = (repo_grant_value(name, False), repo_grant_value(name, True))
+        theirs = [each for each in stored_grants(ctx.state) if each.kind == GrantKind.REPO and each.value in values]
         store_grants(ctx.state, taken=theirs)
     for grant in sorted(theirs):
         fix = f"move it with `obk session change {session_flags(grant.bot, grant.session)} --repo ''`"
@@ -18130,6 +18172,9 @@ def workplace(state: State, session: Session) -> Workplace | None:
     repo = named_repo(state, session.repo)
     checkout = Git(repo.path).path
     top = checkout
+    if not session.worktree and state.fleet.root.is_relative_to(checkout):
+        why = f"the bots folder is inside {checkout}, so a session there would have every bot's mail and secrets"
+        raise ObkError("refused", f"{why}; give it --worktree too")
     link = repo.name  # the same for all the bot's sessions, since Codex reviews a repository's hooks once for each path
     if name := session.worktree_name:
         check_name(name, f"{session.where}: a session with a worktree")
@@ -18138,23 +18183,54 @@ def workplace(state: State, session: Session) -> Workplace | None:
     return Workplace(checkout, top, state.fleet.view(session.bot) / link)
 
 
-def prepare_workplace(permissions: Permissions, session: Session) -> None:
-    """Make a session's lasting worktree, unless it is there."""
-    place = workplace(permissions.state, session)
+def lasting_branch(session: Session) -> str:
+    return f"{BRANCH_PREFIX}{session.bot}/{session.worktree_name}"
+
+
+def checked_worktree(state: State, session: Session) -> Worktree | None:
+    """Return a session's worktree, if it has one. Raise if it cannot work in its repository. This changes nothing."""
+    place = workplace(state, session)
     if not (place and session.worktree):
-        return
+        return None
     git = Git(str(place.checkout))
-    worktree = Worktree(permissions.state.fleet, git, place.top)
+    worktree = Worktree(state.fleet, git, place.top)
     if worktree.is_whole():
-        return
+        return worktree
     if not worktree.is_empty():
         why = f"{place.top} has files, and is no worktree of {session.repo}"
-        raise ObkError("exists", f"{why}; move that folder away, then run `obk up`")
+        how = ", as with `git worktree move`" if (place.top / ".git").is_file() else ""
+        raise ObkError("exists", f"{why}; move that folder away first{how}")
+    git.named_commit("HEAD")
+    branch = lasting_branch(session)
+    if git.is_checked_out(branch) and not worktree.is_known():
+        raise ObkError("in-use", f"its branch {branch} is checked out elsewhere; `git worktree list` shows where")
+    return worktree
+
+
+def prepare_workplace(permissions: Permissions, session: Session) -> None:
+    """Make a session's lasting worktree, unless it is there."""
+    worktree = checked_worktree(permissions.state, session)
+    if not worktree:
+        return
+    if worktree.is_whole():
+        worktree.repair()
+        return
     if permissions.maker(session.worktree_name):
-        raise ObkError("not-found", f"its worktree {place.top} is gone; `obk mission resume` makes a mission's again")
-    branch = f"{BRANCH_PREFIX}{session.bot}/{session.worktree_name}"
+        why = f"its worktree {worktree.folder} is gone"
+        raise ObkError("not-found", f"{why}; `obk mission resume` makes a mission's again")
+    branch = lasting_branch(session)
     seed_files(session.home, {".gitignore": "work/\n"})
-    worktree.check_out(git.tip(branch) or git.named_commit("HEAD"), branch)
+    worktree.check_out(worktree.git.tip(branch) or worktree.git.named_commit("HEAD"), branch)
+
+
+def move_worktrees(state: State, home: Path, moved_to: Path) -> None:
+    """Tell git where a retired bot's worktrees are, and free their branches for a later bot of its name."""
+    for path in dict.fromkeys(repo.path for repo in repos(state).values()):
+        for folder in filter(os.path.isfile, moved_to.glob("work/*/.git")):
+            with suppress(*EXPECTED_ERRORS):  # a checkout that has gone must not keep the bot
+                worktree = Worktree(state.fleet, Git(path), home / "work" / folder.parent.name)
+                worktree.release("HEAD")
+                worktree.repair(folder.parent)
 
 
 def repository_advice(state: State, session: Session) -> str:

@@ -31,6 +31,8 @@ def folder(tmp_path):
         f"git commit -F - <<'EOF'\n{STORY}\nEOF",
         "git commit -F work/message.txt",
         "git add x; rm -f y",
+        "git add -A && wc -l < notes.txt",
+        f"cat <<'EOF' > a.txt\n{STORY}\nEOF\ngit add a.txt",
         "git -C . add -f x",
     ],
 )
@@ -50,6 +52,7 @@ def test_a_plain_git_line_passes(folder, line):
         ("git commit --fil /etc/x", "--fil"),
         ("git commit -F - < /etc/x", "<"),
         ("git commit -m ';' -t /etc/x", "-t"),
+        ("git commit <<'EOF' -t /etc/x\nText\nEOF", "-t"),
         ("git commit --dry-run -v", "-v"),
         ("git add -Af ../../.obk/kept", "-Af"),
         ("git add \\\n '--force' x", "--force"),
@@ -65,7 +68,14 @@ def test_a_git_line_that_could_read_outside_is_named_by_its_word(folder, line, w
 
 @pytest.mark.parametrize(
     "text",
-    ["Tell @owner and a@b.c of the @dataclass", "Read @notes.txt and @work/plan.md", "shot.png", "Open /etc/x"],
+    [
+        "Tell @owner and a@b.c of the @dataclass",
+        "Read @notes.txt and @work/plan.md",
+        "shot.png",
+        "Open /etc/x",
+        '@pytest.mark.parametrize("a", [1])\n@app.route("/cart")',
+        "In web/shop see img/a.png",
+    ],
 )
 def test_text_that_attaches_nothing_from_outside_is_unchanged(folder, text):
     assert obk.without_attachments(text, folder) == text
@@ -75,7 +85,7 @@ def test_text_that_attaches_nothing_from_outside_is_unchanged(folder, text):
     "quoted",
     [
         "Read `@/etc/x` and `@~/x`",
-        "`@../x`\n`@link/x`",
+        "`@../x`\n`@link/x` `@link,` `@link#L1`",
         'Read `@"/etc/my` x"',
         "Read。`@/etc/x`",
         "Read `@\u200b/etc/x`",

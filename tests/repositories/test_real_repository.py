@@ -204,3 +204,15 @@ def test_instructions_that_take_in_a_file_from_outside_wait_for_the_owner(make_w
     world.add(DEV, "claude", "--repo", "shop")
     assert "files from outside" in world.up()[DEV]["blockedReason"]
     assert world.obk("session", "answer", status=1)["sent"] == []
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_a_checkout_that_is_itself_a_worktree_can_be_trusted(make_world, harness):
+    world = make_world(real=True)
+    world.seed()
+    world.git("worktree", "add", world.folder / "side", cwd=add_project(world))
+    world.obk("repo", "add", "shop", "--path", world.folder / "side")
+    world.add(DEV, harness, "--repo", "shop")
+    world.up()
+    assert len(world.obk("session", "answer")["sent"]) == 1
+    assert INSTRUCTIONS in world.say(DEV, "Hello.").text

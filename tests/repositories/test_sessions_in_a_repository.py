@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+import obk
 from rigs.project import add_project, untracked
 from rigs.scenes import DEV, DUTY
+from rigs.shop import write
 from rigs.world import FATHER, HARNESSES
 
 
@@ -62,6 +64,14 @@ def test_a_slip_changes_nothing(fleet, flags, says):
     before = fleet.read("bots/dev/bot.yaml")
     assert says in fleet.refusal("session", "change", "--bot", "dev", *flags)
     assert fleet.read("bots/dev/bot.yaml") == before
+
+
+@pytest.mark.parametrize("word", ["no", "'false'", "../x"])
+def test_a_worktree_that_is_neither_true_nor_false_is_refused(fleet, word):
+    add_project(fleet)
+    fleet.add(DEV, "claude", "--repo", "shop")
+    fleet.append("bots/dev/bot.yaml", f"    worktree: {word}\n")
+    assert "write true or false" in fleet.obk("up", status=1)["tabs"][0]["trouble"]
 
 
 def test_a_work_dir_in_a_repository_points_to_repo(fleet):
@@ -199,3 +209,62 @@ def test_a_team_works_in_worktrees_of_the_repository(fleet):
         "obk/developer/daily",
         "obk/reviewer/daily",
     ]
+
+
+def test_a_checkout_that_holds_the_bots_folder_is_only_for_a_worktree(make_world):
+    world = make_world(bots="the shop/bots")
+    world.seed()
+    shop = add_project(world, {".gitignore": "bots/\n"})
+    world.add(DEV)
+    refusal = world.refusal("session", "change", "--bot", "dev", "--repo", "shop")
+    assert f"the bots folder is inside {shop}" in refusal
+    world.obk("session", "change", "--bot", "dev", "--repo", "shop", "--worktree")
+    assert world.up()[DEV]["outcome"] == "started"
+
+
+def test_a_worktree_follows_a_moved_checkout_and_a_retired_bot(make_world):
+    world = make_world()
+    shop = at_work(world, "claude", "--worktree").rename(world.folder / "moved")
+    world.obk("repo", "add", "shop", "--path", shop)
+    world.obk("restart", "--bot", "dev")
+    folder = world.bots / "bots/dev/work/daily"
+    (folder / "staged.txt").write_text("1\n")
+    world.git("add", "staged.txt", cwd=folder)
+
+    world.obk("retire", "--bot", "dev")
+    world.add(DEV, "claude", "--repo", "shop", "--worktree")
+    world.up()
+    assert world.git("status", "--porcelain", cwd=world.bots / "retired/dev/work/daily") == "A  staged.txt\n"
+    assert world.git("status", "--porcelain", "--branch", cwd=folder) == "## obk/dev/daily\n"
+
+
+def test_nothing_is_changed_or_closed_for_a_worktree_that_could_not_be_made(make_world):
+    world = make_world()
+    at_work(world, "claude", "--worktree")
+    web = add_project(world, name="web")
+    flags = ("--bot", "dev", "--repo", "web", "--worktree")
+    assert "as with `git worktree move`" in world.refusal("session", "change", *flags)
+    world.replace("bots/dev/bot.yaml", "repo: shop", "repo: web")
+    world.accept()
+    assert "nothing was closed" in world.refusal("restart", "--bot", "dev")
+
+    world.git("switch", "--create", "obk/dev/night", cwd=web)
+    assert "is checked out elsewhere" in world.refusal("session", "add", "--name", "night", *flags)
+
+
+@pytest.mark.parametrize(
+    ("harness", "name", "text", "is_the_owners"),
+    [
+        ("claude", ".claude/settings.json", '{"model": "opus", "permissions": {"deny": ["Bash(rm:*)"]}}', False),
+        ("claude", ".claude/settings.json", '{"statusLine": {"command": "./status"}}', True),
+        ("claude", ".claude/settings.local.json", '{"permissions": {"allow": ["Bash(rm:*)"]}}', True),
+        ("claude", ".claude/settings.json", "{", True),
+        ("codex", ".codex/config.toml", 'model = "big"', False),
+        ("codex", ".codex/config.toml", 'notify = ["./tell"]', True),
+        ("codex", ".codex/rules/x.rules", "", True),
+        ("pi", ".pi/settings.json", '{"packages": ["x"]}', True),
+    ],
+)
+def test_only_settings_known_to_be_harmless_leave_trust_to_a_bot(tmp_path, harness, name, text, is_the_owners):
+    write(tmp_path, {name: text})
+    assert bool(obk.HARNESSES[harness].trusted_programs(tmp_path)) == is_the_owners

@@ -24,6 +24,10 @@ skills:
   - notes
 allow:
   - Bash(gh pr view:*)
+mcp_servers:
+  notes:
+    command: [notes-server, --port, 8080]
+    env: [LANG]
 temp_approval: auto
 temp_roles:
   reviewer:
