@@ -153,6 +153,7 @@ class Furnished:
             assert status == 0, said
         # `health` would run it, and starting Python would be most of its time.
         (world.bots / ".obk/bin/obk").unlink()
+        world.await_announcers()
         self.texts = {name: world.read(name) for name in [*FILES, *BUILT]}
         self.furniture = self.contents()
 
@@ -170,6 +171,8 @@ class Furnished:
         return found
 
     def restore(self):
+        if (self.world.bots / ".obk/bin/obk").exists():  # an `up` has written it again
+            self.world.await_announcers()
         now = self.contents()
         for path in (path for path in [*reversed(now)] if now[path] != self.furniture.get(path, ...)):
             (os.rmdir if now.pop(path) is None else os.unlink)(path)

@@ -6,12 +6,13 @@ Each command of the model's goes through the script `tool`, which keeps its outp
 import itertools
 import os
 import re
+import shlex
 from contextlib import contextmanager
 
 from rigs.promises import check_no_fault
 
 GO_ON = "Go on with your turn"
-OBK = "../../.obk/bin/obk"  # a harness that Orca resumed does not have it on its PATH
+OBK = "launcher"  # a script of the test's, since a harness that Orca resumed does not have obk on its PATH
 CHECK = f"{OBK} message check"
 SCRIPTS = {
     # A model whose command has failed tries it once more, when the disk is well again.
@@ -57,7 +58,8 @@ class Labour:
         self.sizes = {}  # of each output, when it was last read
         (self.home / "outputs").mkdir()
         (self.home / "jobs.log").touch()
-        for name, text in SCRIPTS.items():
+        launcher = {OBK: f'\nexec {shlex.quote(str(world.bots / ".obk/bin/obk"))} "$@"\n'}
+        for name, text in (SCRIPTS | launcher).items():
             (world.tools / name).write_text(f"#!/bin/sh{text}")
             (world.tools / name).chmod(0o755)
         world.model.script = self.next_command
@@ -127,7 +129,8 @@ class Labour:
         if stage == "worker":
             # The task names its own file, so a worker that has lost its task cannot finish.
             task = re.search(r"Add (mission-\d+)\.", conversation)[1]
-            commands += [f"touch {task}", f"{OBK} mission submit {member[2]}"]
+            folder = re.search(r"Your work dir is (.+?); keep", conversation)[1]
+            commands += [f"touch {shlex.quote(f'{folder}/{task}')}", f"{OBK} mission submit {member[2]}"]
         if stage == "reviewer":
             commands += [f"{OBK} mission review {member[2]} --approve"]
         return commands

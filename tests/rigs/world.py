@@ -211,7 +211,9 @@ class World:
         while not (result := ready()):
             if (waited := time.monotonic() - began) > timeout:
                 row = label and self.session(label)
-                raise AssertionError(f"timed out: {row}\n{row and row['tab'] and self.host.screen(row)}")
+                screen = row and row["tab"] and self.host.screen(row)
+                running = [argv[-3:] for argv in self.own_processes()]
+                raise AssertionError(f"timed out: {row}\n{screen}\nobk's processes: {running}")
             # Asking often takes the processor from what is waited for.
             time.sleep(min(0.05 + waited / 4, 0.5))
         return result
@@ -219,7 +221,7 @@ class World:
     def own_processes(self):
         """Those of obk that act on this fleet."""
         launcher = str(self.bots / ".obk/bin/obk")
-        return [each.argv for each in Processes().all().values() if any(launcher in word for word in each.argv[1:])]
+        return [each.argv for each in Processes().all().values() if launcher in each.argv[1:]]
 
     def stop_jobs(self):
         """They outlive the host, as they are meant to."""
