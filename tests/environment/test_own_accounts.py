@@ -118,6 +118,9 @@ def test_two_bots_on_two_accounts_are_followed_restarted_and_counted_by_any_call
         tabs.append(restart(world, "b"))
     assert [(tab["resumed"], tab.get("accountChanged")) for tab in tabs] == [(True, None)] * 2
     with as_cron(world), BareClient(world) as client:
+        world.obk("down", "--bot", "a")
+        [tab] = client.call("up", bot="a")["data"]["tabs"]
+        assert (tab["resumed"], tab.get("accountChanged")) == (True, None)
         for bot, duty in duties.items():
             answer = world.obk("session", "send", "--bot", bot, "--text", f"What did {bot} hear?", "--wait")["answer"]
             request = world.model.wait_for(f"What did {bot} hear?")

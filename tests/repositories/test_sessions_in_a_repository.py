@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import obk
+from rigs.onlooker import ROUNDS, TASK, add_duty, temporary_label
 from rigs.project import add_project, untracked
 from rigs.scenes import DEV, DUTY
 from rigs.shop import write
@@ -177,6 +178,17 @@ def test_a_temporary_session_works_where_its_maker_does_on_any_harness(make_worl
     )
     world.obk("temp", "retire", "--name", "aide", env=world.acting_as(DEV))
     assert (folder / "AGENTS.md").exists()
+
+
+def test_a_dutys_run_works_where_its_session_does_and_a_killed_harness_comes_back_there(make_world):
+    world = make_world()
+    at_work(world, "claude", "--worktree")
+    add_duty(world, "--temporary", task=f"{TASK} @@stall@@")
+    world.obk("duty", "run", *ROUNDS)
+    world.model.wait_for(TASK)
+    world.kill(world.session(temporary_label(world)))
+    world.until(lambda: len(world.launches()) == 3)
+    assert {launch["cwd"] for launch in world.launches()} == {str(world.bots / "bots/dev/work/daily")}
 
 
 def test_a_repository_that_a_bot_wrote_into_its_own_session_is_not_passed_on(fleet):
