@@ -10234,12 +10234,16 @@ def archive_entries(state: State, bot: str, entries: Sequence[Data]) -> None:
             return
     temporary = {each for entry in entries if "temporary" in entry for each in conversations_in(entry)}
     kept = fleet.local / "kept" / bot
+    accounts = known_accounts(state)
     for conversation in temporary & set(os.listdir(kept) if kept.is_dir() else ()):
-        if not sessions_with(home, conversation):
-            for record in kept_folder(fleet, bot, conversation).glob("*.jsonl"):
-                harness = next((each for each in HARNESSES.values() if each.origin(record)), None)
-                for theirs in find_records(state, harness.name, conversation) if harness else ():
-                    release_record(fleet, bot, conversation, theirs)
+        if sessions_with(home, conversation):
+            continue
+        for record in kept_folder(fleet, bot, conversation).glob("*.jsonl"):
+            # Only where it would be: to search would take longer with every conversation that there has been.
+            origins = {harness: origin for harness in accounts if (origin := harness.origin(record))}
+            for harness, origin in origins.items():
+                for folder in {home, origin}:
+                    release_record(fleet, bot, conversation, harness.place(folder, record.name))
 
 
 def trimmed_book(state: State, bot: str) -> Book:
