@@ -3829,7 +3829,7 @@ class Harness:
 
     def at(self, folder: str | None) -> Harness:
         """Return it as it is when its variable names this folder, or with an empty one is unset."""
-        return type(self)(folder)
+        return _harness_at(self.name, folder)
 
     @property
     def asks(self) -> bool:
@@ -4131,6 +4131,12 @@ class Harness:
     def setting_agrees(self, key: str, asked: str, seen: str) -> bool | None:
         """Return whether a setting is as asked. None if that cannot be told."""
         return asked == seen
+
+
+@lru_cache
+def _harness_at(name: str, folder: str | None) -> Harness:
+    """Return the same object each time, since `Processes.where` remembers its answers by that."""
+    return type(HARNESSES[name])(folder)
 
 
 def folder_in(value: object) -> Path | None:
@@ -4489,15 +4495,15 @@ class Claude(Harness):
         found = [*foreign_files(home, [".claude", ".mcp.json", ".git/config"], own)]
         if os.path.lexists(home / ".git") and not has_empty_git(home):
             found.append(".git")
-        ours = [*self._rules(allowed), *allowed.withdrawn]
+        ours = {*self._rules(allowed), *allowed.withdrawn}
         for name in (self.SHARED_FILE, self.rules_file):
             settings = read_json(home / name)
             # The npm kit's are taken out before any start.
             hooks = [(event, handler) for event, _, _, handler in hooks_in(settings) if not is_npm_kit_hook(handler)]
             entries = [(f"hooks.{event}", each) for event, each in hooks if each not in self._hooks().get(event, ())]
             permissions = settings["permissions"] if isinstance(settings.get("permissions"), dict) else {}
-            rules = (rule for rule in as_list(permissions.get("allow")) if not is_npm_kit_rule(rule))
-            entries += [("permissions.allow", rule) for rule in rules if rule not in ours]
+            rules = (rule for rule in as_list(permissions.get("allow")) if str(rule) not in ours)
+            entries += [("permissions.allow", rule) for rule in rules if not is_npm_kit_rule(rule)]
             widening = permissions.keys() - {"allow", "ask", "deny"}
             entries += [(f"permissions.{key}", permissions[key]) for key in sorted(widening)]
             entries += [each for each in settings.items() if each[0] not in ("$schema", "hooks", "permissions")]
@@ -4931,9 +4937,8 @@ class Codex(Harness):
         prefixes = [["obk", *words.split()] for words in [*allowed.commands, *allowed.help_commands]]
         prefixes += [Rule.parse(rule).prefix for rule in allowed.granted if self.takes_rule(rule, home)]
         # Unpinned, a bare name would also let out any program of that name that the bot wrote itself.
-        pins = {name: find_program(name) for name, *_ in prefixes if os.sep not in name} | {
-            "obk": str(allowed.launcher)
-        }
+        names = dict.fromkeys(name for name, *_ in prefixes if os.sep not in name)
+        pins = {name: find_program(name) for name in names} | {"obk": str(allowed.launcher)}
         lines = ["# Written by obk; edits are lost. Add a rule with `obk permission allow`."]
         lines += [f"host_executable(name={literal(name)}, paths={literal([path])})" for name, path in pins.items()]
         lines += dict.fromkeys(f'prefix_rule(pattern={literal(prefix)}, decision="allow")' for prefix in prefixes)
@@ -5529,7 +5534,7 @@ def known_accounts(state: State) -> list[Harness]:
     """Return each harness once for each folder that it has had in this fleet, and for the caller's."""
     used = json.loads(state.recall(FOLDERS) or "[]")
     accounts = [*HARNESSES.values(), *(HARNESSES[name].at(folder) for name, folder in used if name in HARNESSES)]
-    return list({(each.name, real_path(each.folder())): each for each in accounts}.values())
+    return list({(each.name, each.folder()): each for each in accounts}.values())
 
 
 def note_account(state: State, harness: str, folder: str) -> None:
@@ -9509,8 +9514,8 @@ def log(ctx: Context, bot_name: str | None, since: str | None, limit: int, verif
 #   - Only a person's `init` or `up` for the whole fleet changes the common ones. Their values are in tmux's server;
 #     state.db has their names, and the values of those that only locate things.
 #
-# Entry points: places_in, common_variables, fleet_variables, share_variables, warn_of_lost_keys, bot_variables, as_own,
-#   own_folder, run_variables, session_environment, expected_harness.
+# Entry points: places_in, common_variables, starting_variables, fleet_variables, share_variables, warn_of_lost_keys,
+#   bot_variables, as_own, own_folder, run_variables, session_environment, expected_harness.
 
 
 # ---- the fleet's -----------------------------------------------------------------------------------------------------
@@ -9546,6 +9551,13 @@ def common_variables(state: State, whole: bool = False) -> dict[str, str]:
     path = os.pathsep.join(dict.fromkeys(os.get_exec_path(noted["places"]) + os.get_exec_path(variables)))
     known = {name: value for name, value in variables.items() if whole or name in noted["names"]}
     return known | dict(noted["places"]) | {"PATH": path}
+
+
+def starting_variables(ctx: Context) -> dict[str, str]:
+    """Return the common variables for the sessions that this command starts."""
+    if "variables" not in ctx.cache:
+        ctx.cache["variables"] = common_variables(ctx.state)
+    return dict(ctx.cache["variables"])
 
 
 def fleet_variables(state: State) -> dict[str, str]:
@@ -9600,9 +9612,9 @@ def as_own(variables: Mapping[str, str]) -> dict[str, str]:
 def own_folder(ctx: Context, session: Session, last: Run | None) -> str | None:
     """Return the folder that a session keeps for its harness, since someone outside once started it with that."""
     name = harness_of(session).folder_variable
-    given = places_in(tab_environment(), ctx.host).get(name)
+    given = places_in(tab_environment(), ctx.host).get(name) if name in os.environ else None
     if given and not (ctx.caller.bot or ctx.unattended):
-        return given if given != common_variables(ctx.state).get(name) else None
+        return given if given != starting_variables(ctx).get(name) else None
     return last.own_folder if last and last.harness == session.harness else None
 
 
@@ -9613,9 +9625,11 @@ def run_variables(fleet: Fleet, bot: str, harness: str, folder: str | None) -> d
 
 def session_environment(ctx: Context, session: Session, ask_host: bool = False) -> dict[str, str]:
     """Return the variables that a session will start with, as far as they can be told from outside its tab."""
-    variables = common_variables(ctx.state)
+    variables = starting_variables(ctx)
     if ask_host:
-        variables = dict(ctx.cache.get(COMMON) or ctx.cache.setdefault(COMMON, fleet_variables(ctx.state)))
+        if "host's variables" not in ctx.cache:
+            ctx.cache["host's variables"] = fleet_variables(ctx.state)
+        variables = ctx.cache["host's variables"]
     folder = own_folder(ctx, session, ctx.state.run_of(session.label))
     return variables | run_variables(ctx.fleet, session.bot, session.harness, folder)
 
@@ -10621,7 +10635,7 @@ def prepare_run(
 
 
 def write_run_script(ctx: Context, run: Run, harness: Harness, launch: Launch) -> None:
-    common = common_variables(ctx.state)
+    common = starting_variables(ctx)
     launcher = shell_word(ctx.fleet.launcher)
     variables = {"OBK_SESSION": run.label, **harness.variables(launch)}
     if not ctx.host.sees_dim:
@@ -10681,7 +10695,7 @@ def check_start(ctx: Context, session: Session, permissions: Permissions | None 
     harness = check_session(session)
     session.start_prompt()
     if here:
-        harness.program(common_variables(ctx.state))
+        harness.program(starting_variables(ctx))
         harness.check_ready(session, ctx.cache, lambda: session_environment(ctx, session, ask_host=True))
         checked_worktree(ctx.state, session)
     if permissions and (refusal := permissions.refusal(session)):
@@ -10885,7 +10899,8 @@ class Startup:
             with start.attempt():
                 if self.needs_start(start, status, processes):
                     prepare_workplace(self.plans[bot.name].permissions, status.session)
-                    if status.run:
+                    # That can take a wait, for which state.db must not be locked. After a reboot it takes none.
+                    if status.run and not status.run.host_has_died():
                         note_gone(self.state, status.run)
                     missing.append(
                         (start, status, status.tab if status.tab and self.host.reusable(status.tab) else None)
@@ -10896,6 +10911,8 @@ class Startup:
             with Book.editing(self.fleet, bot.name) as book, self.state.transaction():
                 for start, status, reuse in missing:
                     with start.attempt():
+                        if status.run and status.run.host_has_died():
+                            note_gone(self.state, status.run)
                         servers = self.plans[bot.name].permissions.servers()
                         run, notes = prepare_run(self.ctx, status, book, processes, servers)
                         start.notes |= notes
@@ -11165,7 +11182,7 @@ def prepare_to_start(ctx: Context) -> None:
 def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | None = None) -> Data:
     """Start sessions, and take up their lost turns, jobs and mail. `whole` is false when one session was asked for."""
     ctx.state.remember("host", ctx.host.kind)
-    ctx.host.variables = ctx.host.variables or common_variables(ctx.state)
+    ctx.host.variables = ctx.host.variables or starting_variables(ctx)
     mark_up(ctx.state)
     if whole:
         if is_state_lost(ctx.state):
