@@ -280,15 +280,19 @@ class World:
         self.until(answered, label)
 
     def choose_with_arrows(self, label, choice):
-        """In a menu without numbers, where Enter after a dropped key would give the wrong answer."""
+        """In a menu without numbers. Claude Code 2.1 can drop a key, or go back to its default after a quick one."""
         row = self.session(label)
 
-        def selected():
-            self.host.type(row, "\x1b[B")
-            return wait_until(lambda: f"❯ {choice}" in self.host.screen(row), 5)
+        def answered():
+            time.sleep(1.2)
+            if self.session(label)["waiting_for"] != row["waiting_for"]:
+                return True
+            before = self.host.screen(row)
+            self.host.type(row, "\r" if f"❯ {choice}" in before else "\x1b[B")
+            wait_until(lambda: self.host.screen(row) != before, 5)
+            return False
 
-        self.until(selected, label)
-        self.choose(label, "\r")
+        self.until(answered, label)
 
     def dismiss(self, label):
         """Escape from a question, which drops keys while it is new."""
