@@ -17,8 +17,8 @@ def on_origin(shop, branch="main"):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("verb", gh.FLAGS)
-def test_the_fake_gh_has_only_flags_and_fields_of_the_real_one(tmp_path, verb):
+@pytest.mark.parametrize("command", gh.FLAGS)
+def test_the_fake_gh_has_only_flags_and_fields_of_the_real_one(tmp_path, command):
     def run(*words):
         variables = [
             "env",
@@ -27,20 +27,21 @@ def test_the_fake_gh_has_only_flags_and_fields_of_the_real_one(tmp_path, verb):
             "GH_NO_UPDATE_NOTIFIER=1",
             "DO_NOT_TRACK=1",
         ]
-        return subprocess.check_output([*variables, "gh", "pr", verb, *words], text=True)
+        return subprocess.check_output([*variables, "gh", *command.split(), *words], text=True)
 
     usage = run("--help")
     listed = re.findall(r"(?m)^ +(?:-\w, )?--([a-z-]+)( \S+)?  ", usage)
-    assert set(gh.FLAGS[verb].split()) <= {name + "=" * bool(value) for name, value in listed}
-    assert ("<url>" in usage.partition("USAGE")[2].split("\n")[1]) == (verb in gh.TAKE_URL)
-    if verb == "list":
-        assert set(gh.FIELDS) <= set(re.findall(r"\w+", usage.partition("JSON FIELDS")[2].partition("EXAMPLES")[0]))
-        assert "|merged|all}" in usage
+    assert set(gh.FLAGS[command].split()) <= {name + "=" * bool(value) for name, value in listed}
+    assert ("<url>" in usage.partition("USAGE")[2].split("\n")[1]) == (command in gh.TAKE_URL)
+    fields = re.findall(r"\w+", usage.partition("JSON FIELDS")[2].partition("EXAMPLES")[0])
+    assert set(gh.FIELDS.get(command, "").split()) <= set(fields)
+    assert command != "pr list" or "|merged|all}" in usage
 
 
 def test_within_its_autonomy_a_draft_is_opened_made_ready_and_merged(make_world):
     shop = Shop(make_world(), "--autonomy", "merge")
     stranger = {"head": "obk/1-repo-touch-never-shop", "state": "OPEN", "isCrossRepository": True, "isDraft": False}
+    stranger["headRepositoryOwner"] = {"login": "stranger"}
     (shop.world.folder / "pulls.json").write_text(json.dumps([stranger | {"url": "theirs", "headRefOid": "0"}]))
     title = "--repo=x $(touch never) `shop`"
     number = shop.act("start", "--bot", "dev", f"--text={title}\n\n@@stall@@")["missions"][0]["id"]
