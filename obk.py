@@ -40,7 +40,7 @@ Words with a meaning of their own:
   inbox     all that needs the owner; the announcer, a short-lived process, notifies them of what is new in it
   ledger    the cache of the model calls in each record
   view      the folder in .obk through which a harness that works in a repository sees its bot
-  gate      a repository's verify command, run on a mission's commit
+  gate      a repository's set-up, pre-commit hook and verify command, run on a mission's commit
 """
 
 from __future__ import annotations
@@ -244,6 +244,10 @@ def comparable(text: str | None) -> str:
     import unicodedata
 
     return re.sub(r"[^\w!-~]|[\u115f\u1160\u3164\uffa0]", "", unicodedata.normalize("NFD", text or ""))
+
+
+class Verbatim(str):
+    """Output for another program, which gets each byte of it. A terminal gets only what is printable."""
 
 
 def quoted(text: str, indent: str = "") -> Iterator[str]:
@@ -457,10 +461,13 @@ def styled(line: str) -> str:
 def say(lines: Iterable[str], stream: TextIO) -> bool:
     """Print lines. Return False if nobody was left to read them all."""
     style = styled if is_terminal(stream) and not os.environ.get("NO_COLOR") else str
-    text = "".join(f"{style(printable(line))}\n" for line in lines)
     encoding = stream.encoding or "utf-8"
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        for line in list(lines):
+            if isinstance(line, Verbatim) and not is_terminal(stream):
+                stream.buffer.write(line.encode(errors="surrogateescape"))
+            else:
+                stream.write(f"{style(printable(line))}\n".encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had all it wants. Python would complain again as it exits.
@@ -940,7 +947,9 @@ def file_lock(path: Path, wait: float = 10) -> Iterator[None]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # SQLite falls back to read-only when it cannot write, and a read-only connection "gets" every lock.
-    os.close(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600))
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+    opened = os.fstat(descriptor)
+    os.close(descriptor)
     with closing(sqlite3.connect(path, timeout=wait, isolation_level=None)) as connection:
         try:
             connection.execute("PRAGMA journal_mode = OFF")
@@ -951,6 +960,11 @@ def file_lock(path: Path, wait: float = 10) -> Iterator[None]:
             raise ObkError(
                 "timeout", f"another obk has held {path} for {wait:g} s; try again when it is done"
             ) from None
+        if path.exists() and os.path.samestat(opened, path.stat()):
+            yield
+            return
+    # Its last holder has deleted it, so whoever comes next locks another file.
+    with file_lock(path, wait):
         yield
 
 
@@ -2369,6 +2383,16 @@ class Book:
             retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
             self.data["retired"] = [*as_list(self.data.get("retired")), retired]
 
+    def restore(self, session: str, archived: Iterable[Data]) -> None:
+        """Give a session back the entry with which it was last retired, if it ever was."""
+        retired = self.retired()
+        entries = [each for each in (*archived, *retired) if str(each.get("name")) == session and "past" not in each]
+        if not entries:
+            return
+        kept = {key: value for key, value in entries[-1].items() if key not in ("name", "retired", "work_dir")}
+        self.note(session, **kept | self.entry(session))
+        update_keys(self.data, {"retired": [each for each in retired if each is not entries[-1]] or None})
+
     def conversations(self) -> set[str]:
         """Return every conversation that it names."""
         entries = [*map(self.entry, self.names()), *self.retired()]
@@ -2440,6 +2464,17 @@ MIGRATIONS: dict[int, list[str]] = {
         "CREATE TABLE announcements (item TEXT NOT NULL, kind TEXT NOT NULL, says TEXT NOT NULL, next_try REAL,"
         " tries INTEGER NOT NULL DEFAULT 0, failed INTEGER NOT NULL DEFAULT 0, briefed INTEGER NOT NULL DEFAULT 0,"
         " PRIMARY KEY (item))",
+        "ALTER TABLE repos ADD COLUMN setup TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE repos ADD COLUMN copy TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE repos ADD COLUMN pre_commit INTEGER NOT NULL DEFAULT True",
+        "ALTER TABLE repos ADD COLUMN squash INTEGER NOT NULL DEFAULT False",
+        "ALTER TABLE repos ADD COLUMN reviewer TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE missions ADD COLUMN review_bot TEXT",
+        "ALTER TABLE missions ADD COLUMN pinned INTEGER NOT NULL DEFAULT False",
+        "ALTER TABLE missions ADD COLUMN local INTEGER NOT NULL DEFAULT False",
+        "ALTER TABLE missions ADD COLUMN part TEXT",
+        "ALTER TABLE missions ADD COLUMN replaces TEXT",
+        "ALTER TABLE missions ADD COLUMN landing TEXT",
     ],
 }
 STATE_FORMAT = max(MIGRATIONS, default=1)
@@ -3275,7 +3310,7 @@ def _broad_command(words: list[str]) -> str:
         return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
     if wildcard is None:
         return ""
-    if program == "obk" and words[1:2] == ["env"] and words[2] != "list":
+    if program == "obk" and words[1:2] == ["env"] and words[2:3] != ["list"]:
         return "a variable can have a harness run any program; leave `obk env set` to the owner's yes"
     # obk's own flags may stand before any of its commands.
     if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
@@ -6732,7 +6767,7 @@ class Flag(NamedTuple):
     """An option. With no value it is a switch, and with no leading dashes an optional positional argument."""
 
     name: str
-    value: str  # what the help calls its value
+    value: str  # what the help calls its value; [TEXT] may be left out
     says: str
     type: Callable[[str, str], Any] | None = None  # reads the value, which is otherwise text
     default: Any = None
@@ -8157,6 +8192,8 @@ def show_changed_bot(answer: Data) -> Iterator[str]:
         yield from show_restart_needed(answer)
     if "budget" in answer:
         yield f"It may use {limit_words(answer['budget'])}."
+    if "reviewer" in answer:
+        yield f"Its new missions are reviewed by {answer['reviewer'] or 'a session of its own'}."
     if "charter" in answer:
         yield LATER_NOTE
     if "charter" in answer and answer["beyondDefaults"]:
@@ -8168,6 +8205,7 @@ def show_changed_bot(answer: Data) -> Iterator[str]:
     THE_BOT,
     CHARTER_FLAG,
     Flag("--budget", "TOKENS", "the most that it may use in a day, such as 20M; empty for no limit"),
+    Flag("--reviewer", "BOT", "the bot that reviews its missions; empty for a session of its own"),
     Flag("--role-cap", "ROLE=N", "at most N temporary sessions in a role at once; ROLE= lifts it", many=True),
     Flag("--mcp-server", "NAME=COMMAND", "an MCP server of its own; NAME= takes it out", many=True),
     Flag("--mcp-env", "NAME=KEY,KEY", "the variables that this server needs, such as a secret's name", many=True),
@@ -8183,6 +8221,7 @@ def bot_change(
     bot_name: str,
     charter: str | None,
     budget: str | None,
+    reviewer: str | None,
     role_cap: list[str],
     mcp_server: list[str],
     mcp_env: list[str],
@@ -8190,20 +8229,22 @@ def bot_change(
     allow: str | None,
     disallow: str | None,
 ) -> Data:
-    """Change a bot's charter, budget, MCP servers or the caps of its roles. Only the owner can raise a budget."""
+    """Change a bot's charter, budget, reviewer, MCP servers or role caps. Only the owner can raise a budget."""
     if harness is not None:
         raise ObkError("refused", "a harness is changed session by session; use `obk session change --harness NAME`")
     if allow is not None or disallow is not None:
         raise ObkError(
             "refused", "a rule needs the owner's yes; use `obk permission allow` or `obk permission disallow`"
         )
-    if charter is None and budget is None and not (role_cap or mcp_server or mcp_env):
-        raise ObkError("usage", "nothing to change; give --charter, --budget, --mcp-server or --role-cap")
+    if charter is None and budget is None and reviewer is None and not (role_cap or mcp_server or mcp_env):
+        raise ObkError("usage", "nothing to change; give --charter, --budget, --reviewer, --mcp-server or --role-cap")
     if any("=" not in given for given in role_cap):
         raise ObkError("usage", "--role-cap takes ROLE=N, or ROLE= to lift a cap")
     pairs = (given.split("=", 1) for given in role_cap)
     caps = {role: whole_number(cap, "--role-cap", 1) if cap else None for role, cap in pairs}
     changes: Data = {} if charter is None else {"charter": charter_text(charter)}
+    if reviewer is not None:
+        changes["reviewer"] = reviewing_bot(ctx.fleet, reviewer) or None
     tokens = budget_tokens(budget, "usage", "--budget")
     ctx.check_pack()
     with changing_bot(ctx.state, bot_name) as (data, permissions):
@@ -8456,6 +8497,8 @@ def team_create(
         written = from_template(ctx.fleet, ctx.pack, role, prefix + role, chosen_harness(ctx.fleet, harness_name))
         part = part.replace("{{prefix}}", prefix).replace("{{repo}}", repo or "")
         written["charter"] += f"\n{charter_text(part)}"
+        if reviewer := dig(line_up, "reviewers", role):
+            written["reviewer"] = prefix + reviewer
         if repo:
             place = {"repo": named_repo(ctx.state, repo).name, "worktree": True}
             written["sessions"] = [named_item(each) | place for each in written["sessions"]]
@@ -10880,12 +10923,13 @@ class Startup:
         return None
 
     def startable(self, bot: Bot) -> list[Session]:
+        unready = unready_members(self.state)
         sessions = []
         for session in bot.sessions:
             if is_leftover(self.plans[bot.name].permissions, self.books[bot.name], session):
                 fix = f"remove it with `obk retire {session.flags}`"
                 self.ctx.findings.warn("session", f"{leftover_words(session)}; {fix}", bot.name)
-            elif not session.paused:
+            elif not (session.paused or session.label in unready):
                 sessions.append(session)
         return sessions
 
@@ -11614,7 +11658,7 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
     while os.path.lexists(places[-1]):
         places.append(ctx.fleet.root / "retired" / f"{name}-{len(places) + 1}")
     ctx.host.check()
-    if working := [str(each.id) for each in open_missions(ctx.state) if each.bot == name]:
+    if working := [str(each.id) for each in open_missions(ctx.state) if name in (each.bot, each.review_bot)]:
         fix = "let them end, or use `obk mission cancel`, which saves their edits"
         raise ObkError("in-use", f"{name} has open missions ({', '.join(working)}); {fix}")
     there = is_bot_folder(home)
@@ -15811,7 +15855,7 @@ def give_up(ctx: Context, setback: Setback) -> None:
 
 def is_supervised(state: State, label: str) -> bool:
     runs = [label_of(timer.bot, timer.temp) for timer in all_timers(state)]
-    return label in [*runs, *(label_of(each.bot, each.session) for each in open_missions(state) if not each.hold)]
+    return label in [*runs, *(each.turn for each in open_missions(state) if not each.hold)]
 
 
 def askers(state: State, setback: Setback) -> list[str]:
@@ -15862,8 +15906,8 @@ def report_setback(state: State, setback: Setback) -> None:
 #   - A letter is posted in the transaction that marks it as sent and moves `given`, so none comes twice or repeats
 #     output.
 #
-# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, JOBS, jobs, new_job, add_job, running_jobs, JobOutput,
-#   job_words, way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
+# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, Job, JOBS, jobs, job_now, new_job, add_job, running_jobs,
+#   JobOutput, job_words, way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
 
 
 # ---- a job's state and output ----------------------------------------------------------------------------------------
@@ -17648,18 +17692,20 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 # Keeps the list of the user's repositories, and makes the worktrees in which sessions and missions work.
 #
 # Invariants:
-#   - obk writes nothing into the user's checkout. In its git data it adds only worktrees, and branches under `obk/`.
+#   - obk changes the user's checkout and branches only by `Git.fast_forward`. Otherwise it adds to its git data only
+#     worktrees, and branches under `obk/`.
 #   - What the user commits names a repository, and never its path.
 #
-# Entry points: BRANCH_PREFIX, Git, Worktree, Mode, MODES, chosen_mode, Repo, repos, named_repo, workplace,
-#   checked_worktree, prepare_workplace, move_worktrees, repository_advice.
+# Entry points: BRANCH_PREFIX, unquoted, Git, Worktree, GATE_FIX, Mode, MODES, chosen_mode, Part, Repo, repos,
+#   named_repo, reviewing_bot, line_job, job_transcript, has_passed, workplace, checked_worktree, prepare_workplace,
+#   move_worktrees, repository_advice.
 
 
 # ---- git and worktrees -----------------------------------------------------------------------------------------------
 #
 # A worker can write all of its worktree, the `.git` file too, and git runs the programs that a repository's settings
 # name. So obk never lets git find its repository from there, and reads such a folder only with commands that do not
-# enter a nested one. The user's checkout, its index and its branch are never changed.
+# enter a nested one.
 
 BRANCH_PREFIX = "obk/"
 GIT_SETTINGS = (
@@ -17667,6 +17713,8 @@ GIT_SETTINGS = (
     "maintenance.auto=false", "rerere.enabled=false", "core.safecrlf=false",
 )  # fmt: skip
 BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
+INCLUDE_FILE = ".worktreeinclude"
+LEFT_OUT_FILE = "obk-left-out"  # in git's record of a worktree
 MAX_SALVAGED_BYTES = 5 * 1024 * 1024
 
 
@@ -17744,8 +17792,33 @@ class Git:
         rows = re.findall(r"(?m)^160000 commit (\w+)\t(.*)", self.run("ls-tree", "-r", "-d", tree))
         return {unquoted(name): commit for commit, name in rows}
 
-    def is_checked_out(self, branch: str) -> bool:
-        return f"branch refs/heads/{branch}" in self.run("worktree", "list", "--porcelain").splitlines()
+    def checkout_of(self, branch: str) -> Path | None:
+        """Return the folder in which a branch is checked out."""
+        listed = self.run("worktree", "list", "--porcelain")
+        found = re.search(rf"(?m)^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listed)
+        return Path(found[1]) if found else None
+
+    def remotes(self) -> dict[str, str]:
+        """Return each remote's address."""
+        return dict(re.findall(r"(?m)^(\S+)\t(.+) \(fetch\)", self.run("remote", "--verbose")))
+
+    def hook(self, name: str) -> Path | None:
+        """Return the hook that git would run in the user's checkout."""
+        # The last is the setting by which obk keeps hooks out of its own calls.
+        folders = self.run("config", "--type=path", "--get-all", "core.hooksPath").splitlines()[:-1]
+        path = (self.path / folders[-1] if folders else self.store / "hooks") / name
+        return path if path.is_file() and os.access(path, os.X_OK) else None
+
+    def ignored(self, names: Iterable[str]) -> list[str]:
+        """Return those of these paths that git ignores in the user's checkout."""
+        stdin = "".join(f"{name}\n" for name in names)
+        return self.ask("check-ignore", "--stdin", stdin=stdin).out.splitlines() if stdin else []
+
+    def included(self, patterns: Iterable[str]) -> list[str]:
+        """Return the checkout's ignored files that these patterns name, read as the lines of a .gitignore."""
+        flags = [f"--exclude={line}" for line in map(str.strip, patterns) if line and not line.startswith("#")]
+        named = self.run("ls-files", "--others", "--ignored", *flags).splitlines() if flags else []
+        return [name for name in map(unquoted, self.ignored(named)) if not name.endswith("/")]
 
     def changes(self, base: str, tree: str) -> list[str]:
         """Return a line for each file, whatever its content, so that binaries, renames and modes count."""
@@ -17756,6 +17829,17 @@ class Git:
     def diff(self, base: str, head: str) -> str:
         flags = ("-r", "-M", "--stat", "--patch", "--ignore-submodules=none")
         return printable(self.run("diff-tree", *flags, base, head)) + "\n"
+
+    def summary(self, base: str, head: str) -> str:
+        return self.run("diff-tree", "-r", "-M", "--stat=100", "--stat-count=20", base, head)
+
+    def patch(self, base: str, head: str) -> str:
+        """Return what `git apply` takes. It goes through a file, since no byte of it may change."""
+        import tempfile
+
+        with tempfile.NamedTemporaryFile(prefix="obk-patch-") as file:
+            self.run("diff-tree", "-r", "-M", "--patch", "--binary", f"--output={file.name}", base, head)
+            return file.read().decode(errors="surrogateescape")
 
     def has_markers(self, tree: str, name: str) -> bool:
         return not self.ask("grep", "--quiet", "-E", "^(<{7}|>{7}) ", tree, "--", f":(literal){name}").status
@@ -17774,6 +17858,25 @@ class Git:
 
     def move(self, branch: str, commit: str, before: str | None) -> None:
         self.run("update-ref", f"refs/heads/{branch}", commit, before or "")
+
+    def fast_forward(self, branch: str, commit: str, before: str) -> None:
+        """Move one of the user's branches on, with its checkout. git refuses to write over uncommitted work."""
+        # While it is being rebased it is checked out nowhere, and `git rebase --abort` would move it back.
+        rebases = (*self.store.glob("rebase-*/head-name"), *self.store.glob("worktrees/*/rebase-*/head-name"))
+        if any(read_optional(path).strip() == f"refs/heads/{branch}" for path in rebases):
+            raise ObkError("in-use", f"{branch} is being rebased; finish that first")
+        folder = self.checkout_of(branch)
+        if not folder:
+            self.move(branch, commit, before)
+            return
+        flags = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+        result = self.ask("merge", "--quiet", *flags, commit, cwd=folder)
+        if result.status:
+            names = clipped(", ".join(re.findall(r"(?m)^\t(.+)", result.err)), 200)
+            why = (
+                f"that would write over uncommitted work in {names}; commit or stash it" if names else result.error_text
+            )
+            raise ObkError("in-use", f"{branch} in {folder} cannot move on, since {why}")
 
     def delete(self, branch: str, tip: str) -> None:
         self.run("update-ref", "-d", f"refs/heads/{branch}", tip)
@@ -17883,6 +17986,40 @@ class Worktree:
             if self.folder.exists():
                 discard(self.folder)
 
+    def copy_in(self, names: Sequence[str]) -> None:
+        """Copy files of the user's checkout into it, and keep them out of its commits."""
+        import shutil
+
+        self.leave_out(names)
+        for name in names:
+            copy = self.folder / name
+            # What is checked out here may have a file of that name, or a link that leads elsewhere.
+            if real_path(copy) == copy and not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self.git.path / name, copy)
+
+    def left_out(self) -> set[str]:
+        return {name for entry in self._entries() for name in json.loads(read_optional(entry / LEFT_OUT_FILE) or "[]")}
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        """Keep new files out of every snapshot, whatever git ignores by then. A folder's name ends in a slash."""
+        listed = json.dumps(sorted(self.left_out() | set(names)))
+        for entry in self._entries():
+            write_file(entry / LEFT_OUT_FILE, listed.encode())
+
+    def untracked(self, tree: str) -> list[str]:
+        """Return the files and whole folders that a tree lacks, and that git does not ignore."""
+        with self._indexed(tree) as run:
+            names = run("ls-files", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
+        return list(map(unquoted, names))
+
+    def switch(self, before: str, commit: str) -> None:
+        """Put a commit's files in place of those of the one before. Other files stay."""
+        with self._indexed(before) as run:
+            run("update-index", "-q", "--refresh")  # so that files which do not change keep their times
+            run("read-tree", "--reset", "-u", commit)
+        self.follow(commit)
+
     def release(self, commit: str) -> None:
         """Leave it as it is, but on no branch."""
         for entry in self._entries():
@@ -17912,8 +18049,7 @@ class Worktree:
     def snapshot(self, parent: str, salvaging: bool = False) -> str:
         """Return a tree of the parent's files as they are now, and the new ones that git does not ignore."""
         with self._indexed(parent) as run:
-            left_out = [f"--exclude={name}/" for name in BUILD_FOLDERS if salvaging]
-            new = run("ls-files", "--others", "--exclude-standard", *left_out)
+            new = self._new_files(run, *(f"--exclude={name}/" for name in BUILD_FOLDERS if salvaging))
             new = [
                 name for name in new if not unquoted(name).endswith("/") and not (salvaging and self._is_large(name))
             ]
@@ -17922,6 +18058,12 @@ class Worktree:
             run("update-index", "--add", "--remove", "--stdin", names=run("ls-files"))
             return run("write-tree")[0]
 
+    def _new_files(self, run: Callable[..., list[str]], *flags: str) -> list[str]:
+        files = self.left_out()
+        folders = tuple(name for name in files if name.endswith("/"))
+        names = run("ls-files", "--others", "--exclude-standard", *flags)
+        return [name for name in names if unquoted(name) not in files and not unquoted(name).startswith(folders)]
+
     def _is_large(self, name: str) -> bool:
         with suppress(FileNotFoundError):
             return (self.folder / unquoted(name)).lstat().st_size > MAX_SALVAGED_BYTES
@@ -17929,7 +18071,7 @@ class Worktree:
 
     def _outside(self, tree: str) -> list[str]:
         with self._indexed(tree) as run:
-            return list(map(unquoted, run("ls-files", "--others", "--exclude-standard")))
+            return list(map(unquoted, self._new_files(run)))
 
     def nested_repositories(self, tree: str) -> list[str]:
         return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
@@ -17972,21 +18114,26 @@ class Worktree:
 
 REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
 VERIFY_WARNING = "the verify command will run workers' code outside any sandbox, with all your rights"
-# A file, what it must hold, and the command that tests a clean checkout.
+GATE_FIX = "`obk repo add` takes --setup for what must be installed, and --copy for ignored files"
+CHECK_SECONDS = 3600
+# A file, what it must hold, the line that prepares a clean checkout, and the line that tests it.
 TEST_SUITES = (
-    ("Makefile", r"(?m)^test\s*:", "make test"),
-    ("Cargo.toml", "", "cargo test"),
-    ("go.mod", "", "go test ./..."),
-    ("pnpm-lock.yaml", "", "pnpm install --frozen-lockfile && pnpm test"),
-    ("yarn.lock", "", "yarn install && yarn test"),
-    ("package.json", r'"test"\s*:\s*"(?!echo \\"Error)', "npm install && npm test"),
-    ("tox.ini", r"\[testenv", "tox"),
-    ("uv.lock", 'name = "pytest"', "uv run pytest"),
-    ("pytest.ini", "", "python3 -m pytest"),
-    ("pyproject.toml", "pytest", "python3 -m pytest"),
-    ("Package.swift", "", "swift test"),
-    ("gradlew", "", "./gradlew test"),
-    ("pom.xml", "", "mvn test"),
+    ("Cargo.toml", "", "", "cargo test"),
+    ("go.mod", "", "", "go test ./..."),
+    ("pnpm-lock.yaml", "", "pnpm install --frozen-lockfile", "pnpm test"),
+    ("yarn.lock", "", "yarn install", "yarn test"),
+    ("package-lock.json", "", "npm ci", "npm test"),
+    ("package.json", r'"test"\s*:\s*"(?!echo \\"Error)', "npm install", "npm test"),
+    ("uv.lock", 'name = "pytest"', "uv sync", "uv run pytest"),
+    *(
+        (name, "pytest", "python3 -m venv .venv && .venv/bin/pip install {packages}", ".venv/bin/python -m pytest")
+        for name in ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt")
+    ),
+    ("tox.ini", r"\[testenv", "", "tox"),
+    ("Package.swift", "", "", "swift test"),
+    ("gradlew", "", "", "./gradlew test"),
+    ("pom.xml", "", "", "mvn test"),
+    ("Makefile", r"(?m)^test\s*:", "", "make test"),
 )
 
 
@@ -18008,12 +18155,36 @@ def chosen_mode(given: str, where: str) -> str:
     return mode
 
 
+class Part:
+    """The commands of a gate."""
+
+    SETUP = "set-up"
+    HOOK = "pre-commit hook"
+    VERIFY = "verify command"
+
+
 class Repo(NamedTuple):
     name: str
     path: str  # the top of the user's checkout
     workdir: str  # below that; empty for all of it
     verify: str
     autonomy: str
+    setup: str = ""
+    copy: str = ""  # patterns, one on each line
+    pre_commit: bool = True
+    squash: bool = False
+    reviewer: str = ""
+
+    def copies(self) -> list[str]:
+        """Return the ignored files that each new worktree gets."""
+        patterns = f"{read_optional(Path(self.path, INCLUDE_FILE))}\n{self.copy}"
+        return Git(self.path).included(patterns.splitlines())
+
+    def gate_lines(self) -> dict[str, str]:
+        """Return the shell line of each part that its gate has, in their order."""
+        hook = Git(self.path).hook("pre-commit") if self.pre_commit else None
+        lines = {Part.SETUP: self.setup, Part.HOOK: shell_word(hook) if hook else "", Part.VERIFY: self.verify}
+        return {part: line for part, line in lines.items() if line}
 
     def contains(self, other: Repo) -> bool:
         return self.path == other.path and Path(other.workdir).is_relative_to(self.workdir)
@@ -18033,18 +18204,111 @@ def named_repo(state: State, name: str) -> Repo:
     return known[name]
 
 
-def suggested_verify(repo: Repo) -> str | None:
-    for name, shape, line in TEST_SUITES:
-        with suppress(*EXPECTED_ERRORS):
-            if re.search(shape, read_text(Path(repo.path, repo.workdir, name))):
-                return line
+def reviewing_bot(fleet: Fleet, name: str) -> str:
+    """Check the name of a bot that is to review missions. It may be empty."""
+    if name == FATHER:
+        why = "its sessions oversee the fleet, and a reviewer reads what a worker wrote"
+        raise ObkError("refused", f"Bot Father cannot be a reviewer, since {why}; name another bot")
+    return name and fleet.bot(name).name
+
+
+def line_job(repo: Repo, worktree: Worktree, part: str, line: str, owner: str, timeout: float) -> Job:
+    """Return the job that runs one of a repository's lines in a worktree."""
+    folder = worktree.folder if part == Part.HOOK else real_path(worktree.folder / repo.workdir)
+    if not (folder.is_relative_to(worktree.folder) and folder.is_dir()):
+        raise ObkError("no-workdir", f"the commit has no folder {repo.workdir}")
+    return new_job(owner, ["/bin/sh", "-c", line], str(folder), timeout)
+
+
+def job_transcript(fleet: Fleet, job: Job) -> str:
+    """Return an ended job's line, and the end of its output."""
+    output = JobOutput(fleet, job).latest(0, LETTER_OUTPUT_BYTES, ended=True)
+    return "\n".join([f"$ {job.words[-1]}", *way_to_earlier(job.id, output), output["output"]]).rstrip()
+
+
+def has_passed(job: Job) -> bool:
+    return (job.state, job.status) == (JobState.EXITED, 0)
+
+
+def project_text(folder: Path, name: str) -> str | None:
+    with suppress(*EXPECTED_ERRORS):
+        return read_text(folder / name)
     return None
+
+
+def python_packages(folder: Path) -> str:
+    """Return what pip must install so that a project's tests can run."""
+    project = project_text(folder, "pyproject.toml") or ""
+    words = []
+    if (folder / "setup.py").is_file() or re.search(r"(?m)^\[(project|build-system)]", project):
+        extra = re.search(r"(?ms)^\[project.optional-dependencies](?:(?!^\[).)*?^(test|tests|testing) *=", project)
+        words += ["-e", f".[{extra[1]}]" if extra else "."]
+    for name in ("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "requirements/tests.txt"):
+        if (folder / name).is_file():
+            words += ["-r", name]
+    return " ".join(map(shell_word, [*words, "pytest"]))
+
+
+def suggested_lines(repo: Repo) -> dict[str, str]:
+    """Return the `setup` and `verify` lines that a repository seems to need, and lacks."""
+    folder = Path(repo.path, repo.workdir)
+    for name, shape, setup, verify in TEST_SUITES:
+        text = project_text(folder, name)
+        if text is None or not re.search(shape, text):
+            continue
+        lines = {}
+        # A verify line of several commands most likely installs what it needs.
+        if setup and not repo.setup and "&&" not in repo.verify:
+            lines["setup"] = setup.format(packages=python_packages(folder))
+        if not repo.verify:
+            lines["verify"] = verify
+        return lines
+    return {}
+
+
+def try_lines(ctx: Context, repo: Repo) -> list[Data]:
+    """Run a repository's gate on a clean checkout of its present commit, as far as it passes."""
+    git = Git(repo.path)
+    worktree = Worktree(ctx.fleet, git, ctx.fleet.local / "missions" / f"check-{repo.name}")
+    tried = []
+    prepare_to_start(ctx)
+    with file_lock(ctx.fleet.lock(worktree.folder.name)):
+        worktree.check_out(git.named_commit("HEAD"))
+        try:
+            worktree.copy_in(repo.copies())
+            for part, line in repo.gate_lines().items():
+                job = run_to_end(ctx.state, line_job(repo, worktree, part, line, own_address(ctx), CHECK_SECONDS))
+                says = f"the {part} {job_words(job)}"
+                output = job_transcript(ctx.fleet, job)
+                tried.append({"part": part, "line": line, "passed": has_passed(job), "says": says, "output": output})
+                if not has_passed(job):
+                    tried[-1]["trouble"] = f"on a clean checkout of {repo.name}, {says}; {GATE_FIX}"
+                    break
+        finally:
+            worktree.remove()
+    return tried
+
+
+def run_to_end(state: State, job: Job) -> Job:
+    with state.transaction():
+        job = add_job(state, job)
+    try:
+        start_job(state, job, takes_input=False)
+        wait_until(lambda: not job_now(state, job).keeper() or job_now(state, job).ended, CHECK_SECONDS * 2)
+        settle_jobs(state)
+    finally:
+        stop_jobs(state, [job])
+    return job_now(state, job)
+
+
+def checkout_top(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
     """Return the top of a checkout, and the folder below it that these name."""
     given = real_path(os.path.expanduser(path))
-    top = next((folder for folder in (given, *given.parents) if (folder / ".git").exists()), None)
+    top = checkout_top(given)
     if not (top and given.is_dir()):
         raise ObkError("not-found", f"{given} is no folder of a git checkout; give --path one that is")
     if not str(real_path(given / workdir)).isprintable():
@@ -18061,8 +18325,11 @@ def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
 
 
 def repo_report(repo: Repo) -> Data:
-    report = repo._asdict() | {"workdir": repo.workdir or None, "verify": repo.verify or None}
-    return report | {"suggested_verify": None if repo.verify else suggested_verify(repo)}
+    report = {key: value or None for key, value in repo._asdict().items()}
+    report |= {"copy": repo.copy.splitlines(), "pre_commit": bool(repo.pre_commit), "squash": bool(repo.squash)}
+    suggested = suggested_lines(repo)
+    whole_line = " && ".join(suggested.values()) if "verify" in suggested else None
+    return report | {"suggested": suggested, "suggested_verify": whole_line}
 
 
 def warn_of_repo(repo: Repo, findings: Findings) -> None:
@@ -18075,18 +18342,26 @@ def warn_of_repo(repo: Repo, findings: Findings) -> None:
 
 
 def show_repos(answer: Data) -> Iterator[str]:
-    rows = [("REPO", "FOLDER", "AUTONOMY", "VERIFY")]
-    for repo in answer["repos"]:
-        folder = str(Path(repo["path"], repo["workdir"] or ""))
-        rows.append((repo["name"], folder, repo["autonomy"], clipped(repo["verify"] or "none: gates are skipped", 200)))
-    if answer["repos"]:
-        yield from table(rows)
-    else:
+    for tried in answer.get("check", ()):
+        yield f"{'Passed' if tried['passed'] else 'Failed'}: the {tried['part']}, {clipped(tried['line'], 200)}"
+        if not tried["passed"]:
+            yield from quoted(tried["output"], "  ")
+    if not answer["repos"]:
         yield "There are no repositories; `obk repo add` adds one."
     for repo in answer["repos"]:
-        if repo["suggested_verify"]:
-            line = f"obk repo add {repo['name']} --verify {shell_word(repo['suggested_verify'])}"
-            yield f"{repo['name']} seems to have tests. To gate its missions by them: {line}"
+        yield f"{repo['name']} is {Path(repo['path'], repo['workdir'] or '')}"
+        facts = {
+            "autonomy": repo["autonomy"] + (", as one squashed commit" if repo["squash"] else ""),
+            "reviewer": repo["reviewer"],
+            "copy": ", ".join(repo["copy"]),
+            "setup": repo["setup"],
+            "pre-commit": "" if repo["pre_commit"] else "off",
+            "verify": repo["verify"] or "none: gates are skipped",
+        }
+        yield from table([(f"  {key}", clipped(value, 200)) for key, value in facts.items() if value])
+        if repo["suggested"]:
+            flags = " ".join(f"--{key} {shell_word(line)}" for key, line in repo["suggested"].items())
+            yield f"Its missions seem to need: obk repo add {repo['name']} {flags} --check"
 
 
 def check_unused(state: State, name: str) -> None:
@@ -18095,50 +18370,106 @@ def check_unused(state: State, name: str) -> None:
         raise ObkError("in-use", f"{name} has open missions ({', '.join(using)}); {fix}")
 
 
-@command(
-    "repo add",
-    REPO_NAME,
-    Flag("--path", "PATH", "your checkout of it; missions and sessions with --worktree leave that alone"),
-    Flag("--workdir", "SUB", "the folder in it that this name is for, as in a monorepo"),
-    Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
-    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
-    example="shop --path ~/src/shop --verify 'make test' --autonomy pr",
-    callers=Callers.ASKED_FATHER,
-    show=show_repos,
-)
-def repo_add(
-    ctx: Context, name: str | None, path: str | None, workdir: str | None, verify: str | None, autonomy: str | None
-) -> Data:
-    """Let sessions and missions work in a git repository. For a name that is there, change what the flags say."""
-    if not name:
-        raise ObkError("usage", "give it a name, as in: obk repo add shop --path ~/src/shop")
-    check_name(name, "a repository")
+def given_line(given: str, flag: str) -> str:
+    line = unix_text(given).strip()
+    if line != log_text(line):
+        raise ObkError("usage", f"{flag} holds a control code, or is not UTF-8; give a plain line")
+    return line
+
+
+def switched(flag: str, on: bool, off: bool) -> bool | None:
+    if on and off:
+        raise ObkError("usage", f"give either --{flag} or --no-{flag}")
+    return on if on or off else None
+
+
+def save_repo(ctx: Context, name: str, path: str | None, workdir: str | None, changes: Data) -> Repo:
     with ctx.state.transaction():
         before = repos(ctx.state).get(name)
         if not (before or path):
             raise ObkError("usage", f"where is {name}? Give --path")
-        repo = before or Repo(name, "", "", "", Mode.BRANCH)
+        repo = (before or Repo(name, "", "", "", Mode.BRANCH))._replace(**changes)
         if path or workdir is not None:
             top, below = repo_place(ctx.fleet, path or repo.path, workdir or "")
             # A checkout that has moved may be named again, and its missions go on there.
             if before and top != before.path and os.path.lexists(before.path):
                 check_unused(ctx.state, repo.name)
             repo = repo._replace(path=top, workdir=below)
-        verify = repo.verify if verify is None else unix_text(verify).strip()
-        if verify != log_text(verify):
-            raise ObkError("usage", "--verify holds a control code, or is not UTF-8; give a plain shell line")
-        repo = repo._replace(verify=verify, autonomy=chosen_mode(autonomy or repo.autonomy, "--autonomy"))
         if repo != before:
             REPOS.insert(ctx.state, repo, "INSERT OR REPLACE")
-            gate = "a verify command" if verify else "no verify command"
+            gate = "a verify command" if repo.verify else "no verify command"
             ctx.state.log(
                 "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
             )
+    return repo
+
+
+@command(
+    "repo add",
+    REPO_NAME,
+    Flag("--path", "PATH", "your checkout of it; missions and sessions with --worktree work apart from that"),
+    Flag("--workdir", "SUB", "the folder in it that this name is for, as in a monorepo"),
+    Flag("--setup", "LINE", "the shell line that prepares each new worktree, such as: npm ci"),
+    Flag("--copy", "PATTERN", f"ignored files that each worktree gets, beside those of {INCLUDE_FILE}", many=True),
+    Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
+    Flag("--check", "", "try these on a clean checkout; with no verify line, try those that obk detects and keep them"),
+    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
+    Flag("--reviewer", "BOT", "the bot that reviews its missions"),
+    Flag("--squash", "", "land each mission as one commit"),
+    Flag("--no-squash", "", "keep the commit of each round (default)"),
+    Flag("--pre-commit", "", "have its pre-commit hook in the gate (default)"),
+    Flag("--no-pre-commit", "", "leave that hook out"),
+    example="shop --path ~/src/shop --setup 'npm ci' --verify 'npm test' --check",
+    callers=Callers.ASKED_FATHER,
+    show=show_repos,
+)
+def repo_add(
+    ctx: Context,
+    name: str | None,
+    path: str | None,
+    workdir: str | None,
+    setup: str | None,
+    copy: list[str],
+    verify: str | None,
+    check: bool,
+    autonomy: str | None,
+    reviewer: str | None,
+    squash: bool,
+    no_squash: bool,
+    pre_commit: bool,
+    no_pre_commit: bool,
+) -> Data:
+    """Let sessions and missions work in a git repository. For a name that is there, change what the flags say."""
+    if not name:
+        raise ObkError("usage", "give it a name, as in: obk repo add shop --path ~/src/shop")
+    check_name(name, "a repository")
+    patterns = [given_line(pattern, "--copy").removeprefix("./") for pattern in copy]
+    given = {
+        "setup": setup and given_line(setup, "--setup"),
+        "copy": "\n".join(filter(None, patterns)) if copy else None,
+        "verify": verify and given_line(verify, "--verify"),
+        "autonomy": chosen_mode(autonomy, "--autonomy") if autonomy else None,
+        "reviewer": reviewer and reviewing_bot(ctx.fleet, reviewer),
+        "squash": switched("squash", squash, no_squash),
+        "pre_commit": switched("pre-commit", pre_commit, no_pre_commit),
+    }
+    changes = {key: value for key, value in given.items() if value is not None}
+    repo = save_repo(ctx, name, path, workdir, changes)
+    answer: Data = {}
+    if check:
+        detected: Data = {} if repo.verify else suggested_lines(repo)
+        detected = {key: line for key, line in detected.items() if key not in changes}
+        answer["check"] = try_lines(ctx, repo._replace(**detected))
+        if not failures_in(answer):
+            repo = save_repo(ctx, name, None, None, detected)
     report = repo_report(repo)
     if report["verify"] or report["suggested_verify"]:
         ctx.findings.warn("permission", VERIFY_WARNING)
     warn_of_repo(repo, ctx.findings)
-    return {"repos": [report]}
+    for pattern in filter(None, patterns):
+        if not Git(repo.path).included([pattern]):
+            ctx.findings.warn("repo", f"--copy {pattern} names no file that git ignores in {repo.path}")
+    return answer | {"repos": [report]}
 
 
 @command(
@@ -18223,13 +18554,13 @@ def checked_worktree(state: State, session: Session) -> Worktree | None:
         raise ObkError("exists", f"{why}; move that folder away first{how}")
     git.named_commit("HEAD")
     branch = lasting_branch(session)
-    if git.is_checked_out(branch) and not worktree.is_known():
+    if git.checkout_of(branch) and not worktree.is_known():
         raise ObkError("in-use", f"its branch {branch} is checked out elsewhere; `git worktree list` shows where")
     return worktree
 
 
 def prepare_workplace(permissions: Permissions, session: Session) -> None:
-    """Make a session's lasting worktree, unless it is there."""
+    """Make and set up a session's lasting worktree, unless it is there."""
     worktree = checked_worktree(permissions.state, session)
     if not worktree:
         return
@@ -18242,6 +18573,15 @@ def prepare_workplace(permissions: Permissions, session: Session) -> None:
     branch = lasting_branch(session)
     seed_files(session.home, {".gitignore": "work/\n"})
     worktree.check_out(worktree.git.tip(branch) or worktree.git.named_commit("HEAD"), branch)
+    state = permissions.state
+    repo = named_repo(state, session.repo)
+    worktree.copy_in(repo.copies())
+    if repo.setup:
+        # The session starts meanwhile, and hears of its end by letter.
+        job = line_job(repo, worktree, Part.SETUP, repo.setup, session.label, CHECK_SECONDS)
+        with state.transaction():
+            job = add_job(state, job._replace(owed=True))
+        start_job(state, job, takes_input=False)
 
 
 def move_worktrees(state: State, home: Path, moved_to: Path) -> None:
@@ -18256,8 +18596,7 @@ def move_worktrees(state: State, home: Path, moved_to: Path) -> None:
 
 def repository_advice(state: State, session: Session) -> str:
     """Return what to tell someone whose work dir is in a repository of the user's. Empty if it is not."""
-    folder = real_path(session.work_path)
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    top = checkout_top(real_path(session.work_path))
     if not top or top.is_relative_to(state.fleet.root) or state.fleet.root.is_relative_to(top):
         return ""
     name = next((repo.name for repo in repos(state).values() if repo.path == str(top)), "")
@@ -18268,26 +18607,30 @@ def repository_advice(state: State, session: Session) -> str:
 
 # ==== missions ========================================================================================================
 #
-# Takes one instruction to a tested and reviewed change in a repository.
+# Takes one instruction to a tested and reviewed change in a repository, and that change to its target branch.
 #
 # The way of a mission:
 #   queued -> working -> gate -> review -> delivery -> closing -> done        (any stage -> closing -> cancelled)
-#                ^--------'--------'  a failure or a request for changes, while rounds are left
+#                ^--------'--------'---------'|  a failure, a request for changes or a conflict
+#                         ^-------------------'  the target's newer commits merged cleanly; the review is not repeated
 #
 # `mission start` stores it. `advance_mission` then runs the function that STAGES has for its stage, until nothing
 # changes. A mission has two members, both temporary sessions. The worker edits a worktree and runs `mission submit`,
 # and the reviewer runs `mission review`. After those two, only the clock advances it; other commands do so themselves.
-# The gate runs as a job, and if it fails on the base too, the commit goes to review all the same. A hold stops a
-# mission in whatever stage it is.
+# Each part of the gate runs as a job, and if the tests fail on the base too, the commit goes to review all the same. A
+# hold stops a mission in whatever stage it is. `mission land` and `mission resume` can reopen one that is done.
 #
 # Invariants:
 #   - A mission is changed only under its lock.
 #   - Each stage first does things that can be done twice, and then records the step, with its letter, in one
 #     transaction. So whoever comes next finishes what a killed obk began.
-#   - A new commit voids the gate, the verdict and any approval of the one before.
+#   - A new commit voids the gate of the one before. Unless it is obk's own clean merge of the target, it also voids the
+#     verdict and any approval.
+#   - What lands has the very tree that the gate judged.
 #
-# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, may_see, hold_report, hold_words, IS_HELD,
-#   short, movable_missions, step_mission, mission_report, mission_line, mission_resume, mission_approve.
+# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, unready_members, may_see, hold_report,
+#   hold_words, IS_HELD, short, movable_missions, delivery_standing, step_mission, mission_report, mission_line,
+#   mission_resume, mission_approve.
 
 
 # ---- a mission's state -----------------------------------------------------------------------------------------------
@@ -18306,6 +18649,13 @@ class Stage:
     CANCELLED = "cancelled"
 
 
+class Member:
+    """A mission's sessions."""
+
+    WORKER = "worker"
+    REVIEWER = "reviewer"
+
+
 class Hold:
     """Why a mission waits for a person."""
 
@@ -18316,6 +18666,8 @@ class Hold:
     TIMEOUT = "timeout"
     GATE = "gate"  # it failed in the last round
     REVIEW = "review"  # it asked for changes in the last round
+    CHECKS = "checks"  # one failed on GitHub in the last round
+    SETUP = "setup"  # the gate could not run, or a worktree could not be prepared
     CONFLICT = "conflict"
     PREDECESSOR = "predecessor"
     APPROVAL = "approval"
@@ -18347,11 +18699,18 @@ class StepKind:
     BRANCHED = "branched"
     GATE = "gate"
     HELD = "held"
-    LOST = "lost"  # the gate's job
+    LOST = "lost"  # its job
+    REOPENED = "reopened"
     REVIEW = "review"
+    SUBMITTED = "submitted"
 
 
 NO_ROUNDS_LEFT = "`obk mission resume {id}` gives it more rounds, and `obk mission approve {id} --waive` lets it pass"
+OUT_OF_ROUNDS = {
+    Hold.GATE: "the gate failed",
+    Hold.REVIEW: "the review asks for changes",
+    Hold.CHECKS: "a check on GitHub failed",
+}
 # Each kind of hold, and what ends it.
 HOLD_FIXES = {
     Hold.QUESTION: "answer with `obk mission resume {id} --text ANSWER`",
@@ -18361,6 +18720,8 @@ HOLD_FIXES = {
     Hold.TIMEOUT: "`obk mission resume {id}` gives it as long again",
     Hold.GATE: NO_ROUNDS_LEFT,
     Hold.REVIEW: NO_ROUNDS_LEFT,
+    Hold.CHECKS: "`obk mission resume {id}` gives it more rounds",
+    Hold.SETUP: GATE_FIX + "; then run `obk mission resume {id}`, with --text if its worker is to mend it",
     Hold.CONFLICT: "`obk mission resume {id}` has its worker resolve that, or add --base with a merge of your own",
     Hold.PREDECESSOR: "`obk mission resume {id}` goes on without that work",
     Hold.APPROVAL: (
@@ -18387,14 +18748,14 @@ class Mission(NamedTuple):
     began: float
     mode: str
     last_round: int
-    base: str  # the commit that it starts from; until then, without its predecessors' work
+    base: str  # the commit that its change is made to; while it is queued, without its predecessors' work
     base_named: bool  # so it counts beside their work
-    target: str | None  # the branch that a pull request is for
+    target: str | None  # the branch that it lands on, or that a pull request is for
     stage: str = Stage.QUEUED
     hold: str | None = None
     why: str | None = None  # it is held, or waits
     excused: str = ""  # what its start goes past: `conflict`, and the numbers of cancelled predecessors
-    conflicts: str | None = None  # the files that its base has conflict markers in, as JSON
+    conflicts: str | None = None  # the files in which obk's merges left conflicts, as JSON
     branch: str | None = None
     salvage: str | None = None
     worker: str | None = None
@@ -18418,6 +18779,12 @@ class Mission(NamedTuple):
     url: str | None = None
     ending: str | None = None  # the stage that follows `closing`
     ended: float | None = None
+    review_bot: str | None = None  # whose session reviews, if not its own bot's
+    pinned: bool = False  # its base was named and is not the target's tip, so on its branch it gets no newer commits
+    local: bool = False  # the mode merge lands it in the user's repository, and not on GitHub
+    part: str | None = None  # what `job` runs: a part of the gate, or the set-up for this member
+    replaces: str | None = None  # the commit that its branch and worktree still have, after a merge of the target
+    landing: str | None = None  # the commit that obk has made for the target
 
     @property
     def state(self) -> str:
@@ -18432,19 +18799,56 @@ class Mission(NamedTuple):
         return clipped(self.text.strip().partition("\n")[0], 70)
 
     @property
+    def member(self) -> str:
+        """The one whose turn it is, or was last."""
+        return Member.REVIEWER if self.stage == Stage.REVIEW else Member.WORKER
+
+    @property
     def session(self) -> str | None:
-        """The one whose turn it is."""
-        return {Stage.WORKING: self.worker, Stage.REVIEW: self.reviewer}.get(self.stage)
+        """The session whose turn it is."""
+        return self.name_of(self.member) if self.stage in (Stage.WORKING, Stage.REVIEW) else None
+
+    @property
+    def session_bot(self) -> str:
+        return self.bot_of(self.member)
+
+    @property
+    def turn(self) -> str:
+        return label_of(self.session_bot, self.session)
+
+    def bot_of(self, member: str) -> str:
+        return self.review_bot if member == Member.REVIEWER and self.review_bot else self.bot
+
+    def name_of(self, member: str) -> str | None:
+        return self.reviewer if member == Member.REVIEWER else self.worker
+
+    @property
+    def members(self) -> dict[str, str]:
+        """The label of each member that has been named."""
+        named = filter(self.name_of, (Member.WORKER, Member.REVIEWER))
+        return {member: label_of(self.bot_of(member), self.name_of(member)) for member in named}
 
     @property
     def labels(self) -> list[str]:
-        return [label_of(self.bot, name) for name in (self.worker, self.reviewer) if name]
+        return list(self.members.values())
+
+    @property
+    def result(self) -> str:
+        """The commit that later work starts from."""
+        return self.landing if self.landing and self.delivered == Mode.MERGE else str(self.head)
+
+    @property
+    def edit_only(self) -> bool:
+        return "edit_only" in json.loads(self.settings)
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.verdict in (Verdict.APPROVED, Verdict.WAIVED)
 
     @property
     def fix(self) -> str | None:
-        less = self.delivered or Mode.BRANCH
-        turn = label_of(self.bot, self.session)
-        names = {"id": self.id, "bot": self.bot, "session": self.session, "turn": turn, "less": less}
+        less = self.delivered if self.delivered and self.delivered != self.mode else Mode.BRANCH
+        names = {"id": self.id, "bot": self.session_bot, "session": self.session, "turn": self.turn, "less": less}
         return self.hold and HOLD_FIXES[self.hold].format(**names)
 
 
@@ -18479,6 +18883,11 @@ def open_missions(state: State) -> list[Mission]:
     return missions(state, "ended IS NULL")
 
 
+def unready_members(state: State) -> list[str]:
+    """Return the sessions that must not start yet, since their worktrees are being set up."""
+    return [each.turn for each in open_missions(state) if each.part == each.member]
+
+
 def steps_of(state: State, mission: Mission) -> list[Step]:
     return STEPS.select(state, "mission = ? ORDER BY rowid", mission.id)
 
@@ -18495,9 +18904,8 @@ def hold_words(hold: Data) -> str:
     return f"Mission {hold['mission']} is held: {hold['why']}; {hold['mend']}."
 
 
-NEW_ROUND: Data = dict.fromkeys(
-    ("job", "verify_command", "gate", "verdict", "approver", "delivered", "pending_text", "token", "hold", "why")
-)
+NEW_GATE: Data = dict.fromkeys(("job", "part", "verify_command", "gate", "delivered", "landing", "why"))
+NEW_ROUND: Data = NEW_GATE | dict.fromkeys(("verdict", "approver", "pending_text", "token", "hold"))
 NO_ROOM = "it waits for room"
 IS_HELD = "is held"
 BY_TIME = "its time limit"
@@ -18520,7 +18928,7 @@ class LockedMission:
         with file_lock(path, wait=wait):
             locked = LockedMission(ctx, *missions(ctx.state, "id = ?", number))
             yield locked
-            if locked.mission.ended:  # nothing changes it any more
+            if locked.mission.ended:
                 path.unlink(missing_ok=True)
 
     @property
@@ -18531,14 +18939,27 @@ class LockedMission:
     def git(self) -> Git:
         return Git(self.repo.path)
 
-    def worktree(self, session: str | None = None) -> Worktree:
-        """Return a session's worktree, or with no session the one in which obk merges and runs the gate."""
-        own = self.fleet.local / "missions" / f"gate-{self.mission.id}"
-        return Worktree(self.fleet, self.git, self.fleet.home(self.mission.bot) / "work" / session if session else own)
+    def worktree(self, member: str | None = None) -> Worktree:
+        """Return a member's worktree, or with none the one in which obk merges and runs the gate."""
+        mission = self.mission
+        folder = self.fleet.local / "missions" / f"gate-{mission.id}"
+        if member and (name := mission.name_of(member)):
+            folder = self.fleet.home(mission.bot_of(member)) / "work" / name
+        return Worktree(self.fleet, self.git, folder)
+
+    def has_edits(self) -> bool:
+        """Return whether the worker has a worktree that it can have edited."""
+        return self.mission.part != Member.WORKER and not self.worktree(Member.WORKER).is_empty()
 
     def supervisor(self) -> Supervisor:
         """Return the supervisor of the session whose turn it is."""
-        return Supervisor(self.ctx, self.mission.bot, str(self.mission.session))
+        return Supervisor(self.ctx, self.mission.session_bot, str(self.mission.session))
+
+    def steps(self, kind: str) -> list[Step]:
+        return [step for step in steps_of(self.state, self.mission) if step.step == kind]
+
+    def new_deadline(self) -> float:
+        return awake_time(self.state) + self.mission.timeout
 
     def change(self, **fields: Any) -> None:
         if self.mission.hold and "hold" in fields:
@@ -18580,8 +19001,7 @@ class LockedMission:
             self.note(StepKind.HELD, f"held, since {why}", authority, text, **fields)
 
     def lift(self, why: str) -> None:
-        due = awake_time(self.state) + self.mission.timeout
-        self.note("resumed", f"goes on, since {why}", BY_OBK, hold=None, why=None, due=due)
+        self.note("resumed", f"goes on, since {why}", BY_OBK, hold=None, why=None, due=self.new_deadline())
 
     def predecessors(self, passing: Callable[[Mission], bool]) -> list[Mission]:
         """Return the missions that it comes after, and for each that meets `passing`, that one's too."""
@@ -18616,6 +19036,10 @@ def is_cancelled(mission: Mission) -> bool:
     return mission.ending == Stage.CANCELLED
 
 
+def can_reopen(mission: Mission) -> bool:
+    return mission.stage == Stage.DONE and mission.delivered != Mode.MERGE
+
+
 # ---- the worker and the reviewer -------------------------------------------------------------------------------------
 
 
@@ -18631,10 +19055,10 @@ def plan_member(
     settings = member_settings(permissions.bot, mission, member)
     lasting = (session for session in permissions.bot.sessions if not permissions.maker(session.name))
     pattern = next(lasting, None) or maker_session(permissions.bot, OWNER)
-    flags = {key: value for key, value in settings.items() if key != "role"}
+    flags = {key: value for key, value in settings.items() if key not in ("role", "edit_only")}
     request = TempRequest(name, settings.get("role"), flags | {"prompt": prompt})
     session, grants, report = plan_temp(ctx, request, permissions, pattern.replace(repo="", worktree=False))
-    if member == "worker":
+    if member == Member.WORKER:
         session = parse_session(
             permissions.bot, in_key_order(session.written | {"repo": mission.repo, "worktree": True})
         )
@@ -18645,14 +19069,14 @@ def plan_member(
 
 def member_settings(bot: Bot, mission: Mission, member: str) -> Data:
     """Return the settings of a mission's `worker` or `reviewer`. A role of that name is the default."""
-    given = json.loads(mission.settings) if member == "worker" else {}
+    given = json.loads(mission.settings) if member == Member.WORKER else {}
     return ({"role": member} if member in parse_roles(bot) else {}) | given
 
 
 def member_name(fleet: Fleet, mission: Mission, member: str) -> str:
     """Return a session name that nothing has had, so that its folder is obk's to empty."""
-    bot = fleet.bot(mission.bot)
-    book = Book.read(fleet, mission.bot)
+    bot = fleet.bot(mission.bot_of(member))
+    book = Book.read(fleet, bot.name)
     role = member_settings(bot, mission, member).get("role", member).partition(":")[0]
     names = numbered((f"{role}-" if role != member else "") + f"{member}-{mission.id}")
     taken = (bot.has, book.was_retired, lambda name: os.path.lexists(bot.home / "work" / name))
@@ -18665,7 +19089,7 @@ def why_queued(locked: LockedMission) -> str:
 
 
 def start_work(locked: LockedMission) -> None:
-    """Once its predecessors are done, make its branch and its worker's worktree."""
+    """Once its predecessors are done, make its branch."""
     mission = locked.mission
     if lost := locked.lost():
         locked.hold(Hold.PREDECESSOR, f"mission {' and '.join(lost)}, which it comes after, was cancelled")
@@ -18676,7 +19100,7 @@ def start_work(locked: LockedMission) -> None:
     git = locked.git
     base = mission.base
     conflicts: list[str] = []
-    if heads := [str(each.head) for each in locked.built_on()]:
+    if heads := [each.result for each in locked.built_on()]:
         base, conflicts = locked.worktree().merge(
             ([base] if mission.base_named else []) + heads, f"Begin mission {mission.id}"
         )
@@ -18687,15 +19111,16 @@ def start_work(locked: LockedMission) -> None:
         words = re.findall(r"\b(?!the\b)[a-z0-9]{3,20}\b", mission.title.lower())[:4]
         names = numbered("-".join([f"{BRANCH_PREFIX}{mission.id}", *words]))
         branch = next(name for name in names if not git.tip(name))
-        locked.change(branch=branch, worker=member_name(locked.fleet, mission, "worker"))
-    locked.worktree(locked.mission.worker).check_out(base, locked.mission.branch)
+        locked.change(branch=branch, worker=member_name(locked.fleet, mission, Member.WORKER))
+    branch = str(locked.mission.branch)
+    git.move(branch, base, git.tip(branch))
     fields: Data = {
         "stage": Stage.WORKING,
         "base": base,
         "why": None,
         "conflicts": json.dumps(conflicts) if conflicts else None,
     }
-    says = f"made the branch {locked.mission.branch} at {short(base)}"
+    says = f"made the branch {branch} at {short(base)}"
     locked.note(StepKind.BRANCHED, says, f"the settings of the repository {mission.repo}", **fields)
 
 
@@ -18704,75 +19129,124 @@ def member_prompt(locked: LockedMission, member: str) -> str:
     repo = locked.repo
     facts = [
         repo.workdir and f"It is about the folder {repo.workdir} there.",
+        repo.setup and f"Your work dir has been prepared with `{repo.setup}`.",
         f"The gate runs `{repo.verify}` on a clean checkout." if repo.verify else "There is no verify command.",
         mission.conflicts and f"Merging earlier work left conflicts in {', '.join(json.loads(mission.conflicts))}.",
     ]
     values = {"id": str(mission.id), "repo": repo.name, "facts": " ".join(filter(None, facts)), "task": mission.text}
-    return template(locked.ctx.pack, f"mission-{member}.md", **values)
+    name = "editor" if member == Member.WORKER and mission.edit_only else member
+    return template(locked.ctx.pack, f"mission-{name}.md", **values)
 
 
 def make_member(locked: LockedMission, name: str, member: str) -> None:
-    """Put a session in bot.yaml, unless it is there."""
+    """Put a session in bot.yaml, unless it is there. In a mission that was reopened, it has its conversation back."""
     mission = locked.mission
     state = locked.state
-    bot = locked.fleet.bot(mission.bot)
+    bot = locked.fleet.bot(mission.bot_of(member))
     if not bot.has(name):
         # A trial first, since asking a harness can take seconds, and hooks must not wait that long for state.db.
-        check_member(locked.ctx, Permissions(state, bot), mission, member)
-    with Book.editing(locked.fleet, mission.bot) as book, changing_bot(state, mission.bot) as (data, permissions):
+        check_member(locked.ctx, mission, member)
+    with Book.editing(locked.fleet, bot.name) as book, changing_bot(state, bot.name) as (data, permissions):
         if permissions.bot.has(name):
             if permissions.maker(name) != mission.sender:
-                raise ObkError("exists", f"{mission.bot} has another session named {name}; retire that")
+                raise ObkError("exists", f"{bot.name} has another session named {name}; retire that")
             return
         prompt = member_prompt(locked, member)
         session, grants, made = plan_member(locked.ctx, permissions, mission, member, name, prompt)
+        was_restored = book.conversation(name)
         add_temporary(state, book, data, session, grants, **made)
+        if locked.steps(StepKind.REOPENED):
+            book.restore(name, (row for path in archive_files(bot.home) for row in record_rows(path)))
+            if was_restored:  # by an obk that was killed before it wrote bot.yaml
+                book.begin(name, was_restored)
 
 
 def next_command(mission: Mission) -> str:
+    if mission.edit_only and mission.member == Member.WORKER:
+        return "When you are done, call the tool mission_submit. If you cannot go on, call mission_ask."
     review = f"`obk mission review {mission.id}` with --approve or --changes TEXT"
     act = review if mission.stage == Stage.REVIEW else f"`obk mission submit {mission.id}`"
     return f"When you are done, run {act}. If you cannot go on, run `obk mission ask {mission.id} --text QUESTION`."
 
 
-def assign_member(locked: LockedMission) -> None:
-    """Have the worker or the reviewer running, and told that it is its turn."""
-    member = "reviewer" if locked.mission.stage == Stage.REVIEW else "worker"
-    began = time.time()
-    if not is_bot_folder(locked.fleet.home(locked.mission.bot)):
-        locked.change(why=f"it waits for bots/{locked.mission.bot}/bot.yaml to be back")
-        return
+def prepare_member(locked: LockedMission) -> bool:
+    """Make and set up the worktree of the member whose turn it is. Return whether it is ready.
+
+    The reviewer's is made anew for each turn. The worker's stays, with its edits.
+    """
+    mission = locked.mission
+    member = mission.member
+    worktree = locked.worktree(member)
+    repo = locked.repo
+    if member == Member.WORKER and locked.has_edits():
+        return True
+    commit = locked.git.tip(str(mission.branch)) or mission.head or mission.base
+    if not mission.job:
+        locked.change(part=member)
+        worktree.check_out(commit, mission.branch if member == Member.WORKER else None)
+        worktree.copy_in(repo.copies())
+        if repo.setup and (worktree.folder / repo.workdir).is_dir():
+            start_line(locked, worktree, Part.SETUP, repo.setup, why=f"its {member}'s worktree is being set up")
+            return False
+    elif not (job := ended_job(locked)):
+        return False
+    elif not has_passed(job):
+        why = f"the {Part.SETUP} of its {member}'s worktree {job_words(job)}"
+        locked.hold(Hold.SETUP, why, line_authority(locked, job), job_transcript(locked.fleet, job), job=None)
+        return False
+    if member == Member.REVIEWER:
+        worktree.keep_instructions(mission.base, commit)
+    elif mission.job:
+        worktree.leave_out(worktree.untracked(commit))
+    locked.change(job=None, part=None)
+    return True
+
+
+def enlist_member(locked: LockedMission) -> str:
+    """Have the session whose turn it is in its bot.yaml. Return what it waits for, if it cannot start now."""
+    member = locked.mission.member
+    bot_name = locked.mission.session_bot
+    if not is_bot_folder(locked.fleet.home(bot_name)):
+        return f"it waits for bots/{bot_name}/bot.yaml to be back"
     if not locked.mission.session:
         locked.change(reviewer=member_name(locked.fleet, locked.mission, member))
-    mission = locked.mission
     name = str(locked.mission.session)
-    state = locked.state
-    bot = locked.fleet.bot(mission.bot)
+    bot = locked.fleet.bot(bot_name)
     if bot.paused or (bot.has(name) and bot.session(name).paused):
-        locked.change(why=f"it waits for `obk unpause {session_flags(bot.name, None if bot.paused else name)}`")
-        return
+        return f"it waits for `obk unpause {session_flags(bot.name, None if bot.paused else name)}`"
     try:
         locked.supervisor().put_back()
         make_member(locked, name, member)
     except ObkError as error:
         if error.code != "cap":
             raise
-        locked.change(why=f"{NO_ROOM}, since {str(error).partition(';')[0]}")
-        return
-    worktree = locked.worktree(name)
-    session = locked.fleet.bot(mission.bot).session(name)
-    has_started = "launched" in Book.read(locked.fleet, bot.name).entry(name) or state.run_of(session.label)
-    if not has_started and (setback := holding_start(locked.ctx, session)):
+        return f"{NO_ROOM}, since {str(error).partition(';')[0]}"
+    session = locked.fleet.bot(bot_name).session(name)
+    if not has_started(locked) and (setback := holding_start(locked.ctx, session)):
         whom = "" if setback.label == session.label else f" for {setback.label}"
-        locked.change(why=f"it waits{whom}, since {setback_words(setback)}")
+        return f"it waits{whom}, since {setback_words(setback)}"
+    return ""
+
+
+def has_started(locked: LockedMission) -> bool:
+    mission = locked.mission
+    entry = Book.read(locked.fleet, mission.session_bot).entry(str(mission.session))
+    return "launched" in entry or bool(locked.state.run_of(mission.turn))
+
+
+def assign_member(locked: LockedMission) -> None:
+    """Have the worker or the reviewer running, and told that it is its turn."""
+    began = time.time()
+    if why := enlist_member(locked):
+        locked.change(why=why)
         return
-    if member == "reviewer":
-        worktree.check_out(str(mission.head))
-        worktree.keep_instructions(mission.base, str(mission.head))
-    elif worktree.is_empty():
-        worktree.check_out(locked.git.tip(str(mission.branch)) or mission.head or mission.base, mission.branch)
+    if not prepare_member(locked):
+        return
+    mission = locked.mission
+    state = locked.state
+    session = locked.fleet.bot(mission.session_bot).session(mission.session)
     # A new session has its prompt.
-    if mission.pending_text or has_started:
+    if mission.pending_text or has_started(locked):
         pending_text = mission.pending_text or f"Go on with mission {mission.id} from where you were."
         with locked.telling(session.label, "needs you", f"{pending_text}\n\n{next_command(mission)}"):
             locked.change(pending_text=None)
@@ -18783,25 +19257,24 @@ def assign_member(locked: LockedMission) -> None:
     if setback and (setback.phase == Phase.RESTING or not locked.ctx.unattended):
         release_setback(state, session.label, began)
     run = state.run_of(session.label)
-    due = awake_time(state) + mission.timeout
-    fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": due}
-    locked.note("assigned", f"{session.label} has the turn", f"its {member}'s part", why=None, **fields)
+    fields: Data = {"token": run and run.token, "told_at": began, "reminded": False, "due": locked.new_deadline()}
+    locked.note("assigned", f"{session.label} has the turn", f"its {mission.member}'s part", why=None, **fields)
 
 
 def salvage_work(locked: LockedMission) -> str:
     """Commit the worker's edits beside its branch. Return words to add to a hold's, if there were any."""
     mission = locked.mission
     git = locked.git
-    if not (mission.branch and (tip := git.tip(mission.branch))) or locked.worktree(mission.worker).is_empty():
+    if not (mission.branch and (tip := git.tip(mission.branch))) or not locked.has_edits():
         return ""
-    tree = locked.worktree(mission.worker).snapshot(tip, salvaging=True)
+    tree = locked.worktree(Member.WORKER).snapshot(tip, salvaging=True)
     earlier = git.tip(mission.salvage or "")
     if tree == git.tree_of(tip):
         return ""
     name = mission.salvage
     if not name or not earlier or tree != git.tree_of(earlier):
         # Someone may be looking at the last one.
-        name = next(name for name in numbered(f"{mission.branch}-salvage") if not git.is_checked_out(name))
+        name = next(name for name in numbered(f"{mission.branch}-salvage") if not git.checkout_of(name))
         before = git.tip(name)
         parents = dict.fromkeys(filter(None, [tip, earlier, before]))
         git.move(name, git.commit(tree, parents, f"Salvage the unfinished work of mission {mission.id}"), before)
@@ -18811,7 +19284,7 @@ def salvage_work(locked: LockedMission) -> str:
 
 def hold_for_session(locked: LockedMission, kind: str, why: str, authority: str = BY_OBK) -> None:
     saved = salvage_work(locked) if locked.mission.stage == Stage.WORKING else ""
-    locked.hold(kind, f"{label_of(locked.mission.bot, locked.mission.session)} {why}{saved}", authority)
+    locked.hold(kind, f"{locked.mission.turn} {why}{saved}", authority)
 
 
 def watch_member(locked: LockedMission) -> None:
@@ -18876,6 +19349,9 @@ def watch_hold(locked: LockedMission) -> None:
 
 # ---- the gate --------------------------------------------------------------------------------------------------------
 
+PARTS = (Part.SETUP, Part.HOOK, Part.VERIFY)
+NOT_RUN_STATUSES = (126, 127)  # a shell's, for a command that cannot be run or is not there
+
 
 def work_fault(locked: LockedMission, tree: str) -> ObkError | None:
     """Return why these files cannot go to the gate."""
@@ -18892,6 +19368,12 @@ def work_fault(locked: LockedMission, tree: str) -> ObkError | None:
         return ObkError(
             "refused", f"a mission cannot change the submodule {log_text(min(moved))}; put it back, or use {ask}"
         )
+    tip = git.tip(str(mission.branch))
+    if tip and tip not in (mission.head, mission.base):  # someone has committed by hand
+        committed = git.run("log", "--format=", "--name-only", tip, "--not", mission.base, "--").splitlines()
+        if private := set(map(unquoted, committed)).intersection(locked.repo.copies()):
+            fix = f"take those commits back with `git reset {short(mission.head or mission.base)}`"
+            return ObkError("refused", f"{log_text(min(private))} is only a copy, and must not be committed; {fix}")
     if marked := [name for name in json.loads(mission.conflicts or "[]") if git.has_markers(tree, name)]:
         return ObkError("refused", f"{', '.join(marked)} still has conflict markers; resolve those first")
     return None
@@ -18901,13 +19383,14 @@ def begin_round(
     locked: LockedMission, head: str, says: str, authority: str, text: str = "", by: str | None = None
 ) -> None:
     """Send a commit to the gate. A new commit voids the gate, the verdict and any approval of the one before."""
-    stop_gate(locked)
-    fields = NEW_ROUND | {"stage": Stage.GATE, "head": head, "round": locked.mission.round + 1, "submitter": by}
-    locked.note("submitted", says, authority, text, **fields)
+    stop_job(locked)
+    fields: Data = NEW_ROUND | {"stage": Stage.GATE, "head": head, "round": locked.mission.round + 1, "submitter": by}
+    locked.note(StepKind.SUBMITTED, says, authority, text, **fields)
 
 
 def follow_branch(locked: LockedMission) -> None:
     """Begin again if the commit or the verify command is no longer the one that was checked."""
+    finish_update(locked)
     mission = locked.mission
     if mission.stage not in (Stage.GATE, Stage.REVIEW, Stage.DELIVERY):
         return
@@ -18929,7 +19412,7 @@ def take_moved_branch(locked: LockedMission, tip: str) -> None:
     if not fault and mission.round < mission.last_round:
         begin_round(locked, tip, f"{moved}, so all begins again", BY_OBK)
         return
-    stop_gate(locked)
+    stop_job(locked)
     pending_text = f"In mission {mission.id}, {moved}, which voids the gate and the review. Do not commit by hand."
     fields = NEW_ROUND | {"stage": Stage.WORKING, "pending_text": pending_text}
     if mission.round < mission.last_round:
@@ -18941,223 +19424,568 @@ def take_moved_branch(locked: LockedMission, tip: str) -> None:
 def send_back(locked: LockedMission, kind: str, pending_text: str) -> None:
     """Send the work back to the worker, or after its last round hold the mission. `kind` is that hold."""
     mission = locked.mission
-    fields = {"stage": Stage.WORKING, "token": None, "pending_text": pending_text}
+    fields = {"stage": Stage.WORKING, "token": None, "pending_text": pending_text, "approver": None}
+    if mission.is_accepted:
+        fields["verdict"] = None
     if mission.round < mission.last_round:
         locked.change(**fields)
     else:
-        what = "the gate failed" if kind == Hold.GATE else "the review asks for changes"
-        locked.hold(kind, f"{what} in round {mission.round}, its last", "its cap on rounds", pending_text, **fields)
+        why = f"{OUT_OF_ROUNDS[kind]} in round {mission.round}, its last"
+        locked.hold(kind, why, "its cap on rounds", pending_text, **fields)
 
 
-def send_to_review(locked: LockedMission, says: str, authority: str, text: str, gate: str) -> None:
+def leave_gate(locked: LockedMission, says: str, authority: str, text: str, gate: str) -> None:
+    """Send the commit to review, or to delivery if it has kept its verdict."""
     mission = locked.mission
     again = f"Mission {mission.id} has a new commit, which is in your work dir. Review it; no earlier verdict counts."
-    fields: Data = {"stage": Stage.REVIEW, "gate": gate, "job": None, "token": None, "hold": None, "why": None}
-    locked.note(StepKind.GATE, says, authority, text, pending_text=mission.reviewer and again, **fields)
+    fields: Data = {"gate": gate, "job": None, "part": None, "token": None, "hold": None, "why": None}
+    if mission.is_accepted:
+        fields |= {"stage": Stage.DELIVERY, "pending_text": None}
+    else:
+        fields |= {"stage": Stage.REVIEW, "pending_text": mission.reviewer and again}
+    if gate == GateResult.BASE_FAILS:  # a yes was not for that
+        fields["approver"] = None
+    locked.note(StepKind.GATE, says, authority, text, **fields)
 
 
-def stop_gate(locked: LockedMission) -> None:
+def stop_job(locked: LockedMission) -> None:
     stop_jobs(locked.state, [job for job in jobs(locked.state, "id = ?", locked.mission.job) if not job.ended])
 
 
-def start_gate(locked: LockedMission, commit: str) -> None:
-    """Start the verify command as a job, on a checkout of its own, so that the result is that of the commit alone."""
+def start_line(locked: LockedMission, worktree: Worktree, kind: str, line: str, /, **fields: Any) -> None:
+    """Start one of the repository's lines as the mission's job."""
     mission = locked.mission
     state = locked.state
-    repo = locked.repo
-    worktree = locked.worktree()
-    worktree.remove()
-    worktree.check_out(commit)
-    locked.change(verify_command=repo.verify)
-    words = ["/bin/sh", "-c", repo.verify]
-    folder = real_path(worktree.folder / repo.workdir)
-    if not (folder.is_relative_to(worktree.folder) and folder.is_dir()):
-        judge_gate(locked, False, f"the commit has no folder {repo.workdir}", BY_OBK, "")
-        return
+    # The worker's, so that it can read all the output, and an obk that its code runs has only its rights.
+    job = line_job(locked.repo, worktree, kind, line, mission.members[Member.WORKER], mission.timeout)
     with state.transaction():
-        # The worker's, so that it can read all the output, and an obk that its code runs has only its rights.
-        job = add_job(state, new_job(label_of(mission.bot, mission.worker), words, str(folder), mission.timeout))
-        locked.change(job=job.id)
+        job = add_job(state, job)
+        locked.change(job=job.id, **fields)
     start_job(state, job, takes_input=False)
 
 
-def run_gate(locked: LockedMission) -> None:
-    """Start the gate, or judge it once its job has ended. After a failure on the commit, it runs on the base."""
-    mission = locked.mission
+def ended_job(locked: LockedMission) -> Job | None:
+    """Return the mission's job once it has a result. One that ended without is dropped, so that it runs again."""
     state = locked.state
-    if not locked.repo.verify:
-        says = f"the gate was skipped for {short(mission.head)}"
-        locked.change(verify_command="")
-        send_to_review(locked, says, f"{mission.repo} has no verify command", "", GateResult.SKIPPED)
-        return
-    if not mission.job:
-        start_gate(locked, mission.base if mission.gate == GateResult.FAILED else str(mission.head))
-        return
     settle_jobs(state)
-    job = next(iter(jobs(state, "id = ?", mission.job)), None)
-    if job and job.state == JobState.RUNNING:
-        return
+    job = next(iter(jobs(state, "id = ?", locked.mission.job)), None)
+    if job and job.state in (JobState.EXITED, JobState.TIMED_OUT):
+        return job
     if not job or (job.state == JobState.LOST and not job.child):  # obk was killed as it started that
         locked.change(job=None)
-        return
-    if job.state not in (JobState.EXITED, JobState.TIMED_OUT):
-        why = f"the gate's job {job_words(job)}"
+    elif job.state != JobState.RUNNING:
+        why = f"the {'gate' if locked.mission.stage == Stage.GATE else Part.SETUP}'s job {job_words(job)}"
         # Lost twice running, it may be what brings the computer down.
-        if job.state != JobState.LOST or steps_of(state, mission)[-1].step == StepKind.LOST:
+        if job.state != JobState.LOST or steps_of(state, locked.mission)[-1].step == StepKind.LOST:
             locked.hold(Hold.FAILED, why, job=None)
-            return
-        locked.note(StepKind.LOST, f"{why}; it runs again", BY_OBK, job=None)
-        return
-    output = JobOutput(locked.fleet, job).latest(0, LETTER_OUTPUT_BYTES, ended=True)
-    text = "\n".join([f"$ {job.words[-1]}", *way_to_earlier(job.id, output), output["output"].rstrip()])
-    passed = (job.state, job.status) == (JobState.EXITED, 0)
-    how = f"the verify command {job_words(job)}"
-    judge_gate(locked, passed, how, f"the verify command of {mission.repo}, as job {job.id}", text.rstrip())
-
-
-def judge_gate(locked: LockedMission, passed: bool, how: str, authority: str, text: str) -> None:
-    """Act on a run of the verify command.
-
-    A commit that passes goes to review. After one that fails, the base is tested: if that fails too, the commit goes
-    to review all the same, and if it passes, back to the worker.
-    """
-    mission = locked.mission
-    verify = locked.repo.verify
-    on_base = mission.gate == GateResult.FAILED
-    with locked.state.transaction():
-        if passed and not on_base:
-            says = f"the gate passed on {short(mission.head)}: {how}"
-            send_to_review(locked, says, authority, text, GateResult.PASSED)
-            return
-        if on_base and not passed:
-            says = f"the gate failed, but the base {short(mission.base)} fails too: there {how}"
-            send_to_review(locked, says, authority, text, GateResult.BASE_FAILS)
-            return
-        if on_base:
-            locked.note("base", f"the base {short(mission.base)} passes", authority, job=None, base_passes=verify)
         else:
-            says = f"the gate failed on {short(mission.head)}: {how}"
-            to_tell = f"In mission {mission.id}, {says}." + (text and f"\n{UNTRUSTED}\n\n{text}")
-            locked.note(StepKind.GATE, says, authority, text, gate=GateResult.FAILED, job=None, pending_text=to_tell)
-        # Conflict markers fail any base, and that excuses nothing.
-        if locked.mission.base_passes == verify or mission.conflicts:
-            send_back(locked, Hold.GATE, str(locked.mission.pending_text))
-
-
-# ---- delivering and closing ------------------------------------------------------------------------------------------
-
-REMOTE = "origin"
-GH_SECONDS = 120
-MAX_PULL_TEXT = 60_000  # GitHub takes 65,536 characters
-
-
-def run_gh(locked: LockedMission, *words: str, stdin: str = "") -> str:
-    if not (program := find_program("gh")):
-        raise ObkError("no-gh", "`gh`, GitHub's command, is not on PATH; install it, and run `gh auth login`")
-    variables = {**os.environ, "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
-    result = run_program([program, *words], cwd=Path(locked.repo.path), env=variables, stdin=stdin, limit=GH_SECONDS)
-    if result.status:
-        raise ObkError("program", f"`gh {' '.join(words[:2])}` failed ({result.error_text})")
-    return result.out
-
-
-def find_pull_request(locked: LockedMission) -> Data | None:
-    """Return the mission's pull request.
-
-    It is asked for each time, since a killed obk or a person may have opened or merged it.
-    """
-    mission = locked.mission
-    fields = "url,state,isDraft,headRefOid,isCrossRepository"
-    listed = run_gh(locked, "pr", "list", f"--head={mission.branch}", "--state=all", f"--json={fields}")
-    for pull in as_list(json_object(f'{{"all": {listed}}}').get("all")):
-        # People can add to it before they merge it.
-        was_pushed = dig(pull, "url") == mission.url and mission.pushed == mission.head
-        has_commit = was_pushed or dig(pull, "headRefOid") == mission.head
-        is_live = dig(pull, "state") == "OPEN" or (dig(pull, "state") == "MERGED" and has_commit)
-        if is_live and not pull.get("isCrossRepository"):  # anyone's fork can have a branch of this name
-            return dict(pull)
+            locked.note(StepKind.LOST, f"{why}; it runs again", BY_OBK, job=None)
     return None
 
 
-def evidence(locked: LockedMission) -> list[str]:
-    """Return how its present commit was checked."""
-    steps = (each for each in steps_of(locked.state, locked.mission) if each.head == locked.mission.head)
-    latest = {each.step: each.says for each in steps if each.step in (StepKind.GATE, StepKind.REVIEW)}
-    return [f"- {says}" for says in latest.values()]
+def line_authority(locked: LockedMission, job: Job) -> str:
+    part = locked.mission.part if locked.mission.stage == Stage.GATE else Part.SETUP
+    return f"the {part} of {locked.mission.repo}, as job {job.id}"
 
 
-def remote_branch(mission: Mission) -> str:
-    return f"refs/remotes/{REMOTE}/{mission.target}"
+def run_gate(locked: LockedMission) -> None:
+    """Run the gate's parts in turn, on a checkout of its own, so that the result is that of the commit alone.
 
-
-def needs_approval(locked: LockedMission, mode: str) -> list[str]:
-    """Return why its commit may not go this far on the repository's autonomy alone."""
+    After the verify command has failed on the commit, they run on the base.
+    """
     mission = locked.mission
     repo = locked.repo
-    level = MODES.index(mode)
-    locked.git.fetch(REMOTE, str(mission.target))
+    on_base = mission.gate == GateResult.FAILED
+    lines = repo.gate_lines()
+    if on_base:  # it has no change for the hook to judge
+        lines.pop(Part.HOOK, None)
+    if not mission.job:
+        locked.change(verify_command=repo.verify)
+        if not lines.keys() - {Part.SETUP}:
+            finish_gate(locked, None)
+            return
+        worktree = locked.worktree()
+        worktree.remove()
+        worktree.check_out(mission.base if on_base else str(mission.head))
+        worktree.copy_in(repo.copies())
+        start_part(locked, *next(iter(lines.items())))
+        return
+    if not mission.part:  # obk 0.1.0 started it
+        locked.change(part=Part.VERIFY)
+    if not (job := ended_job(locked)):
+        return
+    later = [part for part in PARTS[PARTS.index(str(locked.mission.part)) + 1 :] if part in lines]
+    if not has_passed(job):
+        judge_failure(locked, job)
+    elif later:
+        start_part(locked, later[0], lines[later[0]])
+    else:
+        finish_gate(locked, job)
+
+
+def start_part(locked: LockedMission, part: str, line: str) -> None:
+    mission = locked.mission
+    head = str(mission.head)
+    worktree = locked.worktree()
+    if part == Part.HOOK:  # it judges what is staged
+        worktree.release(mission.base)
+    elif mission.job and mission.part == Part.HOOK:  # it may have rewritten files
+        worktree.release(head)
+        worktree.switch(head, head)
+    try:
+        start_line(locked, worktree, part, line, part=part)
+    except ObkError as error:
+        if error.code != "no-workdir":
+            raise
+        fail_gate(locked, str(error), BY_OBK, "", tests_base=True)
+
+
+def finish_gate(locked: LockedMission, job: Job | None) -> None:
+    """Act on a gate whose parts have all passed. `job` is the last."""
+    mission = locked.mission
+    if not (job and locked.repo.verify):
+        says = f"the gate was skipped for {short(mission.head)}" + (f", but for the {Part.HOOK}" if job else "")
+        leave_gate(locked, says, f"{mission.repo} has no verify command", "", GateResult.SKIPPED)
+    elif mission.gate == GateResult.FAILED:
+        with locked.state.transaction():
+            says = f"the base {short(mission.base)} passes"
+            locked.note("base", says, line_authority(locked, job), job=None, base_passes=locked.repo.verify)
+            send_back(locked, Hold.GATE, str(mission.pending_text))
+    else:
+        says = f"the gate passed on {short(mission.head)}: the {Part.VERIFY} {job_words(job)}"
+        leave_gate(locked, says, line_authority(locked, job), job_transcript(locked.fleet, job), GateResult.PASSED)
+
+
+def uncopied_settings(repo: Repo) -> list[str]:
+    """Return the checkout's ignored .env files that a worktree does not get."""
+    folders = dict.fromkeys([Path(repo.path), Path(repo.path, repo.workdir)])
+    files = [path for folder in folders for path in (folder / ".env", *folder.glob(".env.*")) if path.is_file()]
+    ignored = Git(repo.path).ignored(str(path.relative_to(repo.path)) for path in files)
+    return sorted(set(map(unquoted, ignored)).difference(repo.copies()))
+
+
+def judge_failure(locked: LockedMission, job: Job) -> None:
+    """Tell a part of the gate that has failed from one that could not run."""
+    mission = locked.mission
+    on_base = mission.gate == GateResult.FAILED
+    how = f"the {mission.part} {job_words(job)}"
+    authority = line_authority(locked, job)
+    text = job_transcript(locked.fleet, job)
+    fields: Data = {"job": None, "gate": None}
+    if mission.part == Part.SETUP or job.status in NOT_RUN_STATUSES:
+        why = f"the gate could not run on {'the base' if on_base else short(mission.head)}: {how}"
+    elif on_base and Hold.SETUP not in mission.excused and (lacking := uncopied_settings(locked.repo)):
+        why = f"the gate fails on the base too, where it lacks the ignored {log_text(', '.join(lacking))}"
+        fields["excused"] = f"{mission.excused} {Hold.SETUP}"
+    else:
+        fail_gate(locked, how, authority, text, tests_base=mission.part == Part.VERIFY)
+        return
+    to_tell = f"In mission {mission.id}, {why}.\n{UNTRUSTED}\n\n{text}"
+    locked.hold(Hold.SETUP, why, authority, text, pending_text=to_tell, **fields)
+
+
+def fail_gate(locked: LockedMission, how: str, authority: str, text: str, tests_base: bool) -> None:
+    """Act on a failure. If the base fails too, the commit goes on all the same, and if not, back to the worker."""
+    mission = locked.mission
+    if mission.gate == GateResult.FAILED:
+        says = f"the gate failed, but the base {short(mission.base)} fails too: there {how}"
+        both = f"With the change:\n{locked.steps(StepKind.GATE)[-1].text}\n\nOn the base:\n{text}"
+        leave_gate(locked, says, authority, both, GateResult.BASE_FAILS)
+        return
+    says = f"the gate failed on {short(mission.head)}: {how}"
+    since = f" That commit is obk's merge of the newer commits of {mission.target}, and is in your work dir."
+    to_tell = f"In mission {mission.id}, {says}." + (since if mission.is_accepted else "")
+    to_tell += text and f"\n{UNTRUSTED}\n\n{text}"
+    # Conflict markers fail any base, and that excuses nothing.
+    is_marked = any(locked.git.has_markers(mission.base, name) for name in json.loads(mission.conflicts or "[]"))
+    with locked.state.transaction():
+        locked.note(StepKind.GATE, says, authority, text, gate=GateResult.FAILED, job=None, pending_text=to_tell)
+        if is_marked or not tests_base or mission.base_passes == locked.repo.verify:
+            send_back(locked, Hold.GATE, to_tell)
+
+
+# ---- delivering ------------------------------------------------------------------------------------------------------
+
+
+def check_branch_free(locked: LockedMission) -> None:
+    """Refuse to go on with a branch that the user has checked out, as to try it."""
+    branch = str(locked.mission.branch)
+    folder = locked.git.checkout_of(branch)
+    if folder and folder != locked.worktree(Member.WORKER).folder:
+        raise ObkError("in-use", f"its branch {branch} is checked out in {folder}; switch to another there")
+
+
+def update_base(locked: LockedMission, tip: str) -> bool:
+    """Merge the target's newer commits into the work, and return whether it has any.
+
+    A clean merge goes to the gate with its verdict, and a conflict to the worker.
+    """
+    mission = locked.mission
+    git = locked.git
+    if git.contains(str(mission.head), tip) or git.contains(tip, str(mission.head)):
+        return False
+    check_branch_free(locked)
+    salvage_work(locked)  # what was edited after the submit is about to be written over
+    message = f"Merge {mission.target} into mission {mission.id}"
+    # The base goes first, since it can hold other work that the target lacks, and the change is measured from it.
+    base, in_base = locked.worktree().merge([mission.base, tip], message)
+    head, in_work = locked.worktree().merge([str(mission.head), base], message)
+    conflicts = list(dict.fromkeys([*in_base, *in_work]))
+    says = f"merged the newer commits of {mission.target}, as {short(head)}"
+    fields: Data = {"base": base, "base_passes": None, "head": head, "replaces": mission.head}
+    if not conflicts:
+        locked.note("updated", f"{says}; the verdict stands", BY_OBK, stage=Stage.GATE, **NEW_GATE, **fields)
+        return True
+    says += f", with conflicts in {clipped(', '.join(conflicts), 500)}"
+    to_tell = f"In mission {mission.id}, obk has {says}. That merge is in your work dir. Resolve it, keeping both aims."
+    fields |= NEW_ROUND | {"stage": Stage.WORKING, "pending_text": to_tell}
+    fields["conflicts"] = json.dumps(list(dict.fromkeys([*json.loads(mission.conflicts or "[]"), *conflicts])))
+    locked.note("updated", says, BY_OBK, last_round=mission.last_round + 1, **fields)  # the worker is not to pay for it
+    return True
+
+
+def finish_update(locked: LockedMission) -> None:
+    """Bring the worker's worktree and the branch to the commit that `update_base` has recorded."""
+    mission = locked.mission
+    if not mission.replaces:
+        return
+    if locked.git.tip(str(mission.branch)) == mission.replaces:
+        if locked.has_edits():
+            locked.worktree(Member.WORKER).switch(mission.replaces, str(mission.head))
+        locked.git.move(str(mission.branch), str(mission.head), mission.replaces)
+    locked.change(replaces=None)
+
+
+def evidence(locked: LockedMission) -> list[Step]:
+    """Return the steps by which its present commit was checked."""
+    mission = locked.mission
+    gates = [step for step in locked.steps(StepKind.GATE) if step.head == mission.head]
+    reviews = locked.steps(StepKind.REVIEW) if mission.verdict else []
+    return [*gates[-1:], *reviews[-1:]]
+
+
+def doubts(locked: LockedMission, mode: str, target: str) -> list[str]:
+    """Return what speaks against taking its commit this far. `target` is the ref that it would be added to."""
+    mission = locked.mission
     alike = (each for each in locked.built_on() if each.target == mission.target)
-    cleared = [str(each.head) for each in alike if MODES.index(each.delivered or Mode.BRANCH) >= level]
-    extra = locked.git.brought_along(str(mission.head), mission.base, [remote_branch(mission), *cleared])
+    cleared = [each.result for each in alike if reaches(each.delivered, mode)]
+    extra = locked.git.brought_along(str(mission.head), mission.base, [target, *cleared])
     reasons = {
-        f"the autonomy of {repo.name} is {repo.autonomy}": level > MODES.index(repo.autonomy),
-        f"it would bring along {counted(extra, 'commit')} that {REMOTE}/{mission.target} lacks": extra,
+        f"it would bring along {counted(extra, 'commit')} that {target.split('/', 2)[2]} lacks": extra,
         "its gate failed": mode == Mode.MERGE and mission.gate in (GateResult.BASE_FAILS, GateResult.WAIVED),
         "its review was waived": mode == Mode.MERGE and mission.verdict == Verdict.WAIVED,
     }
     return [reason for reason, holds in reasons.items() if holds]
 
 
+def reaches(mode: str | None, other: str) -> bool:
+    """Return whether a mode goes at least as far as another."""
+    return MODES.index(mode or Mode.BRANCH) >= MODES.index(other)
+
+
+def delivery_authority(locked: LockedMission, mode: str, target: str) -> str | None:
+    """Return what permits its commit to go this far. If nothing does, hold it for a yes."""
+    mission = locked.mission
+    repo = locked.repo
+    if mission.approver:
+        return f"the yes of {mission.approver}"
+    if reaches(repo.autonomy, mode) and not doubts(locked, mode, target):
+        return f"the autonomy of {repo.name}"
+    # One yes covers all that is left, so it is asked for with every reason.
+    reasons = [] if reaches(repo.autonomy, mission.mode) else [f"the autonomy of {repo.name} is {repo.autonomy}"]
+    reasons += doubts(locked, mission.mode, target)
+    aim = "merging it" if mission.mode == Mode.MERGE else "a pull request"
+    locked.hold(Hold.APPROVAL, f"{aim} needs a yes: {', and '.join(reasons)}")
+    return None
+
+
 def deliver_work(locked: LockedMission) -> None:
     """Deliver the work one mode further."""
     mission = locked.mission
     if not mission.delivered:
+        follows = mission.mode == Mode.BRANCH and mission.target and not mission.pinned
+        if follows and (tip := locked.git.tip(str(mission.target))) and update_base(locked, tip):
+            return
         says = f"delivered {short(mission.head)} on the branch {mission.branch}"
         locked.note("delivered", says, f"the settings of the repository {mission.repo}", delivered=Mode.BRANCH)
+    elif mission.mode == Mode.BRANCH or mission.delivered == Mode.MERGE:
+        end_delivery(locked)
+    elif mission.local and mission.mode == Mode.MERGE:
+        land_work(locked)
+    else:
+        deliver_to_github(locked)
+
+
+def end_delivery(locked: LockedMission) -> None:
+    locked.change(stage=Stage.CLOSING, ending=Stage.DONE, why=None)
+
+
+def landing_ahead(state: State, mission: Mission) -> Mission | None:
+    """Return a mission that lands before this one. They take turns by number, to spare gates."""
+    where = "ended IS NULL AND hold IS NULL AND local AND mode = ? AND target = ? AND id < ? AND stage != ?"
+    earlier = missions(state, where, Mode.MERGE, mission.target, mission.id, Stage.CLOSING)
+    paths = {name: repo.path for name, repo in repos(state).items()}
+    return next((each for each in earlier if each.is_accepted and paths[each.repo] == paths[mission.repo]), None)
+
+
+def landing_commit(locked: LockedMission, tip: str) -> str:
+    """Return the commit for the target to move to: one step on from its tip, with the tree that the gate judged."""
+    mission = locked.mission
+    git = locked.git
+    head = str(mission.head)
+    # A killed obk's git may still be moving the target to the one that it made.
+    if mission.landing and git.named_commit(f"{mission.landing}^") == tip:
+        return mission.landing
+    if git.run("rev-parse", f"{head}^@") == tip:
+        return head
+    summary = locked.steps(StepKind.SUBMITTED)[0].text
+    parents = [tip] if locked.repo.squash else [tip, head]
+    return git.commit(git.tree_of(head), parents, commit_message(mission, summary))
+
+
+def commit_message(mission: Mission, summary: str) -> str:
+    return f"{summary or mission.title}\n\nMission: {mission.id}"
+
+
+def land_work(locked: LockedMission) -> None:
+    """Put the work on its target in the user's repository."""
+    mission = locked.mission
+    git = locked.git
+    target = str(mission.target)
+    if ahead := landing_ahead(locked.state, mission):
+        locked.change(why=f"it waits for mission {ahead.id} to land")
         return
-    if MODES.index(mission.delivered) >= MODES.index(mission.mode):
-        locked.change(stage=Stage.CLOSING, ending=Stage.DONE)
-        return
-    mode = MODES[MODES.index(mission.delivered) + 1]
-    pull = find_pull_request(locked)
+    with file_lock(locked.fleet.lock("landing"), wait=GIT_SECONDS):
+        tip = git.named_commit(f"refs/heads/{target}")
+        landing = mission.landing if mission.landing and git.contains(tip, mission.landing) else None
+        if landing or git.contains(tip, str(mission.head)) or git.tree_of(tip) == git.tree_of(str(mission.head)):
+            says = f"{target} has the work of {short(mission.head)}"
+            locked.note("delivered", says, BY_OBK, delivered=Mode.MERGE, landing=landing or tip, why=None)
+            return
+        if update_base(locked, tip) or not (
+            authority := delivery_authority(locked, Mode.MERGE, f"refs/heads/{target}")
+        ):
+            return
+        landing = landing_commit(locked, tip)
+        locked.change(landing=landing)
+        try:
+            git.fast_forward(target, landing, tip)
+        except ObkError:
+            if git.tip(target) == tip:
+                raise
+            return  # someone has just committed to it
+    locked.note("delivered", f"landed on {target} as {short(landing)}", authority, delivered=Mode.MERGE, why=None)
+
+
+# ---- GitHub ----------------------------------------------------------------------------------------------------------
+#
+# obk pushes to `origin`. The pull request goes to the repository that `gh` takes for the checkout's, which for a fork
+# is its upstream.
+
+REMOTE = "origin"
+GH_SECONDS = 120
+MAX_PULL_TEXT = 60_000  # GitHub takes 65,536 characters
+CHECKS_START_SECONDS = 60  # for a commit's first check to be reported
+IN_QUEUE = "it waits in GitHub's merge queue"
+PULL_FIELDS = "url,state,isDraft,headRefOid,isCrossRepository,headRepositoryOwner,mergeStateStatus,reviewDecision"
+MERGE_METHODS = {"--merge": "mergeCommitAllowed", "--squash": "squashMergeAllowed", "--rebase": "rebaseMergeAllowed"}
+
+
+def owner_and_name(address: str) -> list[str]:
+    return re.split("[:/]", address.lower().rstrip("/").removesuffix(".git"))[-2:]
+
+
+class Check(NamedTuple):
+    name: str
+    outcome: str  # pass, fail, cancel, pending or skipping
+    link: str
+
+
+class GitHub:
+    """The repository that a mission's pull request is for."""
+
+    def __init__(self, git: Git, mission: Mission) -> None:
+        self.git = git
+        self.mission = mission
+        self.settings = json_object(self.run("repo", "view", f"--json=url,{','.join(MERGE_METHODS.values())}"))
+        self.flag = f"--repo={self.settings.get('url')}"
+        remotes = git.remotes()
+        own = owner_and_name(str(self.settings.get("url")))
+        same = [name for name, address in remotes.items() if owner_and_name(address) == own]
+        self.remote = same[0] if same and REMOTE not in same else REMOTE
+        self.fork_owner = owner_and_name(remotes[REMOTE])[0] if self.remote != REMOTE and REMOTE in remotes else ""
+        self.target = f"refs/remotes/{self.remote}/{mission.target}"
+
+    def ask(self, *words: str, stdin: str = "") -> ProgramResult:
+        if not (program := find_program("gh")):
+            raise ObkError("no-gh", "`gh`, GitHub's command, is not on PATH; install it, and run `gh auth login`")
+        variables = {**os.environ, "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
+        return run_program([program, *words], cwd=self.git.path, env=variables, stdin=stdin, limit=GH_SECONDS)
+
+    def run(self, *words: str, stdin: str = "") -> str:
+        result = self.ask(*words, stdin=stdin)
+        if result.status:
+            # After its reason, `gh pr merge` advises --admin.
+            why = result.err.partition("\nTo have the pull request merged")[0]
+            raise ObkError("program", f"`gh {' '.join(words[:2])}` failed ({result._replace(err=why).error_text})")
+        return result.out
+
+    def fetch_target(self) -> str:
+        self.git.fetch(self.remote, str(self.mission.target))
+        return self.git.named_commit(self.target)
+
+    def pull_request(self) -> Data | None:
+        """Return the mission's. It is asked for each time: a killed obk or a person may have opened or merged it."""
+        mission = self.mission
+        flags = (self.flag, f"--head={mission.branch}", "--state=all", f"--json={PULL_FIELDS}")
+        for pull in as_list(json_object(f'{{"all": {self.run("pr", "list", *flags)}}}').get("all")):
+            # People can add to it before they merge it.
+            was_pushed = pull["url"] == mission.url and mission.pushed == mission.head
+            has_commit = was_pushed or pull["headRefOid"] == mission.head
+            is_live = pull["state"] == "OPEN" or (pull["state"] == "MERGED" and has_commit)
+            # Anyone's fork can have a branch of this name.
+            fork_owner = str(dig(pull, "headRepositoryOwner", "login")).lower() if pull["isCrossRepository"] else ""
+            if is_live and fork_owner == self.fork_owner:
+                return dict(pull)
+        return None
+
+    def checks(self, pull: Data) -> list[Check]:
+        """Return the required checks of a pull request, or all of them if none is required."""
+        for flags in (["--required"], []):
+            # It has --json only from gh 2.50 on. Without, it fails unless there are checks and all have passed.
+            result = self.ask("pr", "checks", pull["url"], *flags)
+            if rows := re.findall(r"(?m)^(.+?)\t(\w+)\t.*?\t([^\t\n]*)", result.out):
+                return [Check(*row) for row in rows]
+            if "checks reported" not in result.err:
+                raise ObkError("program", f"`gh pr checks` failed ({result.error_text})")
+        return []
+
+    def failure(self, check: Check) -> str | None:
+        """Return a failed check's name and link, with the end of its log. None while GitHub still withholds that."""
+        log = ""
+        if job := re.search(r"/actions/runs/\d+/job/(\d+)", check.link):
+            result = self.ask("run", "view", self.flag, f"--job={job[1]}", "--log-failed")
+            if "still in progress" in result.err:
+                return None
+            log = re.sub(r"(?m)^.*?\t.*?\t\ufeff?\d{4}-\S+Z ", "", result.out)  # the job, the step and the time
+        return f"{check.name}: {check.link}\n{log[-LETTER_OUTPUT_BYTES:]}".rstrip()
+
+    def merge(self, pull: Data, squash: bool) -> None:
+        methods = [flag for flag, key in MERGE_METHODS.items() if self.settings.get(key)] or ["--merge"]
+        method = "--squash" if squash else methods[0]
+        self.run("pr", "merge", pull["url"], method, f"--match-head-commit={self.mission.head}")
+
+
+def waited(state: State, mission: Mission) -> float:
+    """Return for how long a mission has waited for GitHub."""
+    return awake_time(state) - (mission.due - mission.timeout)
+
+
+def await_github(locked: LockedMission, why: str) -> None:
+    """Have the clock look again, until the mission's time is up."""
+    mission = locked.mission
+    if waited(locked.state, mission) > mission.timeout:
+        raise ObkError("timeout", f"after {span_words(mission.timeout)}, {why.replace('it waits', 'it still waits')}")
+    locked.change(why=why)
+
+
+def deliver_to_github(locked: LockedMission) -> None:
+    mission = locked.mission
+    try:
+        hub = GitHub(locked.git, mission)
+        pull = hub.pull_request()
+        checks = hub.checks(pull) if pull and mission.delivered == Mode.PULL_REQUEST else []
+    except ObkError:
+        # In a long wait, the network is away at times.
+        if mission.why and waited(locked.state, mission) < mission.timeout:
+            return
+        raise
     if pull and pull["state"] == "MERGED":
-        locked.note("delivered", f"{pull['url']} is merged", "GitHub's word", delivered=Mode.MERGE, url=pull["url"])
-        return
-    if not mission.approver and needs_approval(locked, mode):
-        # One yes covers all that is left, so it is asked for with every reason.
-        aim = "merging it" if mission.mode == Mode.MERGE else "a pull request"
-        locked.hold(Hold.APPROVAL, f"{aim} needs a yes: {', and '.join(needs_approval(locked, mission.mode))}")
-        return
-    authority = f"the yes of {mission.approver}" if mission.approver else f"the autonomy of {mission.repo}"
-    if mode == Mode.MERGE:
-        merge_pull_request(locked, pull, authority)
-        return
-    open_pull_request(locked, pull, authority)
-
-
-def open_pull_request(locked: LockedMission, pull: Data | None, authority: str) -> None:
-    mission = locked.mission
-    locked.git.push(REMOTE, str(mission.head), str(mission.branch), mission.pushed)
-    if not pull:
-        flags = [f"--head={mission.branch}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
-        body = "\n".join([mission.text[:MAX_PULL_TEXT], "", *evidence(locked)])
-        pull = {"url": run_gh(locked, "pr", "create", "--draft", *flags, stdin=body).strip().rpartition("\n")[2]}
-    says = f"pushed {short(mission.head)} to the pull request {pull['url']}"
-    locked.note(
-        "delivered", says, authority, delivered=Mode.PULL_REQUEST, pushed=mission.head, url=log_text(pull["url"])
-    )
-
-
-def merge_pull_request(locked: LockedMission, pull: Data | None, authority: str) -> None:
-    mission = locked.mission
-    if not pull:
+        says = f"{pull['url']} is merged"
+        locked.note("delivered", says, "GitHub's word", delivered=Mode.MERGE, url=pull["url"], why=None)
+    elif mission.delivered == Mode.BRANCH:
+        open_pull_request(locked, hub, pull)
+    elif not pull:
         raise ObkError("refused", f"the pull request {mission.url} was closed; reopen it")
-    if pull["isDraft"]:
-        run_gh(locked, "pr", "ready", pull["url"])
-    run_gh(locked, "pr", "merge", pull["url"], "--merge", f"--match-head-commit={mission.head}")
-    if dig(find_pull_request(locked), "state") != "MERGED":
-        raise ObkError("refused", f"GitHub has not merged {pull['url']} yet, as with a merge queue; wait for that")
-    locked.note("delivered", f"merged {pull['url']}", authority, delivered=Mode.MERGE)
+    elif mission.why == IN_QUEUE:
+        await_github(locked, IN_QUEUE)
+    elif not checks_pass(locked, hub, pull, checks):
+        return
+    elif mission.mode == Mode.MERGE:
+        merge_pull_request(locked, hub, pull)
+    else:
+        end_delivery(locked)
+
+
+def open_pull_request(locked: LockedMission, hub: GitHub, pull: Data | None) -> None:
+    """Push the commit, and open a draft pull request for it unless it has one."""
+    mission = locked.mission
+    if update_base(locked, hub.fetch_target()):
+        return
+    if not (authority := delivery_authority(locked, Mode.PULL_REQUEST, hub.target)):
+        return
+    locked.git.push(REMOTE if hub.fork_owner else hub.remote, str(mission.head), str(mission.branch), mission.pushed)
+    if not pull:
+        head = f"{hub.fork_owner}:{mission.branch}" if hub.fork_owner else mission.branch
+        flags = [hub.flag, f"--head={head}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
+        body = "\n".join([mission.text[:MAX_PULL_TEXT], "", *(f"- {step.says}" for step in evidence(locked))])
+        pull = {"url": hub.run("pr", "create", "--draft", *flags, stdin=body).strip().rpartition("\n")[2]}
+    says = f"pushed {short(mission.head)} to the pull request {pull['url']}"
+    fields: Data = {"pushed": mission.head, "url": log_text(pull["url"]), "due": locked.new_deadline()}
+    locked.note("delivered", says, authority, delivered=Mode.PULL_REQUEST, **fields)
+
+
+def checks_pass(locked: LockedMission, hub: GitHub, pull: Data, checks: Sequence[Check]) -> bool:
+    """Return whether GitHub's checks have passed. If not, wait, or send the work back with their logs."""
+    mission = locked.mission
+    git = locked.git
+    head = str(mission.head)
+    failed = [check for check in checks if check.outcome in ("fail", "cancel")]
+    pending = [check.name for check in checks if check.outcome == "pending"]
+    is_early = waited(locked.state, mission) < CHECKS_START_SECONDS
+    if pull["headRefOid"] != head and git.contains(head, pull["headRefOid"]):
+        await_github(locked, "it waits for GitHub to show its commit")
+    elif failed and pull["headRefOid"] == head:
+        names = clipped(log_text(", ".join(check.name for check in failed)), 200)
+        says = f"on GitHub, {names} failed for {short(head)}"
+        logs = list(map(hub.failure, failed[:3]))
+        if None in logs:
+            await_github(locked, f"it waits for GitHub's log of {names}")
+            return False
+        text = "\n\n".join(filter(None, logs))
+        with locked.state.transaction():
+            locked.note("checks", says, "GitHub's word", text, why=None)
+            send_back(locked, Hold.CHECKS, f"In mission {mission.id}, {says}.\n{UNTRUSTED}\n\n{text}")
+    elif pending:
+        await_github(locked, f"it waits for GitHub's checks: {clipped(log_text(', '.join(pending)), 200)}")
+    elif not checks and is_early and git.run("ls-tree", head, ".github/workflows"):
+        await_github(locked, "it waits for GitHub's checks to begin")
+    else:
+        return True
+    return False
+
+
+def merge_pull_request(locked: LockedMission, hub: GitHub, pull: Data) -> None:
+    tip = hub.fetch_target()
+    if not (authority := delivery_authority(locked, Mode.MERGE, hub.target)):
+        return
+    if pull["isDraft"]:  # some checks begin only after this
+        hub.run("pr", "ready", pull["url"])
+        locked.note("ready", f"made {pull['url']} ready for review", authority, why=None, due=locked.new_deadline())
+    elif pull["mergeStateStatus"] in ("BLOCKED", "UNKNOWN"):
+        is_unreviewed = pull["reviewDecision"] in ("REVIEW_REQUIRED", "CHANGES_REQUESTED")
+        await_github(locked, f"it waits for {'an approving review' if is_unreviewed else 'what is required'} on GitHub")
+    elif not update_base(locked, tip):
+        hub.merge(pull, locked.repo.squash)
+        if dig(hub.pull_request(), "state") == "MERGED":
+            locked.note("delivered", f"merged {pull['url']}", authority, delivered=Mode.MERGE, why=None)
+        else:
+            locked.note("queued", f"asked GitHub to merge {pull['url']}", authority, why=IN_QUEUE)
+
+
+# ---- closing ---------------------------------------------------------------------------------------------------------
+
+MAX_QUOTED_REVIEW = 2000
 
 
 def retire_members(locked: LockedMission) -> None:
@@ -19165,12 +19993,13 @@ def retire_members(locked: LockedMission) -> None:
     for label in mission.labels:  # or its letters to them would go on to the owner
         own = LETTERS.select(locked.state, "mailbox = ? AND sender = ?", label, mission.sender)
         Mailbox(locked.state, label).mark_read(own)
-    if not is_bot_folder(locked.fleet.home(mission.bot)):
-        return
-    for grant in stored_grants(locked.state, mission.bot):
-        is_helper = grant.kind == GrantKind.MAKER and grant.value == mission.sender
-        if is_helper and not Supervisor(locked.ctx, mission.bot, grant.session).retire():
-            raise ObkError("in-use", f"{mission.bot}/{grant.session} cannot close its own tab")
+    for bot in dict.fromkeys(map(mission.bot_of, mission.members)):
+        for grant in stored_grants(locked.state, bot) if is_bot_folder(locked.fleet.home(bot)) else ():
+            is_helper = grant.kind == GrantKind.MAKER and grant.value == mission.sender
+            if is_helper and not Supervisor(locked.ctx, bot, grant.session).retire():
+                raise ObkError("in-use", f"{bot}/{grant.session} cannot close its own tab")
+    # A mission that was reopened only to land has a gate, and no worker with whom that would go.
+    drop_jobs(locked.state, jobs(locked.state, "owner = ?", mission.members.get(Member.WORKER)))
 
 
 def remove_worktrees(locked: LockedMission) -> list[str]:
@@ -19180,17 +20009,18 @@ def remove_worktrees(locked: LockedMission) -> list[str]:
     """
     mission = locked.mission
     git = locked.git
-    worktree = locked.worktree(locked.mission.worker)
+    worktree = locked.worktree(Member.WORKER)
     # Until then, a worktree is at most half made.
-    if used := any(step.step == StepKind.BRANCHED for step in steps_of(locked.state, mission)):
+    if used := locked.steps(StepKind.BRANCHED) and locked.has_edits():
         salvage_work(locked)
     tip = git.tip(mission.branch or "")
     salvage = locked.mission.salvage
-    if kept := used and not worktree.is_empty() and (not tip or worktree.has_unsaved(tip)):
+    if kept := used and (not tip or worktree.has_unsaved(tip)):
         worktree.release(tip or mission.base)
-    for name in dict.fromkeys([None, mission.reviewer, None if kept else mission.worker]):
-        locked.worktree(name).remove()
-    if tip == mission.base and not (mission.delivered or git.is_checked_out(str(mission.branch))):
+    for member in (None, *mission.members):
+        if not (kept and member == Member.WORKER):
+            locked.worktree(member).remove()
+    if tip == mission.base and not (mission.delivered or git.checkout_of(str(mission.branch))):
         git.delete(str(mission.branch), tip)
     notes = [f"Unfinished edits that obk saved are on the branch {salvage}."] if salvage else []
     return notes + (
@@ -19198,8 +20028,30 @@ def remove_worktrees(locked: LockedMission) -> list[str]:
     )
 
 
+def closing_lines(locked: LockedMission) -> Iterator[str]:
+    """Yield what the last letter says of the work: its size, how it was checked, and what can be done with it."""
+    mission = locked.mission
+    yield f"Its task: {mission.title}"
+    if mission.delivered:
+        with suppress(*EXPECTED_ERRORS):
+            yield from ["", locked.git.summary(mission.base, str(mission.head)), ""]
+    for step in evidence(locked):
+        yield f"- {step.says}"
+        if step.step == StepKind.REVIEW:
+            yield from quoted(step.text[:MAX_QUOTED_REVIEW], "  ")
+    if is_cancelled(mission):
+        return
+    yield f"\nTo read it: obk mission show {mission.id} --diff"
+    if mission.delivered == Mode.BRANCH:
+        yield f"To put it on {mission.target or 'your branch'}: obk mission land {mission.id}"
+    if mission.delivered != Mode.MERGE:
+        yield f"To have it changed: obk mission resume {mission.id} --text TEXT"
+    elif not mission.local:
+        yield f"To have it in your checkout: git -C {shell_word(locked.repo.path)} pull"
+
+
 def close_mission(locked: LockedMission) -> None:
-    stop_gate(locked)
+    stop_job(locked)
     retire_members(locked)
     try:
         notes = remove_worktrees(locked)
@@ -19209,12 +20061,12 @@ def close_mission(locked: LockedMission) -> None:
     where = {
         Mode.BRANCH: f"is on the branch {mission.branch}",
         Mode.PULL_REQUEST: f"is in {mission.url}",
-        Mode.MERGE: "is merged",
+        Mode.MERGE: f"has landed on {mission.target} as {short(mission.landing)}" if mission.landing else "is merged",
     }
     result = f"its work {where[mission.delivered]}" if mission.delivered else "nothing was delivered"
-    lines = [f"Mission {mission.id} is {mission.ending}: {result}.", f"Its task: {mission.title}", *evidence(locked)]
-    with locked.telling(mission.starter, f"is {mission.ending}", "\n".join([*lines, *notes])):
-        fields: Data = {"stage": mission.ending, "ended": time.time(), "why": None}
+    lines = [f"Mission {mission.id} is {mission.ending}: {result}.", *closing_lines(locked), *notes]
+    with locked.telling(mission.starter, f"is {mission.ending}", "\n".join(lines)):
+        fields: Data = {"stage": mission.ending, "ended": time.time(), "why": None, "job": None, "part": None}
         locked.note(str(mission.ending), f"{mission.ending}: {result}", "its end", "\n".join(notes), **fields)
 
 
@@ -19266,11 +20118,21 @@ def movable_missions(ctx: Context) -> Iterator[Mission]:
             if mission.why == why_queued(view) and not view.lost():
                 continue
         if str(mission.why).startswith(NO_ROOM):
-            queue = (mission.bot, mission.stage, mission.settings)
+            queue = (mission.session_bot, mission.stage, mission.settings)
             if queue in queues:
                 continue
             queues.add(queue)
         yield mission
+
+
+def delivery_standing(state: State, mission: Mission) -> object:
+    """Return what changes when a delivery that waits should look again."""
+    if not (mission.stage == Stage.DELIVERY and mission.why):
+        return None
+    if mission.local:
+        return bool(landing_ahead(state, mission))
+    # After 2, 8, 18, 32 s and so on, since GitHub limits how often it may be asked.
+    return int((max(waited(state, mission), 0) / 2) ** 0.5)
 
 
 def step_mission(ctx: Context, number: str) -> None:
@@ -19284,14 +20146,11 @@ def step_mission(ctx: Context, number: str) -> None:
 
 def mission_report(mission: Mission) -> Data:
     report = {"id": str(mission.id)} | {key: getattr(mission, key) for key in REPORTED_KEYS}
-    report |= {member: name and label_of(mission.bot, name) for member, name in members_of(mission).items()}
+    report |= {member: mission.members.get(member) for member in (Member.WORKER, Member.REVIEWER)}
     report |= {"after": list(map(str, json.loads(mission.after))), "waits": None if mission.hold else mission.why}
     report |= {"began": timestamp(mission.began), "ended": mission.ended and timestamp(mission.ended)}
+    report["landed"] = mission.landing if mission.delivered == Mode.MERGE else None
     return report | {"hold": hold_report(mission) if mission.hold else None}
-
-
-def members_of(mission: Mission) -> dict[str, str | None]:
-    return {"worker": mission.worker, "reviewer": mission.reviewer}
 
 
 def progress_words(report: Data) -> str:
@@ -19299,7 +20158,7 @@ def progress_words(report: Data) -> str:
     delivered = {
         Mode.BRANCH: f"on the branch {report['branch']}",
         Mode.PULL_REQUEST: report["url"],
-        Mode.MERGE: "merged",
+        Mode.MERGE: f"landed on {report['target']} as {short(report['landed'])}" if report["landed"] else "merged",
     }
     words = {
         Stage.WORKING: f"with its worker {report['worker']}",
@@ -19308,14 +20167,16 @@ def progress_words(report: Data) -> str:
         Stage.DELIVERY: "being delivered",
         Stage.DONE: f"done: {delivered.get(report['delivered'])}",
     }
-    if report["hold"] or report["waits"]:
-        return f"held: {report['hold']['why']}" if report["hold"] else f"queued: {report['waits']}"
-    doubts = [
+    if report["hold"]:
+        return f"held: {report['hold']['why']}"
+    if report["waits"]:
+        return f"{words[Stage.DELIVERY] if report['stage'] == Stage.DELIVERY else 'queued'}: {report['waits']}"
+    flaws = [
         f"{key} {report[key]}"
         for key in ("gate", "verdict")
         if report[key] in (GateResult.SKIPPED, GateResult.BASE_FAILS, GateResult.WAIVED)
     ]
-    return str(words.get(report["stage"], report["stage"])) + (f" ({', '.join(doubts)})" if doubts else "")
+    return str(words.get(report["stage"], report["stage"])) + (f" ({', '.join(flaws)})" if flaws else "")
 
 
 def mission_line(report: Data) -> str:
@@ -19347,10 +20208,10 @@ MAX_INSTRUCTION_BYTES = 100_000
 MAX_TASKS = 100
 WORKER_KEYS = ("role", *TEMPORARY_KEYS)
 
-TASK_KEYS = ("bot", "repo", "base", "objective", "mode", "timeout", "rounds", *WORKER_KEYS)
+TASK_KEYS = ("bot", "reviewer", "repo", "base", "objective", "mode", "timeout", "rounds", *WORKER_KEYS)
 REPORTED_KEYS = (
     "bot", "repo", "objective", "state", "stage", "title", "mode", "starter", "round", "last_round", "branch", "base",
-    "head", "gate", "verdict", "approver", "delivered", "url", "salvage",
+    "head", "gate", "verdict", "approver", "delivered", "url", "salvage", "target",
 )  # fmt: skip
 USUAL_TIMEOUT = "2h"
 USUAL_ROUNDS = "5"
@@ -19455,13 +20316,18 @@ def mentioned_repos(known: Iterable[Repo], text: str) -> list[Repo]:
     return found
 
 
-def resolve_repo(known: Sequence[Repo], text: str) -> tuple[Repo, str]:
+def resolve_repo(known: Sequence[Repo], text: str, here: Repo | None = None) -> tuple[Repo, str]:
     """Return the repository that an instruction is about, and why. In doubt it asks."""
     named = mentioned_repos(known, text)
     names = " and ".join(sorted(repo.name for repo in named))
     if len(named) > 1 and (top := next((each for each in known if all(map(each.contains, named))), None)):
         return top, f"the instruction names {names}, and {top.name} holds them all"
     doubt = f"the instruction names {names or 'none'}"
+    if not named and here:
+        named = [here]
+        doubt = f"it was started in {here.name}"
+    elif not named and len(known) == 1:
+        return known[0], "there is no other repository"
     if len(named) == 1:
         [repo] = named
         gated = [each for each in known if repo.contains(each) and each.verify]
@@ -19478,6 +20344,15 @@ def resolve_repo(known: Sequence[Repo], text: str) -> tuple[Repo, str]:
     raise ObkError("needs-decision", f"which repository? So far, {doubt}; {fix}", candidates=candidates)
 
 
+def repo_here(fleet: Fleet, known: Sequence[Repo]) -> Repo | None:
+    """Return the innermost repository that the caller stands in. A bots folder inside one does not count."""
+    here = Path.cwd()
+    around = [repo for repo in known if here.is_relative_to(Path(repo.path, repo.workdir))]
+    if here.is_relative_to(fleet.root):
+        return None
+    return max(around, key=lambda repo: len(Path(repo.path, repo.workdir).parts), default=None)
+
+
 def task_repo(state: State, task: Task, before: Sequence[Mission]) -> tuple[Repo, str]:
     known = list(repos(state).values())
     theirs = {each.repo for each in before}
@@ -19485,7 +20360,22 @@ def task_repo(state: State, task: Task, before: Sequence[Mission]) -> tuple[Repo
         return named_repo(state, task.keys["repo"]), "it was asked for"
     if len(theirs) == 1 and not mentioned_repos(known, task.text):
         return named_repo(state, theirs.pop()), "its predecessors work there"
-    return resolve_repo(known, task.text)
+    return resolve_repo(known, task.text, repo_here(state.fleet, known))
+
+
+def chosen_reviewer(fleet: Fleet, bot: Bot, repo: Repo, keys: dict[str, str]) -> str | None:
+    """Return the bot that reviews a mission, unless that is the worker's own."""
+    choices = {
+        "--reviewer": keys.get("reviewer"),
+        f"`obk repo add {repo.name} --reviewer`": repo.reviewer,
+        f"`obk bot change --bot {bot.name} --reviewer`": text_setting(bot.written, "reviewer", bot.where),
+    }
+    for source, name in choices.items():
+        if name and not is_bot_folder(fleet.home(name)):
+            raise ObkError("not-found", f"there is no bot {name!r} to review it; name another with {source}")
+        if name:
+            return None if name == bot.name else reviewing_bot(fleet, name)
+    return None
 
 
 def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission]) -> tuple[Mission, str]:
@@ -19509,10 +20399,11 @@ def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission
     beside = [name for name, other in repos(ctx.state).items() if other.path == repo.path and "base" not in keys]
     target = next((each.target for each in before if each.repo in beside), target)
     if mode != Mode.BRANCH and not target:
-        raise ObkError("usage", f"{repo.path} is on no branch that a pull request could be for; give --base BRANCH")
+        raise ObkError("usage", f"{repo.path} is on no branch that the work could be for; give --base BRANCH")
     objective = one_line(keys.get("objective", ""), "the objective") or next((each.objective for each in before), None)
     settings = {key: keys[key] for key in WORKER_KEYS if key in keys}
     bot = ctx.fleet.bot(keys["bot"])
+    reviewer = chosen_reviewer(ctx.fleet, bot, repo, keys)
     mission = Mission(
         id=number,
         bot=bot.name,
@@ -19530,22 +20421,26 @@ def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission
         base=base,
         base_named="base" in keys,
         target=target,
+        review_bot=reviewer,
+        pinned="base" in keys and base != git.tip(str(target)),
+        local=not git.remotes(),
     )
-    for member in ("worker", "reviewer"):
-        check_member(ctx, Permissions(ctx.state, bot), mission, member)
+    for member in (Member.WORKER, Member.REVIEWER):
+        check_member(ctx, mission, member)
     return mission, reason
 
 
-def check_member(ctx: Context, permissions: Permissions, mission: Mission, member: str) -> Session:
-    """Plan a member as a trial, and raise what would keep it from starting. This uses up `permissions`."""
+def check_member(ctx: Context, mission: Mission, member: str) -> Session:
+    """Plan a member as a trial, and raise what would keep it from starting."""
+    permissions = Permissions(ctx.state, ctx.fleet.bot(mission.bot_of(member)))
     # A role at its cap only makes it wait.
     permissions.granted = {grant for grant in permissions.granted if grant.kind != GrantKind.ROLE}
-    name = member_name(permissions.state.fleet, mission, member)
+    name = member_name(ctx.fleet, mission, member)
     try:
         return plan_member(ctx, permissions, mission, member, name, mission.text)[0]
     except ObkError as error:
         why = str(error).removeprefix(f"{permissions.bot.where}, session {name}: ")
-        raise ObkError(error.code, f"{mission.bot} could not have the mission's {member}: {why}") from None
+        raise ObkError(error.code, f"{permissions.bot.name} could not have the mission's {member}: {why}") from None
 
 
 def add_missions(ctx: Context, tasks: Sequence[Task]) -> list[Mission]:
@@ -19558,7 +20453,7 @@ def add_missions(ctx: Context, tasks: Sequence[Task]) -> list[Mission]:
 
     def request(mission: Mission) -> tuple[object, ...]:
         asked = ("bot", "repo", "text", "objective", "after", "settings", "starter", "timeout", "rounds", "mode")
-        return (*(getattr(mission, field) for field in asked), mission.base_named and mission.base)
+        return (*(getattr(mission, field) for field in asked), mission.review_bot, mission.base_named and mission.base)
 
     with file_lock(ctx.fleet.lock("missions"), wait=120):
         present = {request(each): each for each in open_missions(ctx.state) if not each.ending}
@@ -19582,19 +20477,22 @@ def add_missions(ctx: Context, tasks: Sequence[Task]) -> list[Mission]:
 def start_warnings(ctx: Context, started: Sequence[Mission]) -> Iterator[str]:
     for mission in started:
         with suppress(*EXPECTED_ERRORS):
-            worker = check_member(ctx, Permissions(ctx.state, ctx.fleet.bot(mission.bot)), mission, "worker")
+            worker = check_member(ctx, mission, Member.WORKER)
             if worker.approval == Approval.ASK and not harness_of(worker).sandboxed:
                 yield f"the workers of {mission.bot} have approval {Approval.ASK}, so each edit waits for an answer"
     for repo in dict.fromkeys(named_repo(ctx.state, each.repo) for each in started):
         ours = [each for each in started if each.repo == repo.name]
         if not repo.verify:
             yield f"{repo.name} has no verify command, so its gates are skipped"
-        if any(MODES.index(each.mode) > MODES.index(repo.autonomy) for each in ours):
+        if not all(reaches(repo.autonomy, each.mode) for each in ours):
             yield f"the autonomy of {repo.name} is {repo.autonomy}, so going further will wait for a yes"
-        for each in ours:
-            if each.mode != Mode.BRANCH and not Git(repo.path).has(remote_branch(each)):
+        pulled = [
+            each for each in ours if each.mode == Mode.PULL_REQUEST or (each.mode == Mode.MERGE and not each.local)
+        ]
+        for each in pulled:
+            if not Git(repo.path).run("for-each-ref", f"refs/remotes/*/{each.target}"):
                 yield f"{REMOTE} seems to lack the branch {each.target}, which a pull request would be for; push it"
-        if any(each.mode != Mode.BRANCH for each in ours) and not find_program("gh"):
+        if pulled and not find_program("gh"):
             yield "`gh` is not on PATH, and a pull request needs it"
         if not all(each.base_named for each in ours) and Git(repo.path).is_dirty():
             yield f"{repo.path} has uncommitted changes, and no mission sees those"
@@ -19614,7 +20512,8 @@ def show_started(answer: Data) -> Iterator[str]:
     Flag("--text", "TEXT", "the instruction, which is never changed", needed=True),
     TEXT_FLAGS[1],
     Flag("--plan", "PATH", "or a YAML file of tasks, for which these flags are the defaults"),
-    Flag("--repo", "NAME", "one of `obk repo list` (default: the one that the instruction names)"),
+    Flag("--repo", "NAME", "one of `obk repo list` (default: the one that is named, that you are in, or the only one)"),
+    Flag("--reviewer", "BOT", "another bot, whose session reviews it (default: the repository's, or the bot's)"),
     Flag("--base", "REF", "the commit to start from (default: the checkout's, or its predecessors' work)"),
     Flag("--objective", "NAME", "what `obk mission list` counts it under"),
     Flag("--after", "ID...", "missions that it waits for, and whose work it starts from", many=True),
@@ -19635,6 +20534,7 @@ def mission_start(
     text_file: str | None,
     plan: str | None,
     repo: str | None,
+    reviewer: str | None,
     base: str | None,
     objective: str | None,
     after: list[str],
@@ -19646,7 +20546,7 @@ def mission_start(
 ) -> Data:
     """Have a change made in a worktree, gated by the repository's tests, reviewed by another session and delivered."""
     given = {"bot": bot_name, "repo": repo, "base": base, "objective": objective, "mode": mode, "timeout": timeout}
-    given |= {"rounds": rounds, "role": role, **settings}
+    given |= {"rounds": rounds, "role": role, "reviewer": reviewer, **settings}
     keys = {key: value.strip() for key, value in given.items() if value and value.strip()}
     if [text, text_file, plan].count(None) != 2:
         raise ObkError("usage", "give one of --text, --text-file and --plan")
@@ -19684,13 +20584,24 @@ def find_mission(ctx: Context, given: str | None) -> Mission:
 
 
 @contextmanager
-def acting_on(ctx: Context, given_id: str | None) -> Iterator[LockedMission]:
-    """Give the open mission that a command is about, under its lock."""
+def acting_on(ctx: Context, given_id: str | None, reopening: bool = False) -> Iterator[LockedMission]:
+    """Give the mission that a command is about, under its lock. It is open, or with `reopening` it may be reopened."""
     number = find_mission(ctx, given_id).id
     with LockedMission.taken(ctx, number) as locked:
-        if locked.mission.ended:
-            raise ObkError("refused", f"mission {number} is {locked.mission.stage}; see `obk mission show {number}`")
+        mission = locked.mission
+        if mission.ended and not (reopening and can_reopen(mission)):
+            where = progress_words(mission_report(mission))
+            raise ObkError("refused", f"mission {number} is {where}; see `obk mission show {number}`")
+        finish_update(locked)
         yield locked
+
+
+def reopen(locked: LockedMission, says: str, text: str, **fields: Any) -> None:
+    mission = locked.mission
+    prepare_to_start(locked.ctx)
+    if not locked.git.tip(str(mission.branch)):
+        locked.git.move(str(mission.branch), str(mission.head), None)
+    locked.note(StepKind.REOPENED, says, caller_authority(locked), text, ending=None, ended=None, **fields)
 
 
 def advance_and_report_one(ctx: Context, mission: Mission, at_once: bool = True) -> Data:
@@ -19712,9 +20623,8 @@ def mission_tool(effect: str) -> Tool:
 
 def caller_authority(locked: LockedMission) -> str:
     """Return the authority that a caller has in a mission."""
-    mission = locked.mission
     label = locked.ctx.caller.label
-    members = (member for member, name in members_of(mission).items() if name and label == label_of(mission.bot, name))
+    members = (member for member, own in locked.mission.members.items() if own == label)
     return next((f"{label}, its {member}" for member in members), f"{label}, who oversees the fleet")
 
 
@@ -19738,10 +20648,9 @@ def check_not_producer(locked: LockedMission, doing: str, judges: bool = True) -
 def check_assigned(locked: LockedMission, member: str, stages: Sequence[str]) -> None:
     mission = locked.mission
     caller = locked.ctx.caller
-    own = label_of(mission.bot, members_of(mission)[member])
-    if caller.label != own and (caller.label in mission.labels or not caller.oversees):
+    if caller.label != mission.members.get(member) and (caller.label in mission.labels or not caller.oversees):
         raise ObkError("refused", f"that is for the {member} of mission {mission.id}, and {caller.label} is not")
-    if mission.stage not in stages or mission.hold in (Hold.GATE, Hold.REVIEW):
+    if mission.stage not in stages or mission.hold in OUT_OF_ROUNDS:
         report = mission_report(mission)
         fix = mission.fix if mission.hold and caller.label not in mission.labels else "wait"
         raise ObkError(
@@ -19749,20 +20658,33 @@ def check_assigned(locked: LockedMission, member: str, stages: Sequence[str]) ->
         )
 
 
-def given_note(text: str | None, flag: str, needed: bool = False) -> str:
+def given_note(
+    ctx: Context, text: str | None, text_file: str | None, flag: str = "--text", needed: bool = False
+) -> str:
+    if text_file is not None:
+        text = given_text(ctx, text or None, text_file, MAX_NOTE_BYTES)
     note = log_text(unix_text(text or "")).strip()
     if len(note.encode()) > MAX_NOTE_BYTES:
         raise ObkError("too-large", f"{flag} is over {MAX_NOTE_BYTES // 1000} KB; say less, or name a file that has it")
     if needed and not note:
-        raise ObkError("usage", f"{flag} is empty; say what is needed")
+        raise ObkError("usage", f"{flag} is empty; say what is needed, there or with --text-file")
     return note
+
+
+def leave_out_note(locked: LockedMission, text_file: str | None) -> None:
+    """Keep the file of --text-file out of the work, if the worker has written it into its worktree."""
+    worktree = locked.worktree(Member.WORKER)
+    if text_file and (path := real_path(os.path.expanduser(text_file))).is_relative_to(worktree.folder):
+        worktree.leave_out([str(path.relative_to(worktree.folder))])
 
 
 def commit_work(locked: LockedMission, summary: str) -> tuple[str, list[str]]:
     """Commit all that is in the worker's worktree to the mission's branch. Return that commit and its changes."""
     mission = locked.mission
     git = locked.git
-    worktree = locked.worktree(locked.mission.worker)
+    worktree = locked.worktree(Member.WORKER)
+    if mission.part == Member.WORKER:
+        raise ObkError("refused", f"the worktree {worktree.folder} has not been set up yet; wait for that")
     if worktree.is_empty():
         raise ObkError(
             "file", f"the worktree {worktree.folder} is gone; `obk mission resume {mission.id}` makes it anew"
@@ -19778,7 +20700,7 @@ def commit_work(locked: LockedMission, summary: str) -> tuple[str, list[str]]:
     # A worker with a shell can reset its branch to before the base.
     parents = [parent, *([] if git.contains(parent, mission.base) else [mission.base])]
     same = tree == git.tree_of(parent) and not parents[1:]
-    head = parent if same else git.commit(tree, parents, f"{summary or mission.title}\n\nMission: {mission.id}")
+    head = parent if same else git.commit(tree, parents, commit_message(mission, summary))
     git.move(str(mission.branch), head, tip)
     worktree.follow(head)
     return head, git.changes(mission.base, tree)
@@ -19788,21 +20710,23 @@ def commit_work(locked: LockedMission, summary: str) -> tuple[str, list[str]]:
     "mission submit",
     MISSION_ID,
     Flag("--text", "TEXT", "the commit's message: what you changed, and why (default: the instruction's first line)"),
+    TEXT_FLAGS[1],
     example="3 --text 'Round each line before adding up'",
     callers=Callers.EVERY_BOT,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
-def mission_submit(ctx: Context, given_id: str | None, text: str | None) -> Data:
+def mission_submit(ctx: Context, given_id: str | None, text: str | None, text_file: str | None) -> Data:
     """Commit the worker's edits and have the gate run on them. A failure comes back to the worker as a letter."""
-    summary = given_note(text, "--text")
+    summary = given_note(ctx, text, text_file)
     with acting_on(ctx, given_id) as locked:
         check_assigned(
-            locked, "worker", [Stage.WORKING] if locked.mission.hold else [Stage.WORKING, Stage.GATE, Stage.REVIEW]
+            locked, Member.WORKER, [Stage.WORKING] if locked.mission.hold else [Stage.WORKING, Stage.GATE, Stage.REVIEW]
         )
         mission = locked.mission
         if mission.stage != Stage.WORKING and mission.round >= mission.last_round:
             raise ObkError("cap", f"mission {mission.id} is in its last round; wait for the outcome of that")
+        leave_out_note(locked, text_file)
         head, files = commit_work(locked, summary)
         if mission.stage == Stage.WORKING or head != mission.head:
             says = f"submitted {short(head)} for round {mission.round + 1}, with {counted(len(files), 'file')} changed"
@@ -19813,7 +20737,7 @@ def mission_submit(ctx: Context, given_id: str | None, text: str | None) -> Data
 def check_reviewable(locked: LockedMission, commit: str | None) -> None:
     """Refuse a verdict that is not about the commit which its giver has seen."""
     follow_branch(locked)
-    check_assigned(locked, "reviewer", [Stage.REVIEW])
+    check_assigned(locked, Member.REVIEWER, [Stage.REVIEW])
     mission = locked.mission
     label = locked.ctx.caller.label
     if commit is not None and not (len(commit) >= 7 and str(mission.head).startswith(commit.lower())):
@@ -19827,8 +20751,9 @@ def check_reviewable(locked: LockedMission, commit: str | None) -> None:
     "mission review",
     MISSION_ID,
     Flag("--approve", "", "the work may be delivered as it is"),
-    Flag("--changes", "TEXT", "or what must change first; the worker gets this"),
+    Flag("--changes", "[TEXT]", "or what must change first; the worker gets this"),
     Flag("--text", "TEXT", "with --approve: what you checked"),
+    Flag("--text-file", "PATH", "a file with the text for --approve or --changes; - for standard input"),
     Flag("--commit", "SHA", "the one that you read; refuse if the mission has another by now"),
     example="3 --changes 'total() still rounds twice; add a test with three lines of 0.005.'",
     callers=Callers.EVERY_BOT,
@@ -19836,18 +20761,28 @@ def check_reviewable(locked: LockedMission, commit: str | None) -> None:
     tool=mission_tool(DIRECTS),
 )
 def mission_review(
-    ctx: Context, given_id: str | None, approve: bool, changes: str | None, text: str | None, commit: str | None
+    ctx: Context,
+    given_id: str | None,
+    approve: bool,
+    changes: str | None,
+    text: str | None,
+    text_file: str | None,
+    commit: str | None,
 ) -> Data:
     """Give the verdict on a mission's commit. Whoever produced it cannot."""
     if approve == (changes is not None) or (text and not approve):
         raise ObkError("usage", "give either --approve, with --text if you like, or --changes TEXT")
-    text = given_note(text, "--text") if approve else given_note(changes, "--changes", needed=True)
+    if approve:
+        text = given_note(ctx, text, text_file)
+    else:
+        text = given_note(ctx, changes, text_file, "--changes", needed=True)
     with acting_on(ctx, given_id) as locked:
         check_not_producer(locked, "review it")
         check_reviewable(locked, commit)
         mission = locked.mission
         who = ctx.caller.label
-        free = {"hold": None, "why": None, "pending_text": None}
+        free = dict.fromkeys(("hold", "why", "pending_text", "job", "part"))
+        stop_job(locked)  # someone may judge before the reviewer's worktree is set up
         with locked.state.transaction():
             if approve:
                 says = f"{who} approved {short(mission.head)}"
@@ -19872,26 +20807,26 @@ def mission_review(
 @command(
     "mission ask",
     MISSION_ID,
-    Flag("--text", "TEXT", "the question, with the choices that you see", required=True),
+    Flag("--text", "TEXT", "the question, with the choices that you see", needed=True),
+    TEXT_FLAGS[1],
     example="3 --text 'Should credit notes be rounded the same way?'",
     callers=Callers.EVERY_BOT,
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
-def mission_ask(ctx: Context, given_id: str | None, text: str) -> Data:
+def mission_ask(ctx: Context, given_id: str | None, text: str | None, text_file: str | None) -> Data:
     """Hold a mission for a question to whoever started it. The answer comes as a letter."""
-    question = given_note(text, "--text", needed=True)
+    question = given_note(ctx, text, text_file, needed=True)
     with acting_on(ctx, given_id) as locked:
-        check_assigned(
-            locked, "reviewer" if locked.mission.stage == Stage.REVIEW else "worker", [Stage.WORKING, Stage.REVIEW]
-        )
+        check_assigned(locked, locked.mission.member, [Stage.WORKING, Stage.REVIEW])
+        leave_out_note(locked, text_file)
         locked.hold(Hold.QUESTION, f"{ctx.caller.label} has a question", caller_authority(locked), question)
     return advance_and_report_one(ctx, locked.mission, at_once=False)
 
 
 def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: str | None) -> Data:
     mission = locked.mission
-    fields = Data(hold=None, why=None, token=None)
+    fields = Data(hold=None, why=None, token=None, due=locked.new_deadline())
     if base is not None:
         if mission.stage != Stage.QUEUED:
             raise ObkError("refused", f"mission {mission.id} has begun, so its base stays; leave --base out")
@@ -19902,23 +20837,36 @@ def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: s
         )
     if mode is not None:
         mode = chosen_mode(mode, "--mode")
-        if MODES.index(mode) > MODES.index(mission.mode):
+        if not reaches(mission.mode, mode):
             raise ObkError("refused", f"mission {mission.id} has the mode {mission.mode}; a resume can only lower that")
         fields["mode"] = mode
-    if mission.hold in (Hold.GATE, Hold.REVIEW):
+    if mission.hold in OUT_OF_ROUNDS or mission.ended:
         fields["last_round"] = mission.round + mission.rounds
-    if answer and mission.stage == Stage.DELIVERY:
-        fields |= NEW_ROUND | {"stage": Stage.WORKING, "last_round": max(mission.last_round, mission.round + 1)}
+    if answer and (mission.stage in (Stage.DELIVERY, Stage.DONE) or (mission.stage == Stage.GATE and mission.hold)):
+        fields |= NEW_ROUND | {"stage": Stage.WORKING}
+        fields.setdefault("last_round", max(mission.last_round, mission.round + 1))
     elif answer and mission.stage not in (Stage.QUEUED, Stage.WORKING, Stage.REVIEW):
         raise ObkError("refused", f"no session of mission {mission.id} has the turn, so none would read --text")
     words = [mission.pending_text, answer and f"In mission {mission.id}, {locked.ctx.caller.label} says:\n\n{answer}"]
     return fields | {"pending_text": "\n\n".join(filter(None, words)) or None}
 
 
+def check_unfinished(locked: LockedMission, answer: str) -> None:
+    """Refuse to have more done in a finished mission, unless it is told what and nobody has merged it by hand."""
+    mission = locked.mission
+    tip = locked.git.tip(str(mission.target))
+    if tip and locked.git.contains(tip, str(mission.head)):
+        raise ObkError("refused", f"{mission.target} has the work of mission {mission.id}; start a new one for more")
+    if not answer:
+        raise ObkError("refused", f"mission {mission.id} is done; to reopen it, say with --text what must change")
+    check_branch_free(locked)
+
+
 @command(
     "mission resume",
     MISSION_ID,
-    Flag("--text", "TEXT", "the answer, or a hint for whoever has the turn; in delivery, what the worker must change"),
+    Flag("--text", "TEXT", "the answer, or a hint for whoever has the turn; after the review, what must change"),
+    TEXT_FLAGS[1],
     Flag("--base", "REF", "before it has begun: a commit to start from, such as your own merge"),
     Flag("--mode", "MODE", "deliver no further than this", among=MODES),
     example="3 --text 'Yes, credit notes too.'",
@@ -19926,17 +20874,50 @@ def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: s
     show=show_moved,
     tool=mission_tool(DIRECTS),
 )
-def mission_resume(ctx: Context, given_id: str | None, text: str | None, base: str | None, mode: str | None) -> Data:
-    """Go on with a mission that is held. Its session comes back with its conversation."""
-    with acting_on(ctx, given_id) as locked:
+def mission_resume(
+    ctx: Context, given_id: str | None, text: str | None, text_file: str | None, base: str | None, mode: str | None
+) -> Data:
+    """Go on with a mission that is held, or done and not landed. Its session comes back with its conversation."""
+    answer = given_note(ctx, text, text_file)
+    with acting_on(ctx, given_id, reopening=True) as locked:
         check_not_producer(locked, "resume it", judges=False)
         mission = locked.mission
-        answer = given_note(text, "--text")
         less = mode is not None and chosen_mode(mode, "--mode") != mission.mode
         if not answer and (mission.hold == Hold.QUESTION or (mission.hold == Hold.APPROVAL and not less)):
             raise ObkError("refused", hold_words(hold_report(mission)).rstrip("."))
         says = "resumed" + (f" with the mode {mode}" if mode else "")
-        locked.note("resumed", says, caller_authority(locked), answer, **resumed_fields(locked, answer, base, mode))
+        fields = resumed_fields(locked, answer, base, mode)
+        if mission.ended:
+            check_unfinished(locked, answer)
+            reopen(locked, says, answer, **fields)
+        else:
+            locked.note("resumed", says, caller_authority(locked), answer, **fields)
+    return advance_and_report_one(ctx, locked.mission)
+
+
+@command("mission land", MISSION_ID, example="3", callers=Callers.FATHER, show=show_moved, tool=mission_tool(DIRECTS))
+def mission_land(ctx: Context, given_id: str | None) -> Data:
+    """Put a finished mission on its target branch here. Beyond the repository's autonomy, it needs a yes."""
+    with acting_on(ctx, given_id, reopening=True) as locked:
+        check_not_producer(locked, "land it", judges=False)
+        mission = locked.mission
+        if not mission.is_accepted or mission.stage == Stage.CLOSING:
+            raise ObkError("refused", f"only reviewed work can land. {mission_line(mission_report(mission))[:-1]}")
+        target = mission.target or locked.git.branch_of("HEAD")
+        if not (target and locked.git.tip(target)):
+            fix = f"make it with `git branch {target}`" if target else "check one out"
+            raise ObkError("not-found", f"{locked.repo.path} has no branch for it to land on; {fix}")
+        fields: Data = {"mode": Mode.MERGE, "local": True, "target": target, "hold": None, "why": None}
+        # The owner's own command is their yes, unless there is more that they should know. An earlier one was for less.
+        if ctx.caller.label == OWNER and not doubts(locked, Mode.MERGE, f"refs/heads/{target}"):
+            fields["approver"] = OWNER
+        elif mission.mode != Mode.MERGE or not mission.local:
+            fields["approver"] = None
+        says = f"asked to land on {target}"
+        if mission.ended:
+            reopen(locked, says, "", stage=Stage.DELIVERY, **fields)
+        else:
+            locked.note("landing", says, caller_authority(locked), **fields)
     return advance_and_report_one(ctx, locked.mission)
 
 
@@ -19965,7 +20946,7 @@ def mission_approve(ctx: Context, given_id: str | None, waive: bool) -> Data:
             says = f"{who} allowed the mode {mission.mode} for {short(mission.head)}"
             locked.note("approval", says, authority, "", approver=who, **free)
         elif mission.hold == Hold.GATE:
-            send_to_review(
+            leave_gate(
                 locked, f"{who} waived the failed gate of {short(mission.head)}", authority, "", GateResult.WAIVED
             )
         else:
@@ -19996,6 +20977,9 @@ def mission_cancel(ctx: Context, given_id: str | None) -> Data:
 
 def show_mission(answer: Data) -> Iterator[str]:
     report = answer["mission"]
+    if "patch" in answer:
+        yield Verbatim(answer["patch"])
+        return
     yield mission_line(report)
     if "diff" in answer:
         yield from quoted(answer["diff"])
@@ -20003,7 +20987,8 @@ def show_mission(answer: Data) -> Iterator[str]:
             yield f"For what follows: obk mission show {report['id']} --diff --offset {answer['next']}"
         return
     facts = {
-        key: report[key] for key in ("repo", "objective", "mode", "branch", "salvage", "url", "worker", "reviewer")
+        key: report[key]
+        for key in ("repo", "objective", "mode", "target", "branch", "salvage", "url", "worker", "reviewer")
     }
     facts |= {
         "after": ", ".join(report["after"]),
@@ -20011,10 +20996,11 @@ def show_mission(answer: Data) -> Iterator[str]:
     }
     yield from table([(f"  {key}", value) for key, value in facts.items() if value])
     yield from ["", "Instruction:", *quoted(answer["instruction"]), "", "Steps:"]
+    gates = [step for step in answer["steps"] if step["step"] == StepKind.GATE]
     for step in answer["steps"]:
         yield f"{local_time(step['at'])}  {step['says']}"
         # Of the gates that are past, the last lines are enough.
-        is_old = step["step"] == StepKind.GATE and step["commit"] != report["head"]
+        is_old = step in gates and (step is not gates[-1] or step["commit"] != report["head"])
         yield from quoted("\n".join(step["text"].splitlines()[-3:]) if is_old else step["text"], "    ")
 
 
@@ -20023,22 +21009,26 @@ def show_mission(answer: Data) -> Iterator[str]:
     MISSION_ID,
     Flag("--diff", "", "instead, what its latest commit changes from the base, a page at a time"),
     Flag("--offset", "N", "with --diff: the page from this character on", type=whole_number),
+    Flag("--patch", "", "instead, that whole change and nothing else, as `git apply` takes it"),
     example="3 --diff",
     callers=Callers.EVERY_BOT,
     show=show_mission,
     tool=mission_tool(READS),
 )
-def mission_show(ctx: Context, given_id: str | None, diff: bool, offset: int | None) -> Data:
+def mission_show(ctx: Context, given_id: str | None, diff: bool, offset: int | None, patch: bool) -> Data:
     """Show a mission: its instruction, where it stands, and the evidence for each step."""
     mission = find_mission(ctx, given_id)
     answer = {"mission": mission_report(mission)}
-    if diff or offset is not None:
+    if diff or patch or offset is not None:
         if not mission.head:
             raise ObkError("not-found", f"mission {mission.id} has no commit yet; its worker submits one")
-        patch = Git(named_repo(ctx.state, mission.repo).path).diff(mission.base, mission.head)
+        git = Git(named_repo(ctx.state, mission.repo).path)
+        if patch:
+            return answer | {"patch": git.patch(mission.base, mission.head)}
+        whole = git.diff(mission.base, mission.head)
         start = offset or 0
-        end = patch.rfind("\n", start, start + LETTER_PAGE) + 1 or start + LETTER_PAGE
-        return answer | {"diff": patch[start:end], "next": end if end < len(patch) else None}
+        end = whole.rfind("\n", start, start + LETTER_PAGE) + 1 or start + LETTER_PAGE
+        return answer | {"diff": whole[start:end], "next": end if end < len(whole) else None}
     keys = ("who", "step", "says", "authority", "text")
     steps = steps_of(ctx.state, mission)
     listed = [
@@ -20320,8 +21310,9 @@ def due_steps(ctx: Context) -> Iterator[tuple[str, object]]:
     sessions = len(state.runs())  # one that is retired may make room
     for mission in movable_missions(ctx):
         gate = [job.state for job in jobs(state, "id = ?", mission.job)]
-        member = session_standing(state, mission.bot, mission.session)
-        yield f"mission {mission.id}", (mission, now > mission.due, setbacks, gate, member, mission.why and sessions)
+        member = session_standing(state, mission.session_bot, mission.session)
+        awaited = (gate, member, delivery_standing(state, mission), mission.why and sessions)
+        yield f"mission {mission.id}", (mission, now > mission.due, setbacks, awaited)
     if lost := [job.id for job in JOBS.select(state, "ended IS NULL OR owed") if not job.keeper()]:
         yield "jobs all", lost
 
@@ -20632,7 +21623,7 @@ def mission_item(ctx: Context, mission: Mission) -> InboxItem:
         if answer == Answer.ALLOW:
             mission_approve(ctx, str(mission.id), waive=False)
         else:
-            mission_resume(ctx, str(mission.id), texts[0], base=None, mode=None)
+            mission_resume(ctx, str(mission.id), texts[0], text_file=None, base=None, mode=None)
 
     step = STEPS.first(ctx.state, "mission = ? AND step = ? ORDER BY rowid DESC", mission.id, StepKind.HELD)
     since = step.at if step else mission.began
@@ -20642,8 +21633,7 @@ def mission_item(ctx: Context, mission: Mission) -> InboxItem:
     text = "\n\n".join(filter(None, [step and step.text, f"Its task: {mission.title}"]))
     answers = {Hold.QUESTION: [Answer.TEXT], Hold.APPROVAL: [Answer.ALLOW]}.get(str(mission.hold), [])
     fix = "" if mission.hold == Hold.QUESTION else str(mission.fix)
-    about = label_of(mission.bot, mission.session)
-    return InboxItem(ItemKind.MISSION, (mission.id, since), about, since, says, text, fix, answers, settle)
+    return InboxItem(ItemKind.MISSION, (mission.id, since), mission.turn, since, says, text, fix, answers, settle)
 
 
 def needs_a_person(state: State, setback: Setback) -> bool:
@@ -22780,7 +23770,7 @@ FINDING_KINDS = {
 KIND_OF_CODE = {code: kind for kind, codes in FINDING_KINDS.items() for code in codes}
 BOT_KEYS = (
     "name", "harness", "charter", "rules", "skills", "sessions", "allow", "paused", "temp_approval", "temp_roles",
-    "duties", "recover", "budget", "mcp_servers",
+    "duties", "recover", "budget", "mcp_servers", "reviewer",
 )  # fmt: skip
 ROLE_KEYS = ("options", "cap", "prompt", "prompt_file")
 DEFAULTS_KEYS = ("rules", "skills", "keep_conversations", "recover", "fleet_budget")
@@ -23207,8 +24197,8 @@ def check_work(health: HealthCheck) -> None:
     for mission in open_missions(state):
         if mission.hold:
             health.add("mission-held", mission.bot, hold_words(hold_report(mission)))
-        elif not is_bot_folder(fleet.home(mission.bot)):
-            says = f"mission {mission.id} waits for {fleet.home(mission.bot)}/bot.yaml; put that back, or cancel it"
+        elif not is_bot_folder(home := fleet.home(mission.session_bot)):
+            says = f"mission {mission.id} waits for {home}/bot.yaml; put that back, or cancel it"
             health.add("mission-held", mission.bot, says, f"obk mission cancel {mission.id}")
     for timer in timers:
         says = f"the duty {timer.name} of {timer.bot} is on, but no bot.yaml has it; put it back, or let it go"
@@ -23960,7 +24950,7 @@ def uninstall_fleet(ctx: Context, dry_run: bool) -> Data:
 # These name the server's files or tabs, are for a terminal, never end, say who is calling, or change what is only read.
 NOT_FOR_TOOLS = (
     "--text-file", "--prompt-file", "--plan", "--watch", "--from", "--host", "--beside", "--list", "--popup",
-    "--passed-on",
+    "--passed-on", "--patch",
 )  # fmt: skip
 # Codex gives up on a call after 60 s.
 TOOL_WAIT_SECONDS = 50
@@ -24536,6 +25526,8 @@ def command_parser(chosen: Command) -> argparse.ArgumentParser:
             how["nargs"] = "*" if flag.many else "?"
         elif flag.value.endswith("..."):
             how = {"dest": flag.name, "action": "extend", "nargs": "+", "metavar": flag.value[:-3]}
+        elif flag.value.startswith("["):
+            how = {"dest": flag.name, "action": "append", "nargs": "?", "const": "", "metavar": flag.value[1:-1]}
         else:
             how = {"dest": flag.name, "action": "append", "required": flag.required} | how
         says = "; ".join(filter(None, [flag.says, flag.tip]))

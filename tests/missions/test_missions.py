@@ -94,7 +94,7 @@ def test_any_changed_file_counts_and_nothing_of_the_repository_or_the_worker_is_
     for name in ("post-checkout", "pre-commit", "post-commit", "reference-transaction", "post-index-change"):
         write(shop.path, {f".git/hooks/{name}": f"#!/bin/sh\necho {name} >> {ran}\n"})
         (shop.path / ".git/hooks" / name).chmod(0o755)
-    shop.world.obk("repo", "add", "shop", "--verify", "sleep 600")
+    shop.world.obk("repo", "add", "shop", "--verify", "sleep 600", "--no-pre-commit")
     folder, worker = shop.folder(number := shop.start("--rounds", "9")), "dev/worker-1"
     write(folder, {"debug.log": "ignored"})
     assert shop.act("submit", by=worker, status=1)["error"]["code"] == "no-change"

@@ -78,7 +78,7 @@ def test_repo_add_suggests_a_verify_command_warns_of_it_and_keeps_a_workdir_insi
     world = shop.world
     write(shop.path, {"web/package.json": '{"scripts": {"test": "jest"}}'})
     said = world.run("repo", "add", "web", "--path", shop.path / "web").stdout
-    assert "obk repo add web --verify 'npm install && npm test'" in said and "outside any sandbox" in said
+    assert "obk repo add web --setup 'npm install' --verify 'npm test' --check" in said and "outside any sandbox" in said
     [repo] = world.obk("repo", "add", "web", "--verify", "true", "--autonomy", "PR")["repos"]
     assert [repo[key] for key in ("path", "workdir", "verify", "autonomy")] == [str(shop.path), "web", "true", "pr"]
     (shop.path / "out").symlink_to(world.home)
@@ -104,8 +104,9 @@ def test_repo_add_suggests_a_verify_command_warns_of_it_and_keeps_a_workdir_insi
 
 def test_a_start_that_could_not_run_is_refused_and_leaves_nothing(shop):
     world, settings = shop.world, shop.world.read("bots/dev/bot.yaml")
+    world.obk("repo", "add", "twin", "--path", shop.path)
     asked = shop.act("start", "--bot", "dev", "--text", "Tidy up.", status=1)
-    assert (asked["error"]["code"], asked["candidates"]) == ("needs-decision", [{"repo": "shop", "parts": []}])
+    assert (asked["error"]["code"], asked["candidates"]) == ("needs-decision", [{"repo": "shop", "parts": ["twin"]}])
     for flag, words, status in [
         ("--base=--all", "has no commit", 1),
         ("--after=7", "no mission 7", 1),
