@@ -41,6 +41,17 @@ class Shop:
         self.git("add", "--all")
         self.git("commit", "--message", "Change the shop")
 
+    def without_remote(self):
+        self.git("remote", "remove", "origin")
+        return self
+
+    def change(self, *flags, status=0):
+        return self.world.obk("repo", "add", "shop", *flags, status=status)
+
+    def history(self):
+        """The commits of main itself, newest first."""
+        return self.git("rev-list", "--first-parent", "main").split()
+
     def files(self, commit):
         names = self.git("ls-tree", "-rz", "--name-only", commit).split("\0")
         return {name: self.git("show", f"{commit}:{name}") for name in names if name.endswith(".txt")}
@@ -80,7 +91,7 @@ class Shop:
         return self.mission(number)
 
     def folder(self, number, part="worker"):
-        return self.world.bots / "bots/dev/work" / self.mission(number)[part].partition("/")[2]
+        return self.world.bots / "bots" / self.mission(number)[part].replace("/", "/work/")
 
     def submit(self, number, files):
         write(self.folder(number), files)
