@@ -1848,6 +1848,7 @@ class Session:
         arguments_setting, "--extra-arg ARG", "one more argument for the harness", restart=True, inherited=True
     )
     network = Setting(flag_setting, restart=True, inherited=True)  # set by `permission allow`
+    edit_only = Setting(flag_setting, restart=True)  # set by `mission start --edit-only`
     paused = Setting(flag_setting)  # set by `pause`
 
     def __init__(self, bot: str, name: str, home: Path, written: Data, unreadable: str = "", **settings: Any) -> None:
@@ -3799,6 +3800,11 @@ class HookReply(NamedTuple):
     refusal: str = ""  # drops the prompt or the command, for this reason
 
 
+# An edit-only session has no shell. It hands in through these tools of `obk mcp`, its only server.
+HAND_IN_TOOLS = (
+    "mcp__obk__mission_submit", "mcp__obk__mission_ask", "mcp__obk__mission_show", "mcp__obk__message_check",
+    "mcp__obk__message_show",
+)  # fmt: skip
 # Each subclass of Harness, by its name.
 HARNESSES: dict[str, Harness] = {}
 
@@ -3847,6 +3853,7 @@ class Harness:
     rules_file = ""
     live_rules = True  # a running session takes up changes to that file
     sandboxed = False  # its commands can write only in the bot's folder, and have no network
+    edit_tools: Sequence[str] = ()  # all that an edit-only session has of its own; none if it cannot have one
     network_argument = ""  # an extra argument with these words opens that network
     skill_folder = ".agents/skills"  # where it finds a bot's skills
     hook_kinds: Mapping[str, str] = {}  # its names for hooks, and what each tells
@@ -4390,6 +4397,8 @@ class Claude(Harness):
     MEMORY_KEY = "autoMemoryDirectory"
     SHARED_FILE = ".claude/settings.json"
     VIEW_FILE = "claude.json"
+    EDIT_ONLY_FILE = "claude-edit-only.json"
+    edit_tools = ("Read", "Edit", "Write", "Glob", "Grep")
     LAUNCHER = '"$CLAUDE_PROJECT_DIR/../../.obk/bin/obk"'
     skill_folder = ".claude/skills"
     hook_kinds = {
@@ -4572,8 +4581,26 @@ class Claude(Harness):
         shared = with_hooks(session.home / self.SHARED_FILE, self._hooks(shell_word(fleet.launcher)), self.MATCHERS)
         settings = merged(shared, read_json(session.home / self.rules_file))
         settings["disableAllHooks"] = False  # or the repository's settings could silence obk
-        write_file(fleet.view(session.bot) / self.VIEW_FILE, json.dumps(settings, indent=2).encode())
+        if session.edit_only:
+            # --restricted skips the user's settings, and these can hold the sign-in.
+            settings = read_json(self.folder() / "settings.json") | settings | {"permissions": {}, "enabledPlugins": {}}
+        write_file(self._view_file(session, fleet), json.dumps(settings, indent=2).encode(), 0o600)
         return place.top
+
+    def _view_file(self, session: Session, fleet: Fleet) -> Path:
+        return fleet.view(session.bot) / (self.EDIT_ONLY_FILE if session.edit_only else self.VIEW_FILE)
+
+    def _edit_only_arguments(self, session: Session, place: Workplace) -> Iterator[str]:
+        # Without --restricted, the user's and the repository's allow rules would count, and its hooks would run.
+        yield from ("--restricted", "--strict-mcp-config", "--permission-mode", "dontAsk")
+        yield from ("--tools", ",".join(self.edit_tools), "--allowedTools", "Edit(./**)", *HAND_IN_TOOLS)
+        yield from ("--add-dir", str(place.top))  # or it would not load the repository's instructions
+        # What the skipped settings forbid stays forbidden.
+        folders = (session.home, place.checkout, place.top)
+        paths = [folder / name for folder in folders for name in (self.SHARED_FILE, self.rules_file)]
+        for settings in map(read_json, [self.folder() / "settings.json", *paths]):
+            for kind in ("deny", "ask"):
+                yield from (f"--disallowedTools={rule}" for rule in as_list(dig(settings, "permissions", kind)))
 
     def variables(self, launch: Launch) -> dict[str, str]:
         return {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"} if launch.workplace else {}
@@ -4582,14 +4609,17 @@ class Claude(Harness):
         session = launch.session
         # Or "don't ask again" would be saved at the git root, where every bot reads it.
         folders = ["--project-config-root", str(session.home)]
+        limits = self.approval_arguments(session)
         if launch.workplace:  # that flag would shut out the repository's own settings
             folders = ["--add-dir", str(session.home)]
-            folders += ["--settings", str(launch.fleet.view(session.bot) / self.VIEW_FILE)]
+            folders += ["--settings", str(self._view_file(session, launch.fleet))]
+            if session.edit_only:
+                limits = list(self._edit_only_arguments(session, launch.workplace))
         # It runs a prompt that is a subcommand's name, even after `--`.
         if re.fullmatch("[a-z-]+", launch.first_words):
             launch = launch._replace(first_words=f" {launch.first_words}")
         return [
-            *self.approval_arguments(session),
+            *limits,
             *option_words("--mcp-config", launch.servers_as_json() if launch.servers else None),
             *folders,
             *option_words("--name", launch.address),
@@ -4912,6 +4942,7 @@ class Codex(Harness):
     rules_file = ".codex/rules/obk.rules"
     live_rules = False
     sandboxed = True
+    edit_tools = ()  # Codex 0.177 reads files only through its shell
     prompt_mark = "›"
     menu_mark = "›"
     project_files = r"AGENTS(\.override)?\.md|\.agents|\.codex"
@@ -5337,6 +5368,7 @@ class Pi(Harness):
         **dict.fromkeys(("--tools", "--exclude-tools", "--models", "--use-theme", "--tui-mode"), "[^-].*"),
     }
     needs_flags = True
+    edit_tools = ("read", "edit", "write", "grep", "find", "ls")
     folder_variable = "PI_CODING_AGENT_DIR"
     usual_folder = "~/.pi/agent"
     identity = ("PI_SESSION_ID", "PI_SESSION_FILE", "PI_MODEL", "PI_PROVIDER", "PI_REASONING_LEVEL", "PI_CODING_AGENT")
@@ -5410,6 +5442,8 @@ class Pi(Harness):
         trusted = next((each for each in saved if isinstance(each, bool)), None)
         if trusted is None and not self.trusted_programs(place.top, place.checkout):
             trusted = True
+        if session.edit_only:  # or it could write an extension, which its next start would run
+            trusted = False
         if trusted is not None:
             yield "--approve" if trusted else "--no-approve"
         if place.top.is_relative_to(session.home):  # it reads the folders above its own
@@ -5421,7 +5455,8 @@ class Pi(Harness):
             yield from ("--append-system-prompt", str(path))
 
     def variables(self, launch: Launch) -> dict[str, str]:
-        return {"OBK_MCP_SERVERS": launch.servers_as_json()}  # for obk's extension
+        # For obk's extension.
+        return {"OBK_MCP_SERVERS": launch.servers_as_json(), "OBK_EDIT_ONLY": json.dumps(launch.session.edit_only)}
 
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
@@ -5436,6 +5471,7 @@ class Pi(Harness):
             *option_words("--model", session.model),
             *option_words("--thinking", session.effort),
             *session.extra_args,
+            *(("--tools", ",".join([*self.edit_tools, *HAND_IN_TOOLS])) if session.edit_only else ()),  # the last wins
             *launch.prompt_arguments(),
         ]
 
@@ -5601,8 +5637,20 @@ def check_session(session: Session) -> Harness:
             )
     if session.work_dir and os.path.lexists(session.work_path) and not os.path.isdir(session.work_path):
         raise ObkError("config", f"{session.where}: its work dir {session.work_path} is not a folder; name another")
+    if session.edit_only:
+        check_edit_only(session, harness)
     harness.check(session)
     return harness
+
+
+def check_edit_only(session: Session, harness: Harness) -> None:
+    if not harness.edit_tools:
+        able = one_of(name for name, each in HARNESSES.items() if each.edit_tools)
+        raise ObkError("config", f"{harness.title} cannot keep {session.label} to editing; use the harness {able}")
+    if not session.worktree:
+        raise ObkError("config", f"{session.where}: `edit_only` needs a worktree; add `repo` and `worktree: true`")
+    if word := unlisted_argument(session):
+        raise ObkError("config", f"{session.where}: `{word}` might let it do more than edit; leave that argument out")
 
 
 def unlisted_argument(session: Session) -> str:
@@ -5643,7 +5691,7 @@ def calling_harnesses() -> list[Harness]:
 
 
 def session_variables() -> list[str]:
-    ours = ["OBK_SESSION", "OBK_CLIENT", "OBK_MCP_SERVERS", OWN_NAMES]
+    ours = ["OBK_SESSION", "OBK_CLIENT", "OBK_MCP_SERVERS", "OBK_EDIT_ONLY", OWN_NAMES]
     return [*ours, *(name for harness in HARNESSES.values() for name in harness.identity)]
 
 
@@ -10632,6 +10680,8 @@ def prepare_run(
     else:
         first_words = OPENING_WORDS
     address = harness.address(session, entry.get("address") if choice.resumes else None)
+    if session.edit_only:
+        servers = [BotServer("obk", [str(ctx.fleet.launcher), "mcp"], [])]
     launch = Launch(
         session,
         ctx.fleet,
@@ -18839,7 +18889,7 @@ class Mission(NamedTuple):
 
     @property
     def edit_only(self) -> bool:
-        return "edit_only" in json.loads(self.settings)
+        return bool(json.loads(self.settings).get("edit_only"))
 
     @property
     def is_accepted(self) -> bool:
@@ -19059,9 +19109,9 @@ def plan_member(
     request = TempRequest(name, settings.get("role"), flags | {"prompt": prompt})
     session, grants, report = plan_temp(ctx, request, permissions, pattern.replace(repo="", worktree=False))
     if member == Member.WORKER:
-        session = parse_session(
-            permissions.bot, in_key_order(session.written | {"repo": mission.repo, "worktree": True})
-        )
+        place = {"repo": mission.repo, "worktree": True, "edit_only": mission.edit_only or None}
+        session = parse_session(permissions.bot, in_key_order(session.written | without_unset(place)))
+        check_session(session)
         grants += [grant for grant in permissions.needs(session) if grant.kind == GrantKind.REPO]
     grants = [grant._replace(value=maker) if grant.kind == GrantKind.MAKER else grant for grant in grants]
     return session, grants, {"maker": maker, "role": report["role"], "option": report["option"]}
@@ -20206,7 +20256,7 @@ def advance_and_report(ctx: Context, changed: Sequence[Mission], at_once: bool =
 
 MAX_INSTRUCTION_BYTES = 100_000
 MAX_TASKS = 100
-WORKER_KEYS = ("role", *TEMPORARY_KEYS)
+WORKER_KEYS = ("role", "edit_only", *TEMPORARY_KEYS)
 
 TASK_KEYS = ("bot", "reviewer", "repo", "base", "objective", "mode", "timeout", "rounds", *WORKER_KEYS)
 REPORTED_KEYS = (
@@ -20223,7 +20273,7 @@ class Task(NamedTuple):
     name: str
     text: str
     after: list[str]  # tasks of the same plan, and missions' numbers
-    keys: dict[str, str]
+    keys: Data
 
 
 def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> Data:
@@ -20244,7 +20294,7 @@ def cut_text_line(reader: YamlReader, node: YamlNode) -> int | None:
     return None
 
 
-def read_plan(ctx: Context, given: str, flags: dict[str, str], after: list[str]) -> list[Task]:
+def read_plan(ctx: Context, given: str, flags: Data, after: list[str]) -> list[Task]:
     """Return a plan's tasks, each after those that it waits for. A task's keys beat the flags, and those the file's."""
     path = callers_file(ctx, given)
     reader, root = parse_yaml(read_text(path), path)
@@ -20363,7 +20413,7 @@ def task_repo(state: State, task: Task, before: Sequence[Mission]) -> tuple[Repo
     return resolve_repo(known, task.text, repo_here(state.fleet, known))
 
 
-def chosen_reviewer(fleet: Fleet, bot: Bot, repo: Repo, keys: dict[str, str]) -> str | None:
+def chosen_reviewer(fleet: Fleet, bot: Bot, repo: Repo, keys: Data) -> str | None:
     """Return the bot that reviews a mission, unless that is the worker's own."""
     choices = {
         "--reviewer": keys.get("reviewer"),
@@ -20478,7 +20528,7 @@ def start_warnings(ctx: Context, started: Sequence[Mission]) -> Iterator[str]:
     for mission in started:
         with suppress(*EXPECTED_ERRORS):
             worker = check_member(ctx, mission, Member.WORKER)
-            if worker.approval == Approval.ASK and not harness_of(worker).sandboxed:
+            if worker.approval == Approval.ASK and not (harness_of(worker).sandboxed or worker.edit_only):
                 yield f"the workers of {mission.bot} have approval {Approval.ASK}, so each edit waits for an answer"
     for repo in dict.fromkeys(named_repo(ctx.state, each.repo) for each in started):
         ours = [each for each in started if each.repo == repo.name]
@@ -20521,6 +20571,7 @@ def show_started(answer: Data) -> Iterator[str]:
     Flag("--timeout", "SPAN", f"for each turn of the worker, the gate and the reviewer (default: {USUAL_TIMEOUT})"),
     Flag("--rounds", "N", f"how often it may submit before it is held (default: {USUAL_ROUNDS})"),
     Flag("--role", "ROLE[:OPTION]", "the worker's (default: `worker`, if the bot has that role)"),
+    Flag("--edit-only", "", "the worker can edit its worktree and hand in, and run no command"),
     *TEMPORARY_FLAGS,
     example="--bot dev --repo shop --text 'Round each line of an invoice, not its total.'",
     callers=Callers.FATHER,
@@ -20542,12 +20593,15 @@ def mission_start(
     timeout: str | None,
     rounds: str | None,
     role: str | None,
+    edit_only: bool,
     settings: Data,
 ) -> Data:
     """Have a change made in a worktree, gated by the repository's tests, reviewed by another session and delivered."""
     given = {"bot": bot_name, "repo": repo, "base": base, "objective": objective, "mode": mode, "timeout": timeout}
     given |= {"rounds": rounds, "role": role, "reviewer": reviewer, **settings}
-    keys = {key: value.strip() for key, value in given.items() if value and value.strip()}
+    keys: Data = {key: value.strip() for key, value in given.items() if value and value.strip()}
+    if edit_only:
+        keys["edit_only"] = True
     if [text, text_file, plan].count(None) != 2:
         raise ObkError("usage", "give one of --text, --text-file and --plan")
     if plan is None:
@@ -24241,7 +24295,7 @@ def compared_settings(status: SessionStatus, seen: Data) -> dict[str, Data]:
     session = status.session
     compared = {}
     asked = {key: getattr(session, key) for key in OBSERVED_KEYS}
-    asked["approval"] = HARNESSES[status.harness].approval(session)
+    asked["approval"] = "" if session.edit_only else HARNESSES[status.harness].approval(session)
     for key, value in asked.items():
         agrees = HARNESSES[status.harness].setting_agrees(key, value, str(seen[key])) if value and key in seen else None
         if not value:
@@ -25241,6 +25295,12 @@ class McpServer:
         self.variables = {**os.environ, "OBK_CLIENT": client[1:]}
         self.outside = not caller.bot
         self.caller = client if self.outside else caller.label
+        self.tools = tool_commands()
+        self.instructions = INSTRUCTIONS.format(caller=self.caller)
+        with suppress(*EXPECTED_ERRORS):
+            if caller.session and fleet.bot(caller.bot).session(caller.session).edit_only:
+                self.tools = {name: each for name, each in self.tools.items() if f"mcp__obk__{name}" in HAND_IN_TOOLS}
+                self.instructions = "These tools stand in for the `obk` commands of the same names."
         # Guards the open calls and the output. A call's last steps are under it too, so the next sees their effect.
         self.lock = threading.Lock()
         self.calls: dict[object, ToolCall] = {}
@@ -25294,7 +25354,7 @@ class McpServer:
     def answer(self, request: Data) -> Data:
         method = request["method"]
         asked = dig(request, "params", "protocolVersion")
-        about = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS.format(caller=self.caller)}
+        about = {"capabilities": {"tools": {}}, "instructions": self.instructions}
         if method == "initialize":
             revision = asked if asked in HANDSHAKE_REVISIONS else HANDSHAKE_REVISIONS[0]
             return rpc_result(request, {"protocolVersion": revision, "serverInfo": server_info(), **about})
@@ -25303,7 +25363,7 @@ class McpServer:
                 request, {"supportedVersions": [*STATELESS_REVISIONS, *HANDSHAKE_REVISIONS], **about}, True
             )
         if method == "tools/list":
-            tools = [describe_tool(*each, outside=self.outside) for each in tool_commands().items()]
+            tools = [describe_tool(*each, outside=self.outside) for each in self.tools.items()]
             return rpc_result(request, {"tools": tools}, may_be_cached=True)
         if method == "ping":
             return rpc_result(request, {})
@@ -25312,8 +25372,8 @@ class McpServer:
     def begin_call(self, request: Data) -> Data | ToolCall:
         number = request["id"]
         name = dig(request, "params", "name")
-        if name not in list(tool_commands()):
-            return rpc_error(number, INVALID_PARAMS, f"there is no such tool; use {one_of(tool_commands())}")
+        if name not in list(self.tools):
+            return rpc_error(number, INVALID_PARAMS, f"there is no such tool; use {one_of(self.tools)}")
         if not isinstance(request["params"].get("arguments"), dict | None):
             return rpc_error(number, INVALID_PARAMS, "arguments must be an object")
         if number in self.calls:

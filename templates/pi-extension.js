@@ -1,15 +1,16 @@
 // Pi has no hooks, so this extension gives its events to `obk hook` in the shape that the other harnesses use.
-// It also watches the session's bell, starts a turn with obk's notice of mail, keeps the skills up to date, and
-// registers the bot's own MCP servers.
+// It also watches the session's bell, starts a turn with obk's notice of mail, keeps the skills up to date,
+// registers the bot's own MCP servers, and keeps an edit-only session's edits in its worktree.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { watch } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { lstatSync, realpathSync, watch } from "node:fs";
+import { basename, dirname, join, relative, resolve, sep } from "node:path";
+import { pathToFileURL } from "node:url";
 
 const SOURCES = { new: "clear" };
 const EXIT_STATUSES = { SIGHUP: 129, SIGTERM: 143 };
 // By the start script's variables, since the working directory can be a repository.
-const { OBK_BOTS = "", OBK_SESSION = "", OBK_MCP_SERVERS = "{}" } = process.env;
+const { OBK_BOTS = "", OBK_SESSION = "", OBK_MCP_SERVERS = "{}", OBK_EDIT_ONLY } = process.env;
 const LAUNCHER = join(OBK_BOTS, ".obk/bin/obk");
 const SKILLS = join(OBK_BOTS, "bots", OBK_SESSION.split("/")[0], ".agents/skills");
 
@@ -55,6 +56,19 @@ async function refreshSkills(options) {
   }
 }
 
+// Where a file is or would be, with links followed. A broken link throws, and Pi then blocks the call.
+function realPath(path) {
+  return lstatSync(path, { throwIfNoEntry: false }) ? realpathSync(path) : join(realPath(dirname(path)), basename(path));
+}
+
+function keepToWorktree({ toolName, input }, { cwd }) {
+  if (toolName !== "edit" && toolName !== "write") return;
+  const path = realPath(resolve(cwd, input.path));
+  const steps = relative(realPath(cwd), path).toLowerCase().split(sep);
+  if (steps.includes("..") || steps.includes(".git")) return { block: true, reason: `Edit only your files in ${cwd}.` };
+  input.path = pathToFileURL(path).href; // in any other form, Pi 1.10 could read it as another path
+}
+
 export default function (pi) {
   let watcher, turn_id, last, notice;
   let rung = false;
@@ -65,6 +79,8 @@ export default function (pi) {
   for (const [name, server] of Object.entries(JSON.parse(OBK_MCP_SERVERS).mcpServers ?? {})) {
     pi.registerMcpServer(name, { ...server, exposure: "direct" });
   }
+
+  if (OBK_EDIT_ONLY === "true") pi.on("tool_call", keepToWorktree);
 
   // Pi 1.11 exits with 0 after a signal, which obk would take for a person's quit.
   function onSignal(name) {

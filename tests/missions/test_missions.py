@@ -353,3 +353,53 @@ def test_a_long_diff_comes_in_pages(shop):
     while pages[-1]["next"]:
         pages.append(shop.act("show", number, "--diff", "--offset", pages[-1]["next"]))
     assert len(pages) == 3 and "".join(page["diff"] for page in pages).endswith(lines.replace("line", "+line"))
+
+
+def test_a_patch_has_every_byte_of_the_change(shop):
+    shop.commit({"dos.txt": b"a\r\n"})
+    files = {"dos.txt": b"a\r\nb\r\n", "logo.png": b"\0\xff", "old.c": b"caf\xe9 \x1b[0m \n\n"}
+    shop.submit(number := shop.start(), files)
+    with shop.world.start("mission", "show", number, "--patch") as shown:
+        (patch := shop.world.folder / "patch").write_bytes(shown.stdout.buffer.read())
+    shop.git("apply", "--whitespace=nowarn", patch)
+    assert {name: (shop.path / name).read_bytes() for name in files} == files
+
+
+def test_texts_can_come_from_files_which_are_not_committed(shop):
+    folder, worker = shop.folder(number := shop.start()), "dev/worker-1"
+    write(folder, {"tea.txt": "tea", "ask.md": "Is it 'green'?", "message.md": "\ufeffStock tea\r\n\r\nIt's $5.\r\n"})
+    shop.act("ask", "--text-file", folder / "ask.md", by=worker)
+    assert "Is it 'green'?" in shop.world.check("@owner")[0]
+    assert shop.act("submit", "--text-file", folder / "message.md", by=worker)["files"] == ["A tea.txt"]
+    assert shop.git("log", "-1", "--format=%B", shop.mission(number)["branch"]) == "Stock tea\n\nIt's $5.\n\nMission: 1"
+    notes = shop.world.write("bots/dev/notes.md", "- It's too dear.")
+    assert "--changes is empty" in shop.refusal("review", number, "--changes", status=2)
+    shop.review(number, "--changes", "--text-file", notes)
+    shop.reaches(number, "working")
+    assert "- It's too dear." in shop.world.check(worker)[-1]
+
+
+def test_the_line_up_developers_has_its_reviewer_review_unless_another_is_named(shop):
+    world = shop.world
+    world.obk("team", "create", "developers", "--harness", "claude")
+
+    def start(text, *flags):
+        return shop.act("start", "--bot", "developer", "--text", text + STALL, *flags)["missions"][0]["id"]
+
+    shop.submit(start("Stock tea."), {"tea.txt": "tea"})
+    assert shop.reaches(1, "review")["reviewer"] == "reviewer/reviewer-1"
+    assert (shop.folder(1, "reviewer") / "tea.txt").exists()
+    assert "Owns the second reading" in world.model.wait_for("You are the reviewer").text
+    assert "has open missions (1)" in world.refusal("retire", "--bot", "reviewer")
+    shop.review(1)
+    shop.reaches(1, "done")
+    assert ("reviewer/reviewer-1" in world.sessions(), os.listdir(world.bots / "bots/reviewer/work")) == (False, [])
+
+    shop.change("--reviewer", "dev")
+    assert [shop.row(start("Wait.", *flags)).review_bot for flags in ([], ["--reviewer", "developer"])] == ["dev", None]
+    shop.change("--reviewer", "")
+    world.obk("retire", "--bot", "reviewer")
+    for flags, words in [([], "bot change --bot developer --reviewer"), (["--reviewer", "bot-father"], "oversee")]:
+        assert words in shop.refusal("start", "--bot", "developer", "--text", "Work.", *flags)
+    world.obk("bot", "change", "--bot", "developer", "--reviewer", "")
+    assert "reviewer:" not in world.read("bots/developer/bot.yaml")

@@ -11,27 +11,40 @@ from rigs.inside import state_of
 from rigs.shop import STALL, Shop, write
 
 
-@pytest.mark.slow
-def test_obk_killed_at_any_step_of_a_mission(make_world, request):
-    shop, stride = Shop(world := make_world(), "--autonomy", "merge"), 1 if request.config.option.thorough else 5
-    settings, kills = world.read("bots/dev/bot.yaml"), []
+class Killer:
+    """Kills obk at its steps, and is the only one to advance mission 1."""
 
-    def survive(*command, **how):
+    def __init__(self, shop, stride):
+        self.shop, self.stride, self.kills = shop, stride, 0
+        # A process that does nothing stands in for the clock, so that no other takes a step.
+        with state_of(shop.world.bots) as state:
+            state.remember_process(obk.CLOCK, obk.detach(state.fleet, ["sleep", "3600"], "sleep.log"))
+
+    def survive(self, *command, **how):
         """Kill it ever later, and from its beginning again when the mission has got further."""
         step, before = 1, None
-        while world.killed(step, *command, **how):
-            kills.append(step)
-            now = shop.act("list")["missions"]
-            step, before = 1 + len(kills) % stride if now != before else step + stride, now
+        while self.shop.world.killed(step, *command, **how):
+            self.kills += 1
+            now = self.shop.act("list")["missions"]
+            step, before = 1 + self.kills % self.stride if now != before else step + self.stride, now
 
-    def advance_to(state):
-        world.until(lambda: survive("advance") or shop.row(1).state in (state, "held"))
-        assert shop.row(1).state == state, shop.row(1).why
+    def advance_to(self, state):
+        self.shop.world.until(lambda: self.survive("advance") or self.shop.row(1).state in (state, "held"), timeout=300)
+        assert self.shop.row(1).state == state, self.shop.row(1).why
 
-    # A process that does nothing stands in for the clock, so that no other takes a step.
-    with state_of(world.bots) as state:
-        state.remember_process(obk.CLOCK, obk.detach(state.fleet, ["sleep", "3600"], "sleep.log"))
+
+@pytest.fixture
+def stride(request):
+    return 1 if request.config.option.thorough else 5
+
+
+@pytest.mark.slow
+def test_obk_killed_at_any_step_of_a_mission(make_world, stride):
+    shop = Shop(world := make_world(), "--autonomy", "merge", "--setup", "touch made.txt")
+    settings, killer = world.read("bots/dev/bot.yaml"), Killer(shop, stride)
+    survive, advance_to = killer.survive, killer.advance_to
     survive("mission", "start", "--bot", "dev", "--text", f"Stock the shop.{STALL}")
+    world.until(lambda: survive("advance") or shop.row(1).token)
     for content, outcome in (("broken", "working"), ("tea", "review")):
         write(shop.folder(1), {"tea.txt": content})
         survive("mission", "submit", "1", env=world.acting_as("dev/worker-1"))
@@ -43,12 +56,59 @@ def test_obk_killed_at_any_step_of_a_mission(make_world, request):
     advance_to("done")
 
     mission, [pull], [letter] = shop.mission(1), shop.pulls(), world.check("@owner")
-    assert (len(kills) > 200 / stride, pull["state"], mission["round"]) == (True, "MERGED", 2)
+    assert (killer.kills > 200 / stride, pull["state"], mission["round"]) == (True, "MERGED", 2)
     assert shop.files(mission["branch"]) == {"prices.txt": "1", "tea.txt": "tea"}
     assert (shop.files(mission["salvage"])["late.txt"], mission["salvage"] in letter) == ("late", True)
     assert (world.read("bots/dev/bot.yaml"), os.listdir(world.bots / "bots/dev/work")) == (settings, [])
     assert (len(shop.git("worktree", "list").splitlines()), world.host.titles()) == (1, [])
     assert world.obk("log", "--verify")["verified"]
+
+
+@pytest.mark.slow
+@pytest.mark.thorough("no-squash")
+@pytest.mark.parametrize("flag", ["squash", "no-squash"])
+def test_obk_killed_at_any_step_of_landing(make_world, stride, flag):
+    shop = Shop(world := make_world(), "--autonomy", "merge", f"--{flag}").without_remote()
+    shop.submit(shop.start(), {"tea.txt": "tea"})
+    shop.reaches(1, "review")
+    world.stop_clock()
+    killer = Killer(shop, stride)
+    shop.commit({"jam.txt": "jam"})
+    write(shop.path, {"prices.txt": "mine", "new.txt": "mine"})
+    before, status = shop.history(), shop.git("status", "--porcelain")
+    shop.act("review", 1, "--approve")
+    killer.advance_to("done")
+
+    mission, [letter] = shop.mission(1), world.check("@owner")
+    assert (killer.kills > 60 / stride, mission["round"], mission["salvage"]) == (True, 1, None)
+    assert (shop.history(), "has landed on main" in letter) == ([mission["landed"], *before], True)
+    assert shop.files("main") == {"prices.txt": "1", "tea.txt": "tea", "jam.txt": "jam"}
+    assert (shop.git("status", "--porcelain"), (shop.path / "prices.txt").read_text()) == (status, "mine")
+
+
+@pytest.mark.parametrize("cut", ["before the branch moved", "before obk noted it"])
+def test_a_landing_that_was_cut_off_is_finished_once(make_world, cut):
+    shop = Shop(world := make_world(), "--squash")
+    shop.submit(shop.start(), {"tea.txt": "broken"})
+    shop.finish(1, {"tea.txt": "tea"})
+    shop.reaches(1, "done")
+    world.stop_clock()
+    Killer(shop, 1)
+    # A git that does part of the work, and then kills the obk that called it.
+    real = os.path.realpath(world.tools / "git")
+    work = (
+        f'{real} "$@"' if cut == "before obk noted it" else f'for last; do :; done; {real} read-tree -mu HEAD "$last"'
+    )
+    dying = world.without("git")
+    (dying / "git").write_text(
+        f'#!/bin/sh\ncase "$*" in *--ff-only*) {work}; kill -9 $PPID ;; *) exec {real} "$@" ;; esac\n'
+    )
+    (dying / "git").chmod(0o755)
+    assert world.start("mission", "land", "1", env={"PATH": str(dying)}).wait() == -signal.SIGKILL
+    if cut == "before obk noted it":
+        shop.commit({"tea.txt": "the owner's tea"})
+    landed = shop.act("resume", 1)["mission"]["landed"]
+    assert (shop.git("log", "--format=%H", "--grep=Mission: 1"), shop.git("status", "--porcelain")) == (landed, "")
 
 
 @pytest.mark.thorough("orca")

@@ -4,7 +4,7 @@ import pytest
 
 import obk
 from rigs.inside import context_of
-from rigs.shop import Shop, write
+from rigs.shop import STALL, Shop, write
 from rigs.world import FATHER
 
 DIAMOND = """\
@@ -78,7 +78,9 @@ def test_repo_add_suggests_a_verify_command_warns_of_it_and_keeps_a_workdir_insi
     world = shop.world
     write(shop.path, {"web/package.json": '{"scripts": {"test": "jest"}}'})
     said = world.run("repo", "add", "web", "--path", shop.path / "web").stdout
-    assert "obk repo add web --setup 'npm install' --verify 'npm test' --check" in said and "outside any sandbox" in said
+    assert (
+        "obk repo add web --setup 'npm install' --verify 'npm test' --check" in said and "outside any sandbox" in said
+    )
     [repo] = world.obk("repo", "add", "web", "--verify", "true", "--autonomy", "PR")["repos"]
     assert [repo[key] for key in ("path", "workdir", "verify", "autonomy")] == [str(shop.path), "web", "true", "pr"]
     (shop.path / "out").symlink_to(world.home)
@@ -195,3 +197,12 @@ def test_a_comment_that_cuts_no_text_short_is_accepted(tmp_path, text):
     with context_of(tmp_path) as ctx:
         [task] = obk.read_plan(ctx, str(plan), {}, [])
     assert (task.text, task.keys) == ("Paint the shop", {"repo": "shop"})
+
+
+def test_the_repository_may_be_the_only_one_or_the_one_that_the_caller_is_in(shop):
+    assert shop.mission(shop.start(text="Tidy up."))["repo"] == "shop"
+    shop.commit({"web/pages/index.txt": ""})
+    shop.world.obk("repo", "add", "web", "--path", shop.path / "web", "--verify", "true")
+    for text, folder, repo in [("Tidy.", "web/pages", "web"), ("Tidy.", "", "shop"), ("Tidy web.", "", "web")]:
+        words = ("mission", "start", "--bot", "dev", "--text", text + STALL, "--bots", shop.world.bots)
+        assert shop.world.obk(*words, cwd=shop.path / folder)["missions"][0]["repo"] == repo

@@ -3,7 +3,7 @@
 It answers `scripted reply N`, unless the newest user input holds a cue:
 
     @@run COMMAND@@   call the harness's shell tool once, then reply
-    @@run Tool{…}@@   call another tool of Claude Code's with that JSON; for Codex, namespace.tool{…}
+    @@run Tool{…}@@   call another tool of Claude Code's or Pi's with that JSON; for Codex, namespace.tool{…}
     @@stall@@         hold the answer until release(), or until the client goes
     @@fail@@          answer with HTTP 400
 
@@ -363,6 +363,8 @@ def _codex_text(request):
 def _pi_stream(request, command):
     if command:
         function = {"name": "bash", "arguments": json.dumps({"command": command})}
+        if other := re.fullmatch(r"(\w+)(\{.*\})", command):
+            function = {"name": other[1], "arguments": other[2]}
         delta = {"tool_calls": [{"index": 0, "id": f"call_{request.number}", "type": "function", "function": function}]}
     else:
         delta = {"content": request.reply}
