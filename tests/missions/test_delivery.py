@@ -92,9 +92,21 @@ def test_work_on_a_base_that_fails_too_is_reviewed_but_never_merged_without_a_pe
     assert ([pull["isDraft"] for pull in shop.pulls()], on_origin(shop)) == ([True], "1")
     assert "fails too" in shop.pulls()[0]["body"]
     (shop.world.folder / "merge-queue").touch()
-    assert "has not merged" in shop.act("approve", number, status=1)["mission"]["hold"]["why"]
+    assert "merge queue" in shop.act("approve", number)["mission"]["waits"]
     (shop.world.folder / "merge-queue").unlink()
     assert (shop.act("resume", number)["mission"]["delivered"], on_origin(shop)) == ("merge", "2")
+
+
+@pytest.mark.slow
+def test_in_mode_pr_a_failed_check_goes_back_to_the_worker(make_world):
+    shop = Shop(make_world(), "--autonomy", "pr")
+    (shop.world.folder / "failed-check").write_text("expected 3\n")
+    shop.finish(number := shop.start(), PRICES)
+    shop.world.until(lambda: any("\nexpected 3" in letter for letter in shop.world.check("dev/worker-1")))
+    (shop.world.folder / "failed-check").unlink()
+    shop.finish(number, {"prices.txt": "3\n"})
+    mission = shop.reaches(number, "done")
+    assert (mission["round"], len(shop.pulls()), on_origin(shop, mission["branch"])) == (2, 1, "3")
 
 
 def test_commits_that_were_never_pushed_are_not_published_unasked_and_a_missing_gh_is_a_hold(make_world):

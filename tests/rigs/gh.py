@@ -17,14 +17,13 @@ FLAGS = {
     "pr list": "repo= head= state= json=",
     "pr create": "repo= draft head= base= title= body-file=",
     "pr ready": "",
-    "pr checks": "required json=",
+    "pr checks": "required",
     "pr merge": "merge squash rebase match-head-commit=",
     "run view": "repo= job= log-failed",
 }
 FIELDS = {
     "repo view": "url mergeCommitAllowed squashMergeAllowed rebaseMergeAllowed",
     "pr list": "url state isDraft headRefOid isCrossRepository headRepositoryOwner mergeStateStatus reviewDecision",
-    "pr checks": "name bucket link",
 }
 TAKE_URL = ("pr ready", "pr checks", "pr merge")
 
@@ -75,7 +74,8 @@ def read(pulls, args, folder):
     if args.command == "pr checks":
         if not log.exists():
             sys.exit("no checks reported on the branch")
-        return json.dumps([chosen({"name": "test", "bucket": "fail", "link": f"{URL}/actions/runs/1/job/2"}, args)])
+        print(f"test\tfail\t0\t{URL}/actions/runs/1/job/2\t")
+        sys.exit(1)
     usual = {"headRepositoryOwner": {"login": "acme"}, "reviewDecision": ""}
     usual["mergeStateStatus"] = "BLOCKED" if log.exists() else "CLEAN"
     listed = (pull for pull in pulls if pull["head"] == args.head and args.state in ("all", pull["state"].lower()))

@@ -7,6 +7,7 @@ Its rules are those that GitHub documents for pull requests and protected branch
 
 import io
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -77,12 +78,15 @@ class GitHub:
         self.requires_review = False
         self.requires_up_to_date = False
         self.has_merge_queue = False
+        self.workflow = []  # the jobs that start on each commit of a pull request
+        self.lags = False  # while it does, a pull request does not show what was pushed
         self.parents = {}  # of each repository; None where it is no fork
         self.pulls = []
         self.jobs = []
-        self.asked = []  # the name of each GraphQL operation, and the path of each other request
         self.refused = []
         self.lock = threading.RLock()
+        # A test that runs obk in its own process replaces os.environ meanwhile.
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
 
     def __enter__(self):
         self.folder.mkdir()
@@ -156,8 +160,8 @@ class GitHub:
 
     def run_git(self, *words, check=True):
         """Return the output, or None for a failure that is allowed."""
-        argv = ["env", f"HOME={self.folder}", "git", "-c", "user.name=GitHub", "-c", "user.email=github@example.com"]
-        ran = subprocess.run([*argv, *words], capture_output=True, text=True, cwd=self.folder)
+        argv = ["git", "-c", "user.name=GitHub", "-c", "user.email=github@example.com"]
+        ran = subprocess.run([*argv, *words], capture_output=True, text=True, cwd=self.folder, env=self.env)
         assert not (check and ran.returncode), ran.stderr
         return None if ran.returncode else ran.stdout.strip()
 
@@ -176,10 +180,12 @@ class GitHub:
         """An open one follows its branch."""
         with self.lock:
             tip = self.tip(pull.head_repo, pull.head)
-            if pull.state == "OPEN" and tip not in (None, pull.commit):
+            if pull.state == "OPEN" and tip not in (None, pull.commit) and not self.lags:
                 self.git(pull.repo, "fetch", self.path(pull.head_repo), f"+{tip}:refs/pull/{pull.number}/head")
                 pull.commit = tip
                 pull.queued = False
+                for name in self.workflow:
+                    self.report(tip, name, None)
             return pull.commit
 
     def merged_tree(self, pull):
@@ -235,7 +241,7 @@ class GitHub:
         owner, name = repo.split("/")
         pulls = [pull for pull in self.pulls if pull.repo == repo]
 
-        def listed(headRefName=None, baseRefName=None, states=None, state=None, **_):
+        def listed(headRefName=None, baseRefName=None, states=None, **_):
             found = [
                 self.pull_request(pull)
                 for pull in reversed(pulls)
@@ -370,7 +376,6 @@ class GitHub:
         return {"clientMutationId": None}
 
     def graphql(self, query, variables=None):
-        self.asked.append(re.search(r"(?:query|mutation) *(\w*)", query)[1])
         try:
             return {"data": Query(query, variables or {}).answer(self.root())}
         except Refusal as refusal:
@@ -381,7 +386,6 @@ class GitHub:
 
     def rest(self, path):
         """Return JSON's value, a file's bytes, or None for what is not there."""
-        self.asked.append(path)
         match = re.fullmatch(r"/repos/[^/]+/[^/]+/actions/(jobs|runs|workflows)/(\d+)(/logs)?", path)
         if not match:
             return None
