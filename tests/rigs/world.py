@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -308,9 +309,13 @@ class World:
         self.host.type(row, text)
         if self.real:
             # Claude Code and Codex take an Enter right after text for part of a paste.
-            self.until(lambda: text[-20:] in self.host.screen(row), label)
+            self.until(lambda: "".join(text.split())[-20:] in self.input_line(row), label)
             time.sleep(0.5)
         self.host.type(row, "\r")
+
+    def input_line(self, row):
+        """The screen from its last prompt mark on, without spaces. An earlier turn can have the same text."""
+        return "".join(re.split("(?m)^ *[›❯]", self.host.screen(row))[-1].split())
 
     def say(self, label, text):
         """Hold one turn, and return the request that the model got."""
