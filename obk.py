@@ -4360,8 +4360,9 @@ class Claude(Harness):
         # Claude Code 2.1 asks at every start, unless the bots folder is trusted under its account.
         Menu(
             MenuKind.OWN_FOLDER,
-            r"Adding a new directory: (?P<folder>.+?) This (directory|session) .* No, start without it Yes, add it"
-            r" (enter to confirm|To add it, [^?]*) · esc to exit",  # the second after a key that came too soon
+            r"Adding a new directory: (?P<folder>.+?) This (directory|session) .* No, (start without it|exit)"
+            # "To add it" is shown after a key that came too soon.
+            r" Yes, add it (enter to confirm|To add it, [^?]*) · esc to exit",
             "Yes, add it",
             pause=1.2,  # it takes faster keys for stray typing
         ),
@@ -8471,6 +8472,7 @@ def planned_lines(written: Data) -> Iterator[str]:
     sessions = list(map(named_item, written["sessions"]))
     parts = {"sessions": [each["name"] for each in sessions], "skills": written["skills"]}
     parts |= {"granted, to work in a worktree of": [each["repo"] for each in sessions if "repo" in each]}
+    parts |= {"its missions are reviewed by": as_list(written.get("reviewer"))}
     parts |= {"rules": written["rules"], "temporary roles": list(written.get("temp_roles", ()))}
     parts |= {"duties, off until `obk duty on`": [each["name"] for each in written.get("duties", ())]}
     parts |= {"granted, to run unasked": written.get("allow", [])}
@@ -18042,11 +18044,13 @@ class Worktree:
 
         self.leave_out(names)
         for name in names:
+            source = self.git.path / name
             copy = self.folder / name
             # What is checked out here may have a file of that name, or a link that leads elsewhere.
             if real_path(copy) == copy and not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(self.git.path / name, copy)
+                # A linked program or folder, as in node_modules, works only as a link.
+                shutil.copy2(source, copy, follow_symlinks=source.is_file() and not os.access(source, os.X_OK))
 
     def left_out(self) -> set[str]:
         return {name for entry in self._entries() for name in json.loads(read_optional(entry / LEFT_OUT_FILE) or "[]")}
@@ -18163,7 +18167,7 @@ class Worktree:
 # The list is in state.db, since a path is this computer's and each entry is the owner's yes.
 
 REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
-VERIFY_WARNING = "the verify command will run workers' code outside any sandbox, with all your rights"
+VERIFY_WARNING = "the gate will run workers' code outside any sandbox, with all your rights"
 GATE_FIX = "`obk repo add` takes --setup for what must be installed, and --copy for ignored files"
 CHECK_SECONDS = 3600
 # A file, what it must hold, the line that prepares a clean checkout, and the line that tests it.
@@ -18412,6 +18416,8 @@ def show_repos(answer: Data) -> Iterator[str]:
         if repo["suggested"]:
             flags = " ".join(f"--{key} {shell_word(line)}" for key, line in repo["suggested"].items())
             yield f"Its missions seem to need: obk repo add {repo['name']} {flags} --check"
+        elif answer.get("check") and not failures_in(answer):
+            yield f"To give it a mission: obk mission start --bot NAME --repo {repo['name']} --text TEXT"
 
 
 def check_unused(state: State, name: str) -> None:
@@ -18513,7 +18519,7 @@ def repo_add(
         if not failures_in(answer):
             repo = save_repo(ctx, name, None, None, detected)
     report = repo_report(repo)
-    if report["verify"] or report["suggested_verify"]:
+    if report["verify"] or report["suggested_verify"] or repo.setup:
         ctx.findings.warn("permission", VERIFY_WARNING)
     warn_of_repo(repo, ctx.findings)
     for pattern in filter(None, patterns):
@@ -18764,13 +18770,13 @@ OUT_OF_ROUNDS = {
 # Each kind of hold, and what ends it.
 HOLD_FIXES = {
     Hold.QUESTION: "answer with `obk mission resume {id} --text ANSWER`",
-    Hold.ATTENTION: "the owner can answer in `obk inbox`, or in its tab with `obk attach {turn}`",
+    Hold.ATTENTION: "`obk inbox` shows the owner how to answer, or they can go to its tab with `obk attach {turn}`",
     Hold.STOPPED: "`obk mission resume {id}` brings it back",
     Hold.SILENT: "see `obk session screen --bot {bot} --session {session}`, then `obk mission resume {id}`",
     Hold.TIMEOUT: "`obk mission resume {id}` gives it as long again",
     Hold.GATE: NO_ROUNDS_LEFT,
     Hold.REVIEW: NO_ROUNDS_LEFT,
-    Hold.CHECKS: "`obk mission resume {id}` gives it more rounds",
+    Hold.CHECKS: "`obk mission resume {id}` asks GitHub again, and gives it more rounds if the check still fails",
     Hold.SETUP: GATE_FIX + "; then run `obk mission resume {id}`, with --text if its worker is to mend it",
     Hold.CONFLICT: "`obk mission resume {id}` has its worker resolve that, or add --base with a merge of your own",
     Hold.PREDECESSOR: "`obk mission resume {id}` goes on without that work",
@@ -18833,7 +18839,7 @@ class Mission(NamedTuple):
     pinned: bool = False  # its base was named and is not the target's tip, so on its branch it gets no newer commits
     local: bool = False  # the mode merge lands it in the user's repository, and not on GitHub
     part: str | None = None  # what `job` runs: a part of the gate, or the set-up for this member
-    replaces: str | None = None  # the commit that its branch and worktree still have, after a merge of the target
+    replaces: str | None = None  # the commit that its branch and worktree still have, after a merge by obk
     landing: str | None = None  # the commit that obk has made for the target
 
     @property
@@ -19011,10 +19017,13 @@ class LockedMission:
     def new_deadline(self) -> float:
         return awake_time(self.state) + self.mission.timeout
 
+    def withdraw(self, subject: str) -> None:
+        for address in dict.fromkeys([self.mission.starter, OWNER]):
+            Mailbox(self.state, address).withdraw(self.mission.sender, f"Mission {self.mission.id} {subject}")
+
     def change(self, **fields: Any) -> None:
         if self.mission.hold and "hold" in fields:
-            for address in dict.fromkeys([self.mission.starter, OWNER]):
-                Mailbox(self.state, address).withdraw(self.mission.sender, f"Mission {self.mission.id} {IS_HELD}")
+            self.withdraw(IS_HELD)
         if fields:
             MISSIONS.update(self.state, fields, "id = ?", self.mission.id)
             self.mission = self.mission._replace(**fields)
@@ -19179,7 +19188,7 @@ def member_prompt(locked: LockedMission, member: str) -> str:
     repo = locked.repo
     facts = [
         repo.workdir and f"It is about the folder {repo.workdir} there.",
-        repo.setup and f"Your work dir has been prepared with `{repo.setup}`.",
+        repo.setup and f"Your work dir has been prepared with `{repo.setup}`, and what that made is never committed.",
         f"The gate runs `{repo.verify}` on a clean checkout." if repo.verify else "There is no verify command.",
         mission.conflicts and f"Merging earlier work left conflicts in {', '.join(json.loads(mission.conflicts))}.",
     ]
@@ -19248,6 +19257,7 @@ def prepare_member(locked: LockedMission) -> bool:
         worktree.keep_instructions(mission.base, commit)
     elif mission.job:
         worktree.leave_out(worktree.untracked(commit))
+        worktree.switch(commit, commit)  # a set-up can rewrite a lock file
     locked.change(job=None, part=None)
     return True
 
@@ -19479,9 +19489,11 @@ def send_back(locked: LockedMission, kind: str, pending_text: str) -> None:
         fields["verdict"] = None
     if mission.round < mission.last_round:
         locked.change(**fields)
-    else:
-        why = f"{OUT_OF_ROUNDS[kind]} in round {mission.round}, its last"
-        locked.hold(kind, why, "its cap on rounds", pending_text, **fields)
+        return
+    if kind == Hold.CHECKS:  # it stays at delivery, since a person can run a check again
+        fields = {"pending_text": pending_text}
+    why = f"{OUT_OF_ROUNDS[kind]} in round {mission.round}, its last"
+    locked.hold(kind, why, "its cap on rounds", pending_text, **fields)
 
 
 def leave_gate(locked: LockedMission, says: str, authority: str, text: str, gate: str) -> None:
@@ -19643,8 +19655,9 @@ def fail_gate(locked: LockedMission, how: str, authority: str, text: str, tests_
         leave_gate(locked, says, authority, both, GateResult.BASE_FAILS)
         return
     says = f"the gate failed on {short(mission.head)}: {how}"
-    since = f" That commit is obk's merge of the newer commits of {mission.target}, and is in your work dir."
-    to_tell = f"In mission {mission.id}, {says}." + (since if mission.is_accepted else "")
+    to_tell = f"In mission {mission.id}, {says}."
+    if mission.head != locked.steps(StepKind.SUBMITTED)[-1].head:
+        to_tell += " That commit is obk's merge of your work with newer commits, and is in your work dir."
     to_tell += text and f"\n{UNTRUSTED}\n\n{text}"
     # Conflict markers fail any base, and that excuses nothing.
     is_marked = any(locked.git.has_markers(mission.base, name) for name in json.loads(mission.conflicts or "[]"))
@@ -19666,36 +19679,39 @@ def check_branch_free(locked: LockedMission) -> None:
 
 
 def update_base(locked: LockedMission, tip: str) -> bool:
-    """Merge the target's newer commits into the work, and return whether it has any.
-
-    A clean merge goes to the gate with its verdict, and a conflict to the worker.
-    """
+    """Merge the target's newer commits into the work, and return whether it has any."""
     mission = locked.mission
     git = locked.git
     if git.contains(str(mission.head), tip) or git.contains(tip, str(mission.head)):
         return False
+    # The base goes first, since it can hold other work that the target lacks, and the change is measured from it.
+    base, conflicts = locked.worktree().merge([mission.base, tip], f"Merge {mission.target} into mission {mission.id}")
+    merge_into_work(locked, base, f"the newer commits of {mission.target}", conflicts, base=base)
+    return True
+
+
+def merge_into_work(locked: LockedMission, commit: str, what: str, conflicts: Sequence[str], **fields: Any) -> None:
+    """Merge a commit that has these conflicts. A clean result goes to the gate, and any other to the worker."""
+    mission = locked.mission
     check_branch_free(locked)
     salvage_work(locked)  # what was edited after the submit is about to be written over
-    message = f"Merge {mission.target} into mission {mission.id}"
-    # The base goes first, since it can hold other work that the target lacks, and the change is measured from it.
-    base, in_base = locked.worktree().merge([mission.base, tip], message)
-    head, in_work = locked.worktree().merge([str(mission.head), base], message)
-    conflicts = list(dict.fromkeys([*in_base, *in_work]))
-    says = f"merged the newer commits of {mission.target}, as {short(head)}"
-    fields: Data = {"base": base, "base_passes": None, "head": head, "replaces": mission.head}
+    head, more = locked.worktree().merge([str(mission.head), commit], f"Merge {what} into mission {mission.id}")
+    conflicts = list(dict.fromkeys([*conflicts, *more]))
+    says = f"merged {what}, as {short(head)}"
+    fields |= {"base_passes": None, "head": head, "replaces": mission.head}
     if not conflicts:
-        locked.note("updated", f"{says}; the verdict stands", BY_OBK, stage=Stage.GATE, **NEW_GATE, **fields)
-        return True
+        says += "; it needs a new review" if "verdict" in fields else "; the verdict stands"
+        locked.note("updated", says, BY_OBK, stage=Stage.GATE, **NEW_GATE, **fields)
+        return
     says += f", with conflicts in {clipped(', '.join(conflicts), 500)}"
     to_tell = f"In mission {mission.id}, obk has {says}. That merge is in your work dir. Resolve it, keeping both aims."
     fields |= NEW_ROUND | {"stage": Stage.WORKING, "pending_text": to_tell}
     fields["conflicts"] = json.dumps(list(dict.fromkeys([*json.loads(mission.conflicts or "[]"), *conflicts])))
     locked.note("updated", says, BY_OBK, last_round=mission.last_round + 1, **fields)  # the worker is not to pay for it
-    return True
 
 
 def finish_update(locked: LockedMission) -> None:
-    """Bring the worker's worktree and the branch to the commit that `update_base` has recorded."""
+    """Bring the worker's worktree and the branch to the commit that `merge_into_work` has recorded."""
     mission = locked.mission
     if not mission.replaces:
         return
@@ -19767,7 +19783,7 @@ def deliver_work(locked: LockedMission) -> None:
 
 
 def end_delivery(locked: LockedMission) -> None:
-    locked.change(stage=Stage.CLOSING, ending=Stage.DONE, why=None)
+    locked.change(stage=Stage.CLOSING, ending=Stage.DONE, why=None, pending_text=None)
 
 
 def landing_ahead(state: State, mission: Mission) -> Mission | None:
@@ -19836,6 +19852,7 @@ REMOTE = "origin"
 GH_SECONDS = 120
 MAX_PULL_TEXT = 60_000  # GitHub takes 65,536 characters
 CHECKS_START_SECONDS = 60  # for a commit's first check to be reported
+ACTIONS_JOB = r"/actions/runs/\d+/job/(\d+)"
 IN_QUEUE = "it waits in GitHub's merge queue"
 PULL_FIELDS = "url,state,isDraft,headRefOid,isCrossRepository,headRepositoryOwner,mergeStateStatus,reviewDecision"
 MERGE_METHODS = {"--merge": "mergeCommitAllowed", "--squash": "squashMergeAllowed", "--rebase": "rebaseMergeAllowed"}
@@ -19847,7 +19864,7 @@ def owner_and_name(address: str) -> list[str]:
 
 class Check(NamedTuple):
     name: str
-    outcome: str  # pass, fail, cancel, pending or skipping
+    outcome: str  # pass, fail, pending or skipping
     link: str
 
 
@@ -19862,8 +19879,12 @@ class GitHub:
         remotes = git.remotes()
         own = owner_and_name(str(self.settings.get("url")))
         same = [name for name, address in remotes.items() if owner_and_name(address) == own]
+        if not same and "/" in git.ask("config", f"remote.{REMOTE}.gh-resolved").out:  # by `gh repo set-default`
+            fix = f"run `git remote add upstream {shell_word(str(self.settings.get('url')))}` in {git.path}"
+            raise ObkError("not-found", f"`gh` sends pull requests to {'/'.join(own)}, which is no remote; {fix}")
         self.remote = same[0] if same and REMOTE not in same else REMOTE
         self.fork_owner = owner_and_name(remotes[REMOTE])[0] if self.remote != REMOTE and REMOTE in remotes else ""
+        self.push_remote = REMOTE if self.fork_owner else self.remote
         self.target = f"refs/remotes/{self.remote}/{mission.target}"
 
     def ask(self, *words: str, stdin: str = "") -> ProgramResult:
@@ -19883,6 +19904,10 @@ class GitHub:
     def fetch_target(self) -> str:
         self.git.fetch(self.remote, str(self.mission.target))
         return self.git.named_commit(self.target)
+
+    def fetch_branch(self) -> str:
+        self.git.fetch(self.push_remote, str(self.mission.branch))
+        return self.git.named_commit(f"refs/remotes/{self.push_remote}/{self.mission.branch}")
 
     def pull_request(self) -> Data | None:
         """Return the mission's. It is asked for each time: a killed obk or a person may have opened or merged it."""
@@ -19905,7 +19930,10 @@ class GitHub:
             # It has --json only from gh 2.50 on. Without, it fails unless there are checks and all have passed.
             result = self.ask("pr", "checks", pull["url"], *flags)
             if rows := re.findall(r"(?m)^(.+?)\t(\w+)\t.*?\t([^\t\n]*)", result.out):
-                return [Check(*row) for row in rows]
+                checks = [Check(*row) for row in rows]
+                pending = [check for check in checks if check.outcome == "pending"]
+                # GitHub lists a required check only once it has begun, which may be after all the others.
+                return pending if pending and not flags else checks
             if "checks reported" not in result.err:
                 raise ObkError("program", f"`gh pr checks` failed ({result.error_text})")
         return []
@@ -19913,7 +19941,7 @@ class GitHub:
     def failure(self, check: Check) -> str | None:
         """Return a failed check's name and link, with the end of its log. None while GitHub still withholds that."""
         log = ""
-        if job := re.search(r"/actions/runs/\d+/job/(\d+)", check.link):
+        if job := re.search(ACTIONS_JOB, check.link):
             result = self.ask("run", "view", self.flag, f"--job={job[1]}", "--log-failed")
             if "still in progress" in result.err:
                 return None
@@ -19953,6 +19981,8 @@ def deliver_to_github(locked: LockedMission) -> None:
     if pull and pull["state"] == "MERGED":
         says = f"{pull['url']} is merged"
         locked.note("delivered", says, "GitHub's word", delivered=Mode.MERGE, url=pull["url"], why=None)
+    elif pull and mission.pushed not in (None, pull["headRefOid"]) and take_additions(locked, hub):
+        return
     elif mission.delivered == Mode.BRANCH:
         open_pull_request(locked, hub, pull)
     elif not pull:
@@ -19967,6 +19997,21 @@ def deliver_to_github(locked: LockedMission) -> None:
         end_delivery(locked)
 
 
+def take_additions(locked: LockedMission, hub: GitHub) -> bool:
+    """Merge what others have pushed to the pull request into the work, and return whether there is any."""
+    mission = locked.mission
+    git = locked.git
+    tip = hub.fetch_branch()
+    if tip == mission.pushed or git.contains(str(mission.head), tip):
+        return False
+    # GitHub's "Update branch" brings the target's commits, which are no part of the change.
+    shared = git.run("merge-base", tip, hub.fetch_target())
+    base = shared if git.contains(shared, mission.base) else mission.base
+    what = "the commits that were added to its pull request"
+    merge_into_work(locked, tip, what, [], base=base, pushed=tip, verdict=None, approver=None)
+    return True
+
+
 def open_pull_request(locked: LockedMission, hub: GitHub, pull: Data | None) -> None:
     """Push the commit, and open a draft pull request for it unless it has one."""
     mission = locked.mission
@@ -19974,7 +20019,7 @@ def open_pull_request(locked: LockedMission, hub: GitHub, pull: Data | None) -> 
         return
     if not (authority := delivery_authority(locked, Mode.PULL_REQUEST, hub.target)):
         return
-    locked.git.push(REMOTE if hub.fork_owner else hub.remote, str(mission.head), str(mission.branch), mission.pushed)
+    locked.git.push(hub.push_remote, str(mission.head), str(mission.branch), mission.pushed)
     if not pull:
         head = f"{hub.fork_owner}:{mission.branch}" if hub.fork_owner else mission.branch
         flags = [hub.flag, f"--head={head}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
@@ -19988,31 +20033,37 @@ def open_pull_request(locked: LockedMission, hub: GitHub, pull: Data | None) -> 
 def checks_pass(locked: LockedMission, hub: GitHub, pull: Data, checks: Sequence[Check]) -> bool:
     """Return whether GitHub's checks have passed. If not, wait, or send the work back with their logs."""
     mission = locked.mission
-    git = locked.git
     head = str(mission.head)
-    failed = [check for check in checks if check.outcome in ("fail", "cancel")]
+    failed = [check for check in checks if check.outcome == "fail"]
     pending = [check.name for check in checks if check.outcome == "pending"]
-    is_early = waited(locked.state, mission) < CHECKS_START_SECONDS
-    if pull["headRefOid"] != head and git.contains(head, pull["headRefOid"]):
+    # A workflow takes a moment to begin, and one that skips drafts begins again when the pull request is ready.
+    outcomes = {check.outcome for check in checks if re.search(ACTIONS_JOB, check.link)}
+    may_begin = outcomes != {"pass"} and waited(locked.state, mission) < CHECKS_START_SECONDS
+    if pull["headRefOid"] != head:
         await_github(locked, "it waits for GitHub to show its commit")
-    elif failed and pull["headRefOid"] == head:
-        names = clipped(log_text(", ".join(check.name for check in failed)), 200)
-        says = f"on GitHub, {names} failed for {short(head)}"
-        logs = list(map(hub.failure, failed[:3]))
-        if None in logs:
-            await_github(locked, f"it waits for GitHub's log of {names}")
-            return False
-        text = "\n\n".join(filter(None, logs))
-        with locked.state.transaction():
-            locked.note("checks", says, "GitHub's word", text, why=None)
-            send_back(locked, Hold.CHECKS, f"In mission {mission.id}, {says}.\n{UNTRUSTED}\n\n{text}")
+    elif failed:
+        report_checks(locked, hub, failed)
     elif pending:
         await_github(locked, f"it waits for GitHub's checks: {clipped(log_text(', '.join(pending)), 200)}")
-    elif not checks and is_early and git.run("ls-tree", head, ".github/workflows"):
+    elif may_begin and locked.git.run("ls-tree", head, ".github/workflows"):
         await_github(locked, "it waits for GitHub's checks to begin")
     else:
         return True
     return False
+
+
+def report_checks(locked: LockedMission, hub: GitHub, failed: Sequence[Check]) -> None:
+    mission = locked.mission
+    names = clipped(log_text(", ".join(check.name for check in failed)), 200)
+    logs = list(map(hub.failure, failed[:3]))
+    if None in logs:
+        await_github(locked, f"it waits for GitHub's log of {names}")
+        return
+    says = f"on GitHub, {names} failed for {short(mission.head)}"
+    text = "\n\n".join(filter(None, logs))
+    with locked.state.transaction():
+        locked.note("checks", says, "GitHub's word", text, why=None)
+        send_back(locked, Hold.CHECKS, f"In mission {mission.id}, {says}.\n{UNTRUSTED}\n\n{text}")
 
 
 def merge_pull_request(locked: LockedMission, hub: GitHub, pull: Data) -> None:
@@ -20220,7 +20271,8 @@ def progress_words(report: Data) -> str:
     if report["hold"]:
         return f"held: {report['hold']['why']}"
     if report["waits"]:
-        return f"{words[Stage.DELIVERY] if report['stage'] == Stage.DELIVERY else 'queued'}: {report['waits']}"
+        has_begun = report["stage"] in (Stage.REVIEW, Stage.DELIVERY)
+        return f"{words[report['stage']] if has_begun else 'queued'}: {report['waits']}"
     flaws = [
         f"{key} {report[key]}"
         for key in ("gate", "verdict")
@@ -20552,13 +20604,15 @@ def show_started(answer: Data) -> Iterator[str]:
     for report in answer["missions"]:
         yield (f"{report['task']}: " if report["task"] else "") + mission_line(report)
     starter = answer["missions"][0]["starter"]
-    wake = "; see `obk message check`" if starter.startswith("@") else ", and wakes you; do not poll"
+    wake = (
+        "; `obk message check --wait 3600` waits for it" if starter.startswith("@") else ", and wakes you; do not poll"
+    )
     yield f"A letter comes when {'one' if answer['missions'][1:] else 'it'} is done or held{wake}."
 
 
 @command(
     "mission start",
-    Flag("--bot", "NAME", "the bot whose temporary sessions work and review", needed=True),
+    Flag("--bot", "NAME", "the bot whose temporary session does the work", needed=True),
     Flag("--text", "TEXT", "the instruction, which is never changed", needed=True),
     TEXT_FLAGS[1],
     Flag("--plan", "PATH", "or a YAML file of tasks, for which these flags are the defaults"),
@@ -20568,7 +20622,7 @@ def show_started(answer: Data) -> Iterator[str]:
     Flag("--objective", "NAME", "what `obk mission list` counts it under"),
     Flag("--after", "ID...", "missions that it waits for, and whose work it starts from", many=True),
     Flag("--mode", "MODE", "branch, pr or merge (default: the repository's autonomy)", among=MODES),
-    Flag("--timeout", "SPAN", f"for each turn of the worker, the gate and the reviewer (default: {USUAL_TIMEOUT})"),
+    Flag("--timeout", "SPAN", f"for each turn, part of the gate and wait for GitHub (default: {USUAL_TIMEOUT})"),
     Flag("--rounds", "N", f"how often it may submit before it is held (default: {USUAL_ROUNDS})"),
     Flag("--role", "ROLE[:OPTION]", "the worker's (default: `worker`, if the bot has that role)"),
     Flag("--edit-only", "", "the worker can edit its worktree and hand in, and run no command"),
@@ -20655,6 +20709,7 @@ def reopen(locked: LockedMission, says: str, text: str, **fields: Any) -> None:
     prepare_to_start(locked.ctx)
     if not locked.git.tip(str(mission.branch)):
         locked.git.move(str(mission.branch), str(mission.head), None)
+    locked.withdraw(f"is {Stage.DONE}")
     locked.note(StepKind.REOPENED, says, caller_authority(locked), text, ending=None, ended=None, **fields)
 
 
@@ -20972,7 +21027,10 @@ def mission_land(ctx: Context, given_id: str | None) -> Data:
             reopen(locked, says, "", stage=Stage.DELIVERY, **fields)
         else:
             locked.note("landing", says, caller_authority(locked), **fields)
-    return advance_and_report_one(ctx, locked.mission)
+    answer = advance_and_report_one(ctx, locked.mission)
+    if mission.ended and ctx.caller.label == mission.starter:  # a second letter would say no more than the answer
+        locked.withdraw(f"is {Stage.DONE}")
+    return answer
 
 
 @command(

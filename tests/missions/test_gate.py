@@ -42,7 +42,7 @@ def test_each_worktree_is_set_up_and_has_the_copies_and_none_of_that_is_committe
     shop.commit({".gitignore": ".env\n*.key\nother.log\n", ".worktreeinclude": "\ufeff# ours\r\n.env \r\nnotes\r\n"})
     write(shop.path, {".env": "secret", "keys/é.key": "key", "other.log": "", "notes": "not ignored"})
     go_on = world.folder / "go-on"
-    setup = f"until [ -e {go_on} ]; do sleep .1; done; cp .env made; {TOOL}"
+    setup = f"until [ -e {go_on} ]; do sleep .1; done; cp .env made; echo 9 > prices.txt; {TOOL}"
     shop.change("--setup", setup, "--copy", "keys/*.key", "--verify", "test -e made && .venv/bin/test")
     number = shop.start()
     assert "being set up" in shop.mission(number)["waits"]
@@ -75,6 +75,19 @@ def test_a_worker_whose_set_up_fails_does_not_start_and_leaves_nothing(shop):
     shop.change("--setup", "")
     shop.act("resume", 2)
     assert shop.submit(2, {"tea.txt": "tea"})["files"] == ["A tea.txt"]
+
+
+def test_a_copied_link_stays_one_unless_it_leads_to_a_plain_file(shop):
+    shop.commit({".gitignore": ".env\nvendor\n"})
+    write(shop.path, {"vendor/tool/run": "#!/bin/sh\n", "../secrets": "secret"})
+    (shop.path / "vendor/tool/run").chmod(0o755)
+    links = {"vendor/run": "tool/run", "vendor/lib64": "tool", "vendor/gone": "nowhere"}
+    for name, target in (links | {".env": "../secrets"}).items():
+        (shop.path / name).symlink_to(target)
+    shop.change("--copy", "vendor", "--copy", ".env")
+    folder = shop.folder(shop.start())
+    assert {name: str((folder / name).readlink()) for name in links} == links
+    assert ((folder / ".env").read_text(), (folder / ".env").is_symlink()) == ("secret", False)
 
 
 def test_a_copy_follows_no_link_that_the_work_has_made(shop):

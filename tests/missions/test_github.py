@@ -36,15 +36,21 @@ class HostedShop(Shop):
         self.git("remote", "add", "origin", self.github.fork(UPSTREAM))
         self.git("fetch", "origin")
 
-    def push_upstream(self, files):
+    def set_default(self, repo):
+        line = [self.world.tools / "gh", "repo", "set-default", repo]
+        subprocess.run(line, cwd=self.path, env=self.world.env, check=True)
+
+    def push_upstream(self, files, branch="main", merging="HEAD"):
         """As another person does, so that the checkout knows nothing of it."""
         clone = self.world.folder / "their clone"
-        self.git("clone", self.github.path(UPSTREAM), clone)
+        shutil.rmtree(clone, ignore_errors=True)
+        self.git("clone", "--branch", branch, self.github.path(UPSTREAM), clone)
+        self.world.git("merge", "--no-edit", merging, cwd=clone)
         for name, text in files.items():
             (clone / name).write_text(text)
         for words in (["add", "--all"], ["commit", "--message", "Their change"], ["push"]):
             self.world.git(*words, cwd=clone)
-        return self.github.tip(UPSTREAM, "main")
+        return self.github.tip(UPSTREAM, branch)
 
     def hosted(self, repo, branch="main"):
         """The text files of a branch on GitHub."""
@@ -108,9 +114,7 @@ def test_from_a_fork_the_pull_request_goes_upstream_with_upstreams_newer_commits
 @pytest.mark.slow
 def test_a_fork_that_is_ghs_default_gets_the_pull_request_itself(shop, github):
     shop.fork()
-    subprocess.run(
-        [shop.world.tools / "gh", "repo", "set-default", FORK], cwd=shop.path, env=shop.world.env, check=True
-    )
+    shop.set_default(FORK)
     theirs = shop.push_upstream({"tea.txt": "tea\n"})
     shop.finish(number := shop.start(), PRICES)
     shop.reaches(number, "done")
@@ -169,6 +173,94 @@ def test_a_check_that_fails_in_the_last_round_is_a_hold(shop, github):
     assert (github.pulls[0].state, shop.hosted(UPSTREAM)) == ("OPEN", {"prices.txt": "1"})
     shop.act("resume", number)
     assert "expected 3" in shop.told_worker(number)
+
+
+@pytest.mark.slow
+def test_a_check_that_a_person_runs_again_ends_that_hold_without_a_round(shop, github):
+    require(github, "test")
+    shop.finish(number := shop.start("--rounds", "1"), PRICES)
+    head = shop.waits(number, "GitHub's checks")
+    shop.report(head, "test", "cancelled")
+    shop.reaches(number, "held", "checks")
+    github.report(head, "test", "success")
+    mission = shop.act("resume", number)["mission"]
+    assert (mission["state"], mission["round"], github.pulls[0].state) == ("done", 1, "MERGED")
+
+
+@pytest.mark.slow
+def test_commits_that_others_add_to_the_pull_request_are_gated_and_reviewed_before_they_are_merged(shop, github):
+    require(github, "test")
+    shop.finish(number := shop.start("--rounds", "2"), PRICES)
+    shop.waits(number, "GitHub's checks")
+    [pull] = github.pulls
+    # As by "Update branch", and then a suggestion that breaks the tests.
+    shop.push_upstream({"tea.txt": "tea\n"})
+    shop.push_upstream({"note.txt": "broken\n"}, pull.head, merging="origin/main")
+    shop.look()
+    assert "obk's merge of your work with newer commits" in shop.told_worker(number)
+
+    # And a formatter's, while the worker has the turn.
+    shop.push_upstream({"style.txt": "tidy\n"}, pull.head)
+    shop.finish(number, {"note.txt": "whole\n"})
+    shop.world.until(lambda: len(shop.steps(number, "updated")) == 2)
+    shop.reaches(number, "review")
+    assert "tea.txt" not in shop.act("show", number, "--diff")["diff"]
+    shop.review(number)
+    shop.report(shop.waits(number, "GitHub's checks"), "test", "success")
+    assert shop.reaches(number, "done")["round"] == 2
+    assert shop.hosted(UPSTREAM) == {"prices.txt": "2", "tea.txt": "tea", "note.txt": "whole", "style.txt": "tidy"}
+
+
+@pytest.mark.slow
+def test_an_amended_commit_does_not_pass_on_what_github_still_shows_of_the_one_before(shop, github):
+    require(github, "test")
+    shop.finish(number := shop.start("--mode", "pr"), PRICES)
+    shop.report(shop.waits(number, "GitHub's checks"), "test", "failure")
+    shop.reaches(number, "working")
+    github.lags = True
+    shop.world.git("reset", "--soft", "HEAD~", cwd=shop.folder(number))
+    shop.finish(number, {"prices.txt": "3\n"})
+    shop.waits(number, "GitHub to show its commit")
+
+
+@pytest.mark.slow
+def test_a_check_that_fails_before_the_required_one_has_begun_costs_no_round(shop, github):
+    github.workflow = ["spelling", "test"]
+    github.required_checks = {"all-green"}
+    shop.finish(number := shop.start(), PRICES)
+    head = shop.waits(number, "GitHub's checks")
+    shop.report(head, "spelling", "failure")
+    assert shop.row(number).why == "it waits for GitHub's checks: test"
+    github.report(head, "all-green", "success")
+    shop.report(head, "test", "success")
+    assert shop.reaches(number, "done")["round"] == 1
+
+
+@pytest.mark.slow
+def test_a_workflow_that_skips_drafts_has_time_to_begin_before_the_merge(shop, github):
+    require(github, "test")
+    shop.finish(number := shop.start(), PRICES | {".github/workflows/test.yml": "on: pull_request\n"})
+    head = shop.waits(number, "GitHub's checks: test")
+    github.report(head, "test", "skipped")
+    shop.world.pass_time(awake=obk.CHECKS_START_SECONDS)
+    [pull] = github.pulls
+    shop.world.until(lambda: not pull.draft)
+    shop.waits(number, "checks to begin")
+    shop.report(head, "test", "success")
+    assert shop.reaches(number, "done")["delivered"] == "merge"
+
+
+@pytest.mark.slow
+def test_a_default_of_ghs_that_is_no_remote_is_a_hold_that_names_the_mend(shop, github):
+    shop.fork()
+    address = shop.git("remote", "get-url", "upstream")
+    shop.git("remote", "remove", "upstream")
+    shop.set_default(UPSTREAM)
+    shop.finish(number := shop.start("--mode", "pr"), PRICES)
+    assert "git remote add upstream" in shop.reaches(number, "held", "delivery")["hold"]["why"]
+    shop.git("remote", "add", "upstream", address)
+    assert shop.act("resume", number)["mission"]["state"] == "done"
+    assert [(pull.repo, pull.head_repo) for pull in github.pulls] == [(UPSTREAM, FORK)]
 
 
 @pytest.mark.slow
