@@ -577,6 +577,11 @@ def replacing(path: Path) -> Iterator[Path]:
             part.unlink()
 
 
+def place_link(link: Path, target: Path | str) -> None:
+    with replacing(link) as part:
+        part.symlink_to(target)
+
+
 def backup_name(path: Path) -> Path:
     """Return a name under which to keep what is about to be replaced."""
     return path.with_name(f"{path.name}.before-{time.time_ns()}")
@@ -4221,11 +4226,6 @@ def toml_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def place_link(link: Path, target: Path) -> None:
-    with replacing(link) as part:
-        part.symlink_to(target)
-
-
 def option_words(flag: str, value: str | None, form: str = "{}") -> list[str]:
     return [flag, form.format(value)] if value else []
 
@@ -7406,10 +7406,8 @@ def renew_links(home: Path, plan: LinkPlan, moved: Container[str]) -> None:
     """
     for key, links in plan.record.items():
         for name in links:
-            if links[name] not in moved:
-                continue
-            with replacing(home / skill_folders()[key] / name) as part:
-                part.symlink_to(links[name])
+            if links[name] in moved:
+                place_link(home / skill_folders()[key] / name, links[name])
 
 
 def shadow_words(path: Path) -> str:
@@ -7763,8 +7761,7 @@ def is_on_pin(fleet: Fleet, source: Source) -> bool:
 def put_in_place(clone: Path, new: Path) -> None:
     if clone.is_dir() and not clone.is_symlink():  # the npm kit's, which may hold someone's work
         clone.rename(backup_name(clone))
-    with replacing(clone) as part:
-        part.symlink_to(new.relative_to(clone.parent))
+    place_link(clone, new.relative_to(clone.parent))
 
 
 def sweep_clones(clone: Path, spared: Iterable[Path] = ()) -> None:
@@ -8081,8 +8078,7 @@ class BotPlan:
                 if self.instructions is not None:
                     save_text(path, self.instructions, self.bot.home)
                 if self.links_claude_md:
-                    with replacing(self.bot.home / "CLAUDE.md") as part:
-                        part.symlink_to(path.name)
+                    place_link(self.bot.home / "CLAUDE.md", path.name)
         if error := self.errors.get(self.RULES):
             return report | {"state": "conflict" if error.code == "conflict" else "failed", "trouble": str(error)}
         report["state"] = "unchanged" if self.instructions is None else "built"
@@ -11482,7 +11478,7 @@ def is_inside(statuses: Iterable[SessionStatus]) -> bool:
 
 def defer(ctx: Context, argv: Sequence[str]) -> Data:
     """Have a command run when the caller's turn is over."""
-    variables = tab_environment() | {"OBK_SESSION": ctx.caller.label}
+    variables = tab_environment() | fleet_variables(ctx.state) | {"OBK_SESSION": ctx.caller.label}
     detach(ctx.fleet, [ctx.fleet.launcher, "later", *argv], "deferred.log", variables)
     return {"deferred": True, "log": str(log_path(ctx.fleet, "deferred.log"))}
 
@@ -24866,8 +24862,7 @@ class Systemd(LoginService):
         path = str(self.script).replace("%", "%%")
         word = re.sub(r'["\\]', r"\\\g<0>", path).replace("$", "$$")
         write_file(unit, template(pack, "autostart.service", path=path, word=word).encode(), 0o644)
-        with replacing(link) as part:
-            part.symlink_to(unit)
+        place_link(link, unit)
         # Orca is a desktop app, so a fleet on it ends with the login anyway.
         if host.resumes_harnesses or self.outlives_logout():
             return []

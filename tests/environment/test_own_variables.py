@@ -154,6 +154,19 @@ def test_a_clock_that_a_bots_hook_started_gives_another_bot_the_common_value(wor
     assert variables_of(world, DEV, "TOKEN", "ONLY") == {"TOKEN": SECRET, "ONLY": SECRET}
 
 
+@pytest.mark.slow
+def test_a_bot_that_restarts_itself_in_the_last_tab_leaves_the_common_value_to_the_next(world):
+    world.add(OTHER)
+    world.obk(*SET, f"TOKEN={SECRET}")
+    world.up(env={"TOKEN": "common"})
+    world.obk("down", "--bot", "web")
+    assert len(world.host.titles()) == 1
+    world.type(DEV, "Go. @@run obk restart --bot dev@@")
+    world.until(lambda: len(launches_of(world, DEV)) == 2, DEV)
+    world.up("--bot", "web")
+    assert variables_of(world, OTHER, "TOKEN") == {"TOKEN": "common"}
+
+
 def test_a_bots_job_gets_them_and_another_bots_does_not(world):
     world.add(OTHER)
     world.obk(*SET, f"TOKEN={SECRET}")
