@@ -2481,6 +2481,9 @@ MIGRATIONS: dict[int, list[str]] = {
         "ALTER TABLE missions ADD COLUMN part TEXT",
         "ALTER TABLE missions ADD COLUMN replaces TEXT",
         "ALTER TABLE missions ADD COLUMN landing TEXT",
+        "ALTER TABLE missions ADD COLUMN failed_part TEXT",
+        "ALTER TABLE missions ADD COLUMN known_doubts TEXT",
+        "UPDATE missions SET pinned = base_named",
     ],
 }
 STATE_FORMAT = max(MIGRATIONS, default=1)
@@ -17745,8 +17748,8 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #   - What the user commits names a repository, and never its path.
 #
 # Entry points: BRANCH_PREFIX, unquoted, Git, Worktree, GATE_FIX, Mode, MODES, chosen_mode, Part, Repo, repos,
-#   named_repo, reviewing_bot, line_job, job_transcript, has_passed, workplace, checked_worktree, prepare_workplace,
-#   move_worktrees, repository_advice.
+#   named_repo, reviewing_bot, prepare_part, line_job, job_transcript, has_passed, workplace, checked_worktree,
+#   prepare_workplace, move_worktrees, repository_advice.
 
 
 # ---- git and worktrees -----------------------------------------------------------------------------------------------
@@ -17762,13 +17765,24 @@ GIT_SETTINGS = (
 )  # fmt: skip
 BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
 INCLUDE_FILE = ".worktreeinclude"
-LEFT_OUT_FILE = "obk-left-out"  # in git's record of a worktree
+# In git's record of a worktree.
+LEFT_OUT_FILE = "obk-left-out"
+SETTLED_FILE = "obk-settled"
 MAX_SALVAGED_BYTES = 5 * 1024 * 1024
 
 
 def unquoted(name: str) -> str:
     """Return a path as git prints it, where an odd one is a C string."""
     return os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1")) if name[:1] == '"' else name
+
+
+def has_same_content(one: Path, other: Path) -> bool:
+    """Return whether two files are alike, and not empty."""
+    import filecmp
+
+    with suppress(OSError):
+        return one.stat().st_size > 0 and filecmp.cmp(one, other, shallow=False)
+    return False
 
 
 class Git:
@@ -17844,7 +17858,10 @@ class Git:
         """Return the folder in which a branch is checked out."""
         listed = self.run("worktree", "list", "--porcelain")
         found = re.search(rf"(?m)^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listed)
-        return Path(found[1]) if found else None
+        if not found:
+            return None
+        # With --separate-git-dir, git 2.39 names its own folder in place of the main checkout.
+        return self.path if Path(found[1]) == self.store else Path(found[1])
 
     def remotes(self) -> dict[str, str]:
         """Return each remote's address."""
@@ -17918,7 +17935,8 @@ class Git:
             self.move(branch, commit, before)
             return
         flags = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-        result = self.ask("merge", "--quiet", *flags, commit, cwd=folder)
+        settings = [word for each in GIT_SETTINGS if "sparse" not in each for word in ("-c", each)]
+        result = git_in(folder, *settings, "merge", "--quiet", *flags, commit)
         if result.status:
             names = clipped(", ".join(re.findall(r"(?m)^\t(.+)", result.err)), 200)
             why = (
@@ -18007,6 +18025,7 @@ class Worktree:
         # Git 2.39 fails when it meets another worktree that is half made or half removed.
         with file_lock(self.fleet.lock("worktrees"), wait=GIT_SECONDS):
             trash.mkdir(parents=True, exist_ok=True)
+            self._redirect_hooks()
             for entry in list(self._entries()):  # not `git worktree prune`, which would take the user's too
                 remove_path(entry)
             yield lambda path: path.rename(trash / os.urandom(6).hex())
@@ -18016,6 +18035,16 @@ class Worktree:
                     if not path.is_symlink():
                         path.chmod(0o700)
             shutil.rmtree(trash, ignore_errors=True)
+
+    def _redirect_hooks(self) -> None:
+        """Have git's hooks name the user's checkout in place of this folder.
+
+        All worktrees share those, and a set-up such as `pre-commit install` writes its own path into them.
+        """
+        own = bytes(self.folder) + b"/"
+        for hook in filter(os.path.isfile, self.git.store.glob("hooks/*")):
+            if own in (script := hook.read_bytes()):
+                hook.write_bytes(script.replace(own, bytes(self.git.path) + b"/"))
 
     def check_out(self, commit: str, branch: str | None = None) -> None:
         """Check out a commit in place of all that the folder holds.
@@ -18048,6 +18077,25 @@ class Worktree:
                 # A linked program or folder, as in node_modules, works only as a link.
                 shutil.copy2(source, copy, follow_symlinks=source.is_file() and not os.access(source, os.X_OK))
 
+    def copy_hook(self, hook: Path) -> Path:
+        """Return where to run a hook of the user's from, so that one which goes by its own path works here."""
+        import shutil
+
+        top = self.git.path
+        folder = hook.parents[1] if hook.parent.name == "_" else hook.parent  # husky 9 has only stubs in that
+        if top not in folder.parents:
+            return hook
+
+        def place(path: Path) -> Path:
+            return self.folder / re.sub(r"^\.git/", ".git-hooks/", str(path.relative_to(top)))
+
+        for path in (*folder.rglob("*"), real_path(hook)):
+            if top in path.parents and path.is_file() and real_path(place(path).parent) == place(path).parent:
+                place(path).parent.mkdir(parents=True, exist_ok=True)
+                remove_path(place(path))
+                shutil.copy2(path, place(path), follow_symlinks=top not in real_path(path).parents)
+        return place(hook)
+
     def left_out(self) -> set[str]:
         return {name for entry in self._entries() for name in json.loads(read_optional(entry / LEFT_OUT_FILE) or "[]")}
 
@@ -18057,11 +18105,15 @@ class Worktree:
         for entry in self._entries():
             write_file(entry / LEFT_OUT_FILE, listed.encode())
 
-    def untracked(self, tree: str) -> list[str]:
-        """Return the files and whole folders that a tree lacks, and that git does not ignore."""
-        with self._indexed(tree) as run:
-            names = run("ls-files", "--others", "--exclude-standard", "--directory", "--no-empty-directory")
-        return list(map(unquoted, names))
+    def settle(self, commit: str) -> None:
+        """Make sure that nothing which a set-up has done counts as an edit. Of a build folder, nothing ever does."""
+        with self._indexed(commit) as run:
+            made = map(unquoted, run("ls-files", "--others", "--exclude-standard"))
+        in_build_folder = rf"(?s)((?:^|/)(?:{'|'.join(map(re.escape, BUILD_FOLDERS))})/).*"
+        self.leave_out(re.sub(in_build_folder, r"\1", name) for name in made)
+        self.switch(commit, commit)  # it can rewrite a lock file
+        for entry in self._entries():
+            (entry / SETTLED_FILE).touch()
 
     def switch(self, before: str, commit: str) -> None:
         """Put a commit's files in place of those of the one before. Other files stay."""
@@ -18112,7 +18164,17 @@ class Worktree:
         files = self.left_out()
         folders = tuple(name for name in files if name.endswith("/"))
         names = run("ls-files", "--others", "--exclude-standard", *flags)
-        return [name for name in names if unquoted(name) not in files and not unquoted(name).startswith(folders)]
+        namesakes: dict[str, list[Path]] = {}
+        for name in files:
+            namesakes.setdefault(os.path.basename(name), []).append(self.git.path / name)
+
+        def is_left_out(name: str) -> bool:
+            # A copy moves along when its folder is renamed.
+            originals = namesakes.get(os.path.basename(name), ())
+            is_moved = any(has_same_content(self.folder / name, original) for original in originals)
+            return name in files or name.startswith(folders) or is_moved
+
+        return [name for name in names if not is_left_out(unquoted(name))]
 
     def _is_large(self, name: str) -> bool:
         with suppress(FileNotFoundError):
@@ -18127,11 +18189,12 @@ class Worktree:
         return [log_text(name) for name in self._outside(tree) if name.endswith("/")]
 
     def has_unsaved(self, tip: str) -> bool:
-        """Return whether a salvage leaves anything out. It never looks into a submodule."""
+        """Return whether a salvage leaves anything out. In a submodule, that is all that is newer than the set-up."""
         tree = self.snapshot(tip, salvaging=True)
-        return bool(self._outside(tree)) or any(
-            any((self.folder / name).glob("*")) for name in self.git.submodules(tree)
-        )
+        marks = filter(os.path.exists, (entry / SETTLED_FILE for entry in self._entries()))
+        settled = max(map(os.path.getmtime, marks), default=0)
+        inside = (path for name in self.git.submodules(tree) for path in (self.folder / name).rglob("*"))
+        return bool(self._outside(tree)) or any(path.lstat().st_mtime >= settled for path in inside)
 
     def merge(self, commits: Sequence[str], message: str) -> tuple[str, list[str]]:
         """Return a commit that has all of these, and the files in which it has conflicts.
@@ -18164,7 +18227,7 @@ class Worktree:
 
 REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
 VERIFY_WARNING = "the gate will run workers' code outside any sandbox, with all your rights"
-GATE_FIX = "`obk repo add` takes --setup for what must be installed, and --copy for ignored files"
+GATE_FIX = "`obk repo add` takes --setup for what must be installed, --copy for ignored files, and --no-pre-commit"
 CHECK_SECONDS = 3600
 # A file, what it must hold, the line that prepares a clean checkout, and the line that tests it.
 TEST_SUITES = (
@@ -18209,8 +18272,8 @@ class Part:
     """The commands of a gate."""
 
     SETUP = "set-up"
-    HOOK = "pre-commit hook"
     VERIFY = "verify command"
+    HOOK = "pre-commit hook"  # last, since it can rewrite files
 
 
 class Repo(NamedTuple):
@@ -18230,10 +18293,13 @@ class Repo(NamedTuple):
         patterns = f"{read_optional(Path(self.path, INCLUDE_FILE))}\n{self.copy}"
         return Git(self.path).included(patterns.splitlines())
 
-    def gate_lines(self) -> dict[str, str]:
-        """Return the shell line of each part that its gate has, in their order."""
-        hook = Git(self.path).hook("pre-commit") if self.pre_commit else None
-        lines = {Part.SETUP: self.setup, Part.HOOK: shell_word(hook) if hook else "", Part.VERIFY: self.verify}
+    def gate_parts(self, commit: str, before: str) -> dict[str, str]:
+        """Return the parts of the gate for the change between two commits, in their order, with their lines."""
+        git = Git(self.path)
+        # With nothing staged, a hook that stashes and pops would take the user's stash.
+        hook = self.pre_commit and git.hook("pre-commit")
+        is_judged = hook and git.changes(before, commit)
+        lines = {Part.SETUP: self.setup, Part.VERIFY: self.verify, Part.HOOK: str(hook) if is_judged else ""}
         return {part: line for part, line in lines.items() if line}
 
     def contains(self, other: Repo) -> bool:
@@ -18260,6 +18326,14 @@ def reviewing_bot(fleet: Fleet, name: str) -> str:
         why = "its sessions oversee the fleet, and a reviewer reads what a worker wrote"
         raise ObkError("refused", f"Bot Father cannot be a reviewer, since {why}; name another bot")
     return name and fleet.bot(name).name
+
+
+def prepare_part(worktree: Worktree, part: str, line: str, before: str) -> str:
+    """Return the shell line for a part of the gate. For the hook, stage all that has changed since a commit."""
+    if part != Part.HOOK:
+        return line
+    worktree.release(before)
+    return shell_word(worktree.copy_hook(Path(line)))
 
 
 def line_job(repo: Repo, worktree: Worktree, part: str, line: str, owner: str, timeout: float) -> Job:
@@ -18317,17 +18391,20 @@ def suggested_lines(repo: Repo) -> dict[str, str]:
 
 
 def try_lines(ctx: Context, repo: Repo) -> list[Data]:
-    """Run a repository's gate on a clean checkout of its present commit, as far as it passes."""
+    """Run a repository's gate on its latest commit, as far as it passes."""
     git = Git(repo.path)
+    commit = git.named_commit("HEAD")
+    before = git.named_commit("HEAD^") if git.has("HEAD^") else commit
     worktree = Worktree(ctx.fleet, git, ctx.fleet.local / "missions" / f"check-{repo.name}")
     tried = []
     prepare_to_start(ctx)
     with file_lock(ctx.fleet.lock(worktree.folder.name)):
-        worktree.check_out(git.named_commit("HEAD"))
+        worktree.check_out(commit)
         try:
             worktree.copy_in(repo.copies())
-            for part, line in repo.gate_lines().items():
-                job = run_to_end(ctx.state, line_job(repo, worktree, part, line, own_address(ctx), CHECK_SECONDS))
+            for part, line in repo.gate_parts(commit, before).items():
+                prepared = prepare_part(worktree, part, line, before)
+                job = run_to_end(ctx.state, line_job(repo, worktree, part, prepared, own_address(ctx), CHECK_SECONDS))
                 says = f"the {part} {job_words(job)}"
                 output = job_transcript(ctx.fleet, job)
                 tried.append({"part": part, "line": line, "passed": has_passed(job), "says": says, "output": output})
@@ -18822,7 +18899,7 @@ class Mission(NamedTuple):
     submitter: str | None = None
     job: int | None = None
     verify_command: str | None = None  # as its gate has it
-    gate: str | None = None  # while it is `failed` in the stage gate, the base is being tested
+    gate: str | None = None
     verdict: str | None = None
     approver: str | None = None
     delivered: str | None = None  # the furthest mode reached
@@ -18836,7 +18913,9 @@ class Mission(NamedTuple):
     local: bool = False  # the mode merge lands it in the user's repository, and not on GitHub
     part: str | None = None  # what `job` runs: a part of the gate, or the set-up for this member
     replaces: str | None = None  # the commit that its branch and worktree still have, after a merge by obk
-    landing: str | None = None  # the commit that obk has made for the target
+    landing: str | None = None  # the commit by which the target gets the work
+    failed_part: str | None = None  # of its gate; that alone is tried on the base
+    known_doubts: str | None = None  # all that its approver's yes is in spite of, as JSON
 
     @property
     def state(self) -> str:
@@ -18892,6 +18971,11 @@ class Mission(NamedTuple):
     @property
     def edit_only(self) -> bool:
         return bool(json.loads(self.settings).get("edit_only"))
+
+    @property
+    def tests_base(self) -> bool:
+        """Whether its gate has failed, and is now tried on the base."""
+        return self.stage == Stage.GATE and self.gate == GateResult.FAILED
 
     @property
     def is_accepted(self) -> bool:
@@ -19252,8 +19336,7 @@ def prepare_member(locked: LockedMission) -> bool:
     if member == Member.REVIEWER:
         worktree.keep_instructions(mission.base, commit)
     elif mission.job:
-        worktree.leave_out(worktree.untracked(commit))
-        worktree.switch(commit, commit)  # a set-up can rewrite a lock file
+        worktree.settle(commit)
     locked.change(job=None, part=None)
     return True
 
@@ -19263,6 +19346,8 @@ def enlist_member(locked: LockedMission) -> str:
     member = locked.mission.member
     bot_name = locked.mission.session_bot
     if not is_bot_folder(locked.fleet.home(bot_name)):
+        if locked.steps(StepKind.REOPENED):  # so the bot may have been retired
+            raise ObkError("refused", f"it needs its {member}, and there is no bot {bot_name}; make one of that name")
         return f"it waits for bots/{bot_name}/bot.yaml to be back"
     if not locked.mission.session:
         locked.change(reviewer=member_name(locked.fleet, locked.mission, member))
@@ -19405,7 +19490,7 @@ def watch_hold(locked: LockedMission) -> None:
 
 # ---- the gate --------------------------------------------------------------------------------------------------------
 
-PARTS = (Part.SETUP, Part.HOOK, Part.VERIFY)
+PARTS = (Part.SETUP, Part.VERIFY, Part.HOOK)
 NOT_RUN_STATUSES = (126, 127)  # a shell's, for a command that cannot be run or is not there
 
 
@@ -19549,14 +19634,13 @@ def line_authority(locked: LockedMission, job: Job) -> str:
 def run_gate(locked: LockedMission) -> None:
     """Run the gate's parts in turn, on a checkout of its own, so that the result is that of the commit alone.
 
-    After the verify command has failed on the commit, they run on the base.
+    A part that has failed on the commit is then tried on the base.
     """
     mission = locked.mission
     repo = locked.repo
-    on_base = mission.gate == GateResult.FAILED
-    lines = repo.gate_lines()
-    if on_base:  # it has no change for the hook to judge
-        lines.pop(Part.HOOK, None)
+    lines = repo.gate_parts(str(mission.head), mission.base)
+    if mission.tests_base:
+        lines = {part: lines[part] for part in (Part.SETUP, mission.failed_part or Part.VERIFY) if part in lines}
     if not mission.job:
         locked.change(verify_command=repo.verify)
         if not lines.keys() - {Part.SETUP}:
@@ -19564,7 +19648,7 @@ def run_gate(locked: LockedMission) -> None:
             return
         worktree = locked.worktree()
         worktree.remove()
-        worktree.check_out(mission.base if on_base else str(mission.head))
+        worktree.check_out(mission.base if mission.tests_base else str(mission.head))
         worktree.copy_in(repo.copies())
         start_part(locked, *next(iter(lines.items())))
         return
@@ -19583,35 +19667,43 @@ def run_gate(locked: LockedMission) -> None:
 
 def start_part(locked: LockedMission, part: str, line: str) -> None:
     mission = locked.mission
-    head = str(mission.head)
     worktree = locked.worktree()
-    if part == Part.HOOK:  # it judges what is staged
-        worktree.release(mission.base)
-    elif mission.job and mission.part == Part.HOOK:  # it may have rewritten files
-        worktree.release(head)
-        worktree.switch(head, head)
+    # On the base, the hook judges the same files as they were.
+    line = prepare_part(worktree, part, line, str(mission.head) if mission.tests_base else mission.base)
     try:
         start_line(locked, worktree, part, line, part=part)
     except ObkError as error:
         if error.code != "no-workdir":
             raise
-        fail_gate(locked, str(error), BY_OBK, "", tests_base=True)
+        fail_gate(locked, Part.VERIFY, str(error), BY_OBK, "")
 
 
 def finish_gate(locked: LockedMission, job: Job | None) -> None:
     """Act on a gate whose parts have all passed. `job` is the last."""
     mission = locked.mission
-    if not (job and locked.repo.verify):
-        says = f"the gate was skipped for {short(mission.head)}" + (f", but for the {Part.HOOK}" if job else "")
-        leave_gate(locked, says, f"{mission.repo} has no verify command", "", GateResult.SKIPPED)
-    elif mission.gate == GateResult.FAILED:
+    if job and mission.tests_base:
+        passes = locked.repo.verify if mission.part == Part.VERIFY else mission.base_passes
         with locked.state.transaction():
             says = f"the base {short(mission.base)} passes"
-            locked.note("base", says, line_authority(locked, job), job=None, base_passes=locked.repo.verify)
+            locked.note("base", says, line_authority(locked, job), job=None, base_passes=passes)
             send_back(locked, Hold.GATE, str(mission.pending_text))
+    elif job and locked.repo.verify:
+        last = f"the {Part.VERIFY}, and then the {Part.HOOK}" if mission.part == Part.HOOK else f"the {Part.VERIFY}"
+        says = f"the gate passed on {short(mission.head)}: {last} {job_words(job)}"
+        text = "\n\n".join(job_transcript(locked.fleet, each) for each in (*verify_job(locked), job))
+        leave_gate(locked, says, line_authority(locked, job), text, GateResult.PASSED)
+    elif mission.tests_base and locked.repo.verify:  # the hook that failed has been switched off
+        locked.change(gate=None)
     else:
-        says = f"the gate passed on {short(mission.head)}: the {Part.VERIFY} {job_words(job)}"
-        leave_gate(locked, says, line_authority(locked, job), job_transcript(locked.fleet, job), GateResult.PASSED)
+        says = f"the gate was skipped for {short(mission.head)}" + (f", but for the {Part.HOOK}" if job else "")
+        leave_gate(locked, says, f"{mission.repo} has no verify command", "", GateResult.SKIPPED)
+
+
+def verify_job(locked: LockedMission) -> list[Job]:
+    """Return the job of the verify command, if the hook has run after it."""
+    mission = locked.mission
+    earlier = jobs(locked.state, "owner = ? AND id < ?", mission.members[Member.WORKER], mission.job)
+    return [job for job in earlier if job.words[-1] == locked.repo.verify and mission.part == Part.HOOK][-1:]
 
 
 def uncopied_settings(repo: Repo) -> list[str]:
@@ -19625,7 +19717,7 @@ def uncopied_settings(repo: Repo) -> list[str]:
 def judge_failure(locked: LockedMission, job: Job) -> None:
     """Tell a part of the gate that has failed from one that could not run."""
     mission = locked.mission
-    on_base = mission.gate == GateResult.FAILED
+    on_base = mission.tests_base
     how = f"the {mission.part} {job_words(job)}"
     authority = line_authority(locked, job)
     text = job_transcript(locked.fleet, job)
@@ -19636,16 +19728,16 @@ def judge_failure(locked: LockedMission, job: Job) -> None:
         why = f"the gate fails on the base too, where it lacks the ignored {log_text(', '.join(lacking))}"
         fields["excused"] = f"{mission.excused} {Hold.SETUP}"
     else:
-        fail_gate(locked, how, authority, text, tests_base=mission.part == Part.VERIFY)
+        fail_gate(locked, str(mission.part), how, authority, text)
         return
     to_tell = f"In mission {mission.id}, {why}.\n{UNTRUSTED}\n\n{text}"
     locked.hold(Hold.SETUP, why, authority, text, pending_text=to_tell, **fields)
 
 
-def fail_gate(locked: LockedMission, how: str, authority: str, text: str, tests_base: bool) -> None:
+def fail_gate(locked: LockedMission, part: str, how: str, authority: str, text: str) -> None:
     """Act on a failure. If the base fails too, the commit goes on all the same, and if not, back to the worker."""
     mission = locked.mission
-    if mission.gate == GateResult.FAILED:
+    if mission.tests_base:
         says = f"the gate failed, but the base {short(mission.base)} fails too: there {how}"
         both = f"With the change:\n{locked.steps(StepKind.GATE)[-1].text}\n\nOn the base:\n{text}"
         leave_gate(locked, says, authority, both, GateResult.BASE_FAILS)
@@ -19658,8 +19750,9 @@ def fail_gate(locked: LockedMission, how: str, authority: str, text: str, tests_
     # Conflict markers fail any base, and that excuses nothing.
     is_marked = any(locked.git.has_markers(mission.base, name) for name in json.loads(mission.conflicts or "[]"))
     with locked.state.transaction():
-        locked.note(StepKind.GATE, says, authority, text, gate=GateResult.FAILED, job=None, pending_text=to_tell)
-        if is_marked or not tests_base or mission.base_passes == locked.repo.verify:
+        fields = {"gate": GateResult.FAILED, "failed_part": part, "job": None, "pending_text": to_tell}
+        locked.note(StepKind.GATE, says, authority, text, **fields)
+        if is_marked or (part == Part.VERIFY and mission.base_passes == locked.repo.verify):
             send_back(locked, Hold.GATE, to_tell)
 
 
@@ -19674,12 +19767,22 @@ def check_branch_free(locked: LockedMission) -> None:
         raise ObkError("in-use", f"its branch {branch} is checked out in {folder}; switch to another there")
 
 
+def squashed_predecessors(locked: LockedMission, tip: str) -> list[str]:
+    """Return the commits of predecessors that the target has got as one commit since this mission began."""
+    git = locked.git
+    landed = (each for each in locked.predecessors(lambda _: True) if each.landing and git.contains(tip, each.landing))
+    newer = (str(each.head) for each in landed if not git.contains(str(locked.mission.head), str(each.landing)))
+    return [head for head in newer if git.has(head) and not git.contains(tip, head)]
+
+
 def update_base(locked: LockedMission, tip: str) -> bool:
     """Merge the target's newer commits into the work, and return whether it has any."""
     mission = locked.mission
     git = locked.git
     if git.contains(str(mission.head), tip) or git.contains(tip, str(mission.head)):
         return False
+    if squashed := squashed_predecessors(locked, tip):  # or git would take their work for this mission's
+        tip = git.commit(git.tree_of(tip), [tip, *squashed], f"Record the missions that {mission.target} has squashed")
     # The base goes first, since it can hold other work that the target lacks, and the change is measured from it.
     base, conflicts = locked.worktree().merge([mission.base, tip], f"Merge {mission.target} into mission {mission.id}")
     merge_into_work(locked, base, f"the newer commits of {mission.target}", conflicts, base=base)
@@ -19730,7 +19833,7 @@ def doubts(locked: LockedMission, mode: str, target: str) -> list[str]:
     """Return what speaks against taking its commit this far. `target` is the ref that it would be added to."""
     mission = locked.mission
     alike = (each for each in locked.built_on() if each.target == mission.target)
-    cleared = [each.result for each in alike if reaches(each.delivered, mode)]
+    cleared = [commit for each in alike if reaches(each.delivered, mode) for commit in (str(each.head), each.result)]
     extra = locked.git.brought_along(str(mission.head), mission.base, [target, *cleared])
     reasons = {
         f"it would bring along {counted(extra, 'commit')} that {target.split('/', 2)[2]} lacks": extra,
@@ -19749,15 +19852,16 @@ def delivery_authority(locked: LockedMission, mode: str, target: str) -> str | N
     """Return what permits its commit to go this far. If nothing does, hold it for a yes."""
     mission = locked.mission
     repo = locked.repo
-    if mission.approver:
+    # One yes covers all that is left, so it is asked for with every reason. obk 0.1.0 did not store those.
+    against = doubts(locked, mission.mode, target)
+    if mission.approver and (mission.known_doubts is None or set(against) <= set(json.loads(mission.known_doubts))):
         return f"the yes of {mission.approver}"
     if reaches(repo.autonomy, mode) and not doubts(locked, mode, target):
         return f"the autonomy of {repo.name}"
-    # One yes covers all that is left, so it is asked for with every reason.
     reasons = [] if reaches(repo.autonomy, mission.mode) else [f"the autonomy of {repo.name} is {repo.autonomy}"]
-    reasons += doubts(locked, mission.mode, target)
     aim = "merging it" if mission.mode == Mode.MERGE else "a pull request"
-    locked.hold(Hold.APPROVAL, f"{aim} needs a yes: {', and '.join(reasons)}")
+    why = f"{aim} needs a yes: {', and '.join(reasons + against)}"
+    locked.hold(Hold.APPROVAL, why, approver=None, known_doubts=json.dumps(against))
     return None
 
 
@@ -19824,9 +19928,9 @@ def land_work(locked: LockedMission) -> None:
             says = f"{target} has the work of {short(mission.head)}"
             locked.note("delivered", says, BY_OBK, delivered=Mode.MERGE, landing=landing or tip, why=None)
             return
-        if update_base(locked, tip) or not (
-            authority := delivery_authority(locked, Mode.MERGE, f"refs/heads/{target}")
-        ):
+        if update_base(locked, tip):
+            return
+        if not (authority := delivery_authority(locked, Mode.MERGE, f"refs/heads/{target}")):
             return
         landing = landing_commit(locked, tip)
         locked.change(landing=landing)
@@ -19850,7 +19954,9 @@ MAX_PULL_TEXT = 60_000  # GitHub takes 65,536 characters
 CHECKS_START_SECONDS = 60  # for a commit's first check to be reported
 ACTIONS_JOB = r"/actions/runs/\d+/job/(\d+)"
 IN_QUEUE = "it waits in GitHub's merge queue"
-PULL_FIELDS = "url,state,isDraft,headRefOid,isCrossRepository,headRepositoryOwner,mergeStateStatus,reviewDecision"
+PULL_FIELDS = (
+    "url,state,isDraft,headRefOid,isCrossRepository,headRepositoryOwner,mergeStateStatus,reviewDecision,mergeCommit"
+)
 MERGE_METHODS = {"--merge": "mergeCommitAllowed", "--squash": "squashMergeAllowed", "--rebase": "rebaseMergeAllowed"}
 
 
@@ -19975,8 +20081,7 @@ def deliver_to_github(locked: LockedMission) -> None:
             return
         raise
     if pull and pull["state"] == "MERGED":
-        says = f"{pull['url']} is merged"
-        locked.note("delivered", says, "GitHub's word", delivered=Mode.MERGE, url=pull["url"], why=None)
+        note_merged(locked, hub, pull, f"{pull['url']} is merged", "GitHub's word")
     elif pull and mission.pushed not in (None, pull["headRefOid"]) and take_additions(locked, hub):
         return
     elif mission.delivered == Mode.BRANCH:
@@ -19991,6 +20096,14 @@ def deliver_to_github(locked: LockedMission) -> None:
         merge_pull_request(locked, hub, pull)
     else:
         end_delivery(locked)
+
+
+def note_merged(locked: LockedMission, hub: GitHub, pull: Data, says: str, authority: str) -> None:
+    """Record a merge with its commit, from which later missions start."""
+    tip = hub.fetch_target()
+    commit = str(dig(pull, "mergeCommit", "oid"))
+    landing = commit if locked.git.contains(tip, commit) else None
+    locked.note("delivered", says, authority, delivered=Mode.MERGE, url=pull["url"], landing=landing, why=None)
 
 
 def take_additions(locked: LockedMission, hub: GitHub) -> bool:
@@ -20015,7 +20128,8 @@ def open_pull_request(locked: LockedMission, hub: GitHub, pull: Data | None) -> 
         return
     if not (authority := delivery_authority(locked, Mode.PULL_REQUEST, hub.target)):
         return
-    locked.git.push(hub.push_remote, str(mission.head), str(mission.branch), mission.pushed)
+    # GitHub may have deleted the branch of a pull request that is no longer open.
+    locked.git.push(hub.push_remote, str(mission.head), str(mission.branch), mission.pushed if pull else None)
     if not pull:
         head = f"{hub.fork_owner}:{mission.branch}" if hub.fork_owner else mission.branch
         flags = [hub.flag, f"--head={head}", f"--base={mission.target}", f"--title={mission.title}", "--body-file=-"]
@@ -20074,8 +20188,8 @@ def merge_pull_request(locked: LockedMission, hub: GitHub, pull: Data) -> None:
         await_github(locked, f"it waits for {'an approving review' if is_unreviewed else 'what is required'} on GitHub")
     elif not update_base(locked, tip):
         hub.merge(pull, locked.repo.squash)
-        if dig(hub.pull_request(), "state") == "MERGED":
-            locked.note("delivered", f"merged {pull['url']}", authority, delivered=Mode.MERGE, why=None)
+        if (now := hub.pull_request()) and now["state"] == "MERGED":
+            note_merged(locked, hub, now, f"merged {pull['url']}", authority)
         else:
             locked.note("queued", f"asked GitHub to merge {pull['url']}", authority, why=IN_QUEUE)
 
@@ -20496,6 +20610,8 @@ def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission
     target = git.branch_of(keys.get("base", "HEAD"))
     beside = [name for name, other in repos(ctx.state).items() if other.path == repo.path and "base" not in keys]
     target = next((each.target for each in before if each.repo in beside), target)
+    pinned = "base" in keys and base != git.tip(str(target))
+    pinned |= any(each.pinned for each in before if each.repo in beside)
     if mode != Mode.BRANCH and not target:
         raise ObkError("usage", f"{repo.path} is on no branch that the work could be for; give --base BRANCH")
     objective = one_line(keys.get("objective", ""), "the objective") or next((each.objective for each in before), None)
@@ -20520,7 +20636,7 @@ def plan_mission(ctx: Context, task: Task, number: int, before: Sequence[Mission
         base_named="base" in keys,
         target=target,
         review_bot=reviewer,
-        pinned="base" in keys and base != git.tip(str(target)),
+        pinned=pinned,
         local=not git.remotes(),
     )
     for member in (Member.WORKER, Member.REVIEWER):
@@ -20701,12 +20817,17 @@ def acting_on(ctx: Context, given_id: str | None, reopening: bool = False) -> It
 
 
 def reopen(locked: LockedMission, says: str, text: str, **fields: Any) -> None:
+    """Open a mission that is done. Whoever does that hears of its end."""
     mission = locked.mission
     prepare_to_start(locked.ctx)
-    if not locked.git.tip(str(mission.branch)):
+    tip = locked.git.tip(str(mission.branch))
+    if not tip:
         locked.git.move(str(mission.branch), str(mission.head), None)
+    elif tip != mission.head and locked.has_edits():  # a worktree that was kept lacks what the user has committed since
+        locked.worktree(Member.WORKER).switch(str(mission.head), tip)
     locked.withdraw(f"is {Stage.DONE}")
-    locked.note(StepKind.REOPENED, says, caller_authority(locked), text, ending=None, ended=None, **fields)
+    fields |= {"ending": None, "ended": None, "starter": own_address(locked.ctx)}
+    locked.note(StepKind.REOPENED, says, caller_authority(locked), text, **fields)
 
 
 def advance_and_report_one(ctx: Context, mission: Mission, at_once: bool = True) -> Data:
@@ -20720,6 +20841,8 @@ def show_moved(answer: Data) -> Iterator[str]:
     yield mission_line(answer["mission"])
     if answer["yours"]:
         yield "End your turn now, and change nothing more. A letter wakes you if the mission needs you again."
+    elif not (answer["mission"]["ended"] or answer["mission"]["hold"]):
+        yield f"{answer['mission']['starter']} gets a letter when it is done or held."
 
 
 def mission_tool(effect: str) -> Tool:
@@ -20945,6 +21068,8 @@ def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: s
         if not reaches(mission.mode, mode):
             raise ObkError("refused", f"mission {mission.id} has the mode {mission.mode}; a resume can only lower that")
         fields["mode"] = mode
+        if mission.local and mode == Mode.PULL_REQUEST:  # a yes to landing here is none to publishing
+            fields["approver"] = None
     if mission.hold in OUT_OF_ROUNDS or mission.ended:
         fields["last_round"] = mission.round + mission.rounds
     if answer and (mission.stage in (Stage.DELIVERY, Stage.DONE) or (mission.stage == Stage.GATE and mission.hold)):
@@ -20964,6 +21089,8 @@ def check_unfinished(locked: LockedMission, answer: str) -> None:
         raise ObkError("refused", f"{mission.target} has the work of mission {mission.id}; start a new one for more")
     if not answer:
         raise ObkError("refused", f"mission {mission.id} is done; to reopen it, say with --text what must change")
+    if mission.url and dig(GitHub(locked.git, mission).pull_request(), "state") == "MERGED":
+        raise ObkError("refused", f"{mission.url} is merged; start a new mission for more")
     check_branch_free(locked)
 
 
@@ -21014,17 +21141,15 @@ def mission_land(ctx: Context, given_id: str | None) -> Data:
             raise ObkError("not-found", f"{locked.repo.path} has no branch for it to land on; {fix}")
         fields: Data = {"mode": Mode.MERGE, "local": True, "target": target, "hold": None, "why": None}
         # The owner's own command is their yes, unless there is more that they should know. An earlier one was for less.
-        if ctx.caller.label == OWNER and not doubts(locked, Mode.MERGE, f"refs/heads/{target}"):
-            fields["approver"] = OWNER
-        elif mission.mode != Mode.MERGE or not mission.local:
-            fields["approver"] = None
+        if not (mission.approver and mission.local and mission.mode == Mode.MERGE):
+            fields |= {"approver": OWNER if ctx.caller.label == OWNER else None, "known_doubts": "[]"}
         says = f"asked to land on {target}"
         if mission.ended:
             reopen(locked, says, "", stage=Stage.DELIVERY, **fields)
         else:
             locked.note("landing", says, caller_authority(locked), **fields)
     answer = advance_and_report_one(ctx, locked.mission)
-    if mission.ended and ctx.caller.label == mission.starter:  # a second letter would say no more than the answer
+    if mission.ended and answer["mission"]["ended"]:  # a second letter would say no more than the answer
         locked.withdraw(f"is {Stage.DONE}")
     return answer
 

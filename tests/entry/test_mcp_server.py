@@ -57,13 +57,14 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         answer = (await call("session_send", "answered", text=report, wait=True, **worker))["answer"]
         assert answer == world.model.requests[-1].reply
         assert "And the geese?" in "\n".join((await call("session_screen", "idle", **worker))["screen"])
-        broken = await call("session_send", "started", text="Break. @@fail@@", **worker)
-        await call("wait", "turn-failed", since=broken["cursor"], **worker)
         [letter] = (await call("message_check", "mail"))["messages"]
         assert (await call("message_show", "ok", id=letter["id"]))["message"]["body"] == "Nine geese."
         await call("message_reply", "sent", id=letter["id"], text="Thanks.", quiet=True)
         await call("message_send", "sent", to=DEV, text="--json", quiet=True)
         assert [each["state"] for each in (await call("message_list", "ok"))["messages"]] == ["read", *["queued"] * 2]
+        # Only now, since obk then writes letters of its own.
+        broken = await call("session_send", "started", text="Break. @@fail@@", **worker)
+        await call("wait", "turn-failed", since=broken["cursor"], **worker)
         await call("temp_retire", "retired", bot="dev", name="aide")
         assert (await call("search", "ok", text="ducks", limit=1))["hits"][0]["session"] == "aide"
         assert "Count the ducks." in str(await call("session_log", "ok", **worker))
@@ -73,14 +74,15 @@ def test_the_official_client_calls_every_tool_and_has_a_worker_do_a_task(make_wo
         assert (await call("usage", "ok", since="7d"))["total"]["calls"] == billed
         assert [each["name"] for each in (await call("roster", "ok", bot="dev"))["roster"][0]["sessions"]] == ["daily"]
         assert (await call("repo_list", "ok"))["repos"][0]["name"] == "shop"
-        await call("mission_start", "working", bot="dev", text=f"Stock the shop.{STALL}", timeout="1h", rounds=2)
+        await call("mission_start", "working", bot="dev", text=f"Stock the shop.{STALL}", mode="pr", rounds=2)
         await call("mission_ask", "held", id="1", text="With what?")
         await call("mission_resume", "working", id="1", text="Tea.")
         write(shop.folder(1), {"tea.txt": "tea\n"})
         await call("mission_submit", "gate", id="1")
         shop.reaches(1, "review")
         assert "+tea" in (await call("mission_show", "review", id="1", diff=True))["diff"]
-        await call("mission_review", "working", id="1", changes="Green tea.")
+        await call("mission_review", "delivery", id="1", approve=True)
+        assert (await call("mission_land", "held", id="1"))["mission"]["hold"]["kind"] == "approval"
         await call("mission_cancel", "cancelled", id="1")
         assert (await call("mission_list", "ok"))["objectives"] == [{"name": None, "states": {"cancelled": 1}}]
         assert (await call("up", "ok"))["tabs"][0]["outcome"] == "started"

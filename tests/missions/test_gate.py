@@ -118,8 +118,9 @@ def test_tests_that_need_an_ignored_env_file_hold_the_mission_and_a_red_base_goe
 
 @pytest.mark.parametrize("folder", [".git/hooks", "our hooks"])
 def test_the_owners_pre_commit_hook_judges_the_change_and_not_what_the_tests_see(shop, folder):
-    # It has no #! line, which git allows, and rewrites a file, as a formatter does.
-    add_hook(shop, "echo broken > prices.txt; ! git diff --cached | grep '^+TODO'\n", folder)
+    # It has no #! line, which git allows, finds the top from its own path, and rewrites a file, as a formatter does.
+    top = "/.." * len(folder.split("/"))
+    add_hook(shop, f'cd "${{0%/*}}{top}"; echo broken > prices.txt; ! git diff --cached | grep ^+TODO\n', folder)
     if folder != ".git/hooks":
         shop.git("config", "core.hooksPath", folder)
     shop.submit(number := shop.start(), {"tea.txt": "TODO\n", "our hooks/pre-commit": "exit 0\n"})
@@ -128,9 +129,45 @@ def test_the_owners_pre_commit_hook_judges_the_change_and_not_what_the_tests_see
     assert "the pre-commit hook exited with status 1" in letter and "+TODO" in letter
     shop.submit(number, {"tea.txt": "tea\n"})
     assert shop.reaches(number, "review")["gate"] == "passed"
+    assert VERIFY in shop.steps(number, "gate")[-1]["text"]
+    assert (shop.path / "prices.txt").read_text() == "1\n"
     shop.change("--no-pre-commit")
     head = shop.submit(number, {"tea.txt": "TODO\n"})["mission"]["head"]
     assert [shop.reaches(number, "review")[key] for key in ("gate", "head")] == ["passed", head]
+
+
+@pytest.mark.slow
+def test_a_hook_that_fails_without_the_change_too_costs_no_round(shop):
+    write(shop.path, {".husky/pre-commit": "echo no linter; exit 1\n"})
+    add_hook(shop, 'sh "${0%/*/*}/pre-commit"\n', ".husky/_")
+    shop.git("config", "core.hooksPath", ".husky/_")
+    shop.submit(number := shop.start(), {"tea.txt": "tea\n", ".husky/pre-commit": "exit 0\n"})
+    assert shop.reaches(number, "review")["gate"] == "base-fails"
+    assert shop.steps(number, "gate")[-1]["text"].count("\nno linter") == 2
+
+
+def test_check_leaves_the_users_stash_and_hooks_working(shop):
+    add_hook(shop, "git stash -q --keep-index; git stash pop -q\n")
+    write(shop.path, {"prices.txt": "a week's work\n"})
+    shop.git("stash")
+    hook = shop.path / ".git/hooks/pre-push"
+    assert len(shop.change("--setup", f'echo "$PWD/.venv/bin/python" > "{hook}"', "--check")["check"]) == 2
+    assert hook.read_text() == f"{shop.path}/.venv/bin/python\n"
+    write(shop.path, {"tea.txt": "tea\n"})
+    shop.git("add", "tea.txt")
+    shop.git("commit", "--no-verify", "--message", "Add tea")
+    assert shop.change("--check")["check"][-1]["part"] == "pre-commit hook"
+    assert shop.git("show", "stash:prices.txt") == "a week's work"
+
+
+def test_a_copy_stays_out_when_its_folder_is_renamed_and_a_file_beside_a_generated_one_is_work(shop):
+    shop.commit({".gitignore": "config/key.json\n", "config/app.txt": "app\n"})
+    write(shop.path, {"config/key.json": "secret"})
+    shop.change("--copy", "config/key.json", "--setup", "mkdir data; echo made > data/made.txt")
+    shop.reaches(number := shop.start(), "working")
+    (shop.folder(number) / "config").rename(shop.folder(number) / "settings")
+    files = shop.submit(number, {"data/mine.txt": "mine\n", "key.json": "{}"})["files"]
+    assert files == ["A data/mine.txt", "A key.json", "R config/app.txt -> settings/app.txt"]
 
 
 def test_check_tries_the_lines_on_a_clean_checkout_and_keeps_detected_ones_that_pass(shop):

@@ -277,6 +277,27 @@ def test_an_optional_check_that_fails_does_not_stop_a_merge_where_only_squashing
 
 
 @pytest.mark.slow
+def test_a_squashed_predecessor_that_was_reverted_does_not_come_back(shop, github):
+    github.methods = {"SQUASH"}
+    first = shop.start()
+    second = shop.start("--after", first, text="Stock jam.")
+    shop.finish(first, PRICES)
+    assert shop.reaches(first, "done")["landed"] == github.tip(UPSTREAM, "main")
+    shop.push_upstream({"prices.txt": "1\n"})
+    shop.finish(second, {"jam.txt": "jam\n"})
+    shop.reaches(second, "done")
+    assert shop.hosted(UPSTREAM) == {"prices.txt": "1", "jam.txt": "jam"}
+
+
+@pytest.mark.slow
+def test_a_mission_whose_pull_request_a_person_has_squashed_is_not_reopened(shop, github):
+    shop.finish(number := shop.start("--mode", "pr"), PRICES)
+    shop.reaches(number, "done")
+    github.merge(github.pulls[0], "SQUASH")
+    assert "is merged; start a new mission" in shop.refusal("resume", number, "--text", "Add jam.")
+
+
+@pytest.mark.slow
 def test_a_repository_that_asks_for_a_squash_gets_one_where_a_merge_commit_is_allowed(shop, github):
     shop.world.obk("repo", "add", "shop", "--squash")
     shop.finish(number := shop.start(), PRICES)

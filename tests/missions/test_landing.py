@@ -191,6 +191,82 @@ def test_a_finished_mission_is_reopened_with_its_workers_conversation(make_world
     assert (list(world.sessions()), world.hook_errors()) == ([FATHER], "")
 
 
+@pytest.mark.slow
+def test_the_yes_of_a_land_covers_neither_a_commit_that_was_dropped_since_nor_a_pull_request(shop):
+    shop.commit({"oops.txt": "a password\n"})
+    number = finished(shop, {"prices.txt": "2\n"})["id"]
+    write(shop.path, {"prices.txt": "mine\n"})
+    shop.act("land", number, status=1)
+    shop.git("reset", "--hard", "HEAD~")
+    assert "bring along 1 commit" in shop.act("resume", number)["mission"]["hold"]["why"]
+    write(shop.path, {"prices.txt": "mine\n"})
+    shop.act("approve", number, status=1)
+    assert shop.act("resume", number, "--mode", "pr", by=FATHER)["mission"]["hold"]["kind"] == "approval"
+    assert (shop.pulls(), shop.files("main")) == ([], {"prices.txt": "1"})
+
+
+@pytest.mark.slow
+def test_a_chain_that_lands_squashed_asks_nothing_and_brings_back_nothing_that_was_removed(shop):
+    shop.change("--squash")
+    shop.submit(shop.start(), {"tea.txt": "broken\n"})
+    shop.finish(1, TEA)
+    shop.reaches(1, "done")
+    finished(shop, {"jam.txt": "jam\n"}, "--after", "1", text="Stock jam.", by=FATHER)
+    shop.act("land", 1)
+    shop.git("rm", "tea.txt")
+    shop.commit({})
+    shop.act("land", 2)
+    assert (shop.reaches(2, "done")["delivered"], shop.files("main")) == (
+        "merge",
+        {"prices.txt": "1", "jam.txt": "jam"},
+    )
+    assert shop.mission(2)["starter"] == "@owner"
+
+
+@pytest.mark.slow
+def test_a_mission_after_one_on_an_older_commit_stays_there_too(shop):
+    shop.commit({"new.txt": "new\n"})
+    finished(shop, TEA, "--base", "main~")
+    second = finished(shop, {"jam.txt": "jam\n"}, "--after", "1", text="Stock jam.")
+    assert list(shop.files(second["branch"])) == ["jam.txt", "prices.txt", "tea.txt"]
+
+
+@pytest.mark.slow
+def test_a_worktree_stays_only_for_an_edited_submodule_and_takes_the_users_commits_when_reopened(shop):
+    allowed = ("-c", "protocol.file.allow=always")
+    shop.git(*allowed, "submodule", "add", shop.origin, "lib")
+    shop.commit({})
+    shop.change("--setup", f"git {' '.join(allowed)} submodule update --init; sleep .1")
+    assert not shop.folder(finished(shop, TEA)["id"]).exists()
+
+    mission = finished(shop, TEA | {"lib/prices.txt": "2\n"}, text="Stock tea.")
+    assert (shop.folder(2) / "lib/prices.txt").read_text() == "2\n"
+    shop.git("switch", mission["branch"])
+    shop.commit({"tea.txt": "my tea\n"})
+    shop.git("switch", "main")
+    shop.act("resume", 2, "--text", "Add jam.")
+    head = shop.submit(2, {"jam.txt": "jam\n"})["mission"]["head"]
+    assert shop.files(head) == {"prices.txt": "1", "tea.txt": "my tea", "jam.txt": "jam"}
+
+
+@pytest.mark.slow
+def test_landing_keeps_to_a_sparse_checkout_whose_git_folder_is_elsewhere(shop):
+    shop.commit({"front/tea.txt": "1\n", "back/jam.txt": "1\n"})
+    shop.git("init", "--separate-git-dir", shop.world.folder / "apart.git")
+    shop.git("sparse-checkout", "set", "front")
+    shop.act("land", finished(shop, {"front/tea.txt": "2\n", "back/jam.txt": "2\n"})["id"])
+    assert ((shop.path / "front/tea.txt").read_text(), (shop.path / "back").exists()) == ("2\n", False)
+    assert shop.git("show", "main:back/jam.txt") == "2"
+
+
+@pytest.mark.slow
+def test_a_conflict_at_landing_is_a_hold_if_the_bot_has_been_retired(shop):
+    number = finished(shop, {"prices.txt": "2\n"})["id"]
+    shop.world.obk("retire", "--bot", "dev")
+    shop.commit({"prices.txt": "3\n"})
+    assert "there is no bot dev" in shop.act("land", number, status=1)["mission"]["hold"]["why"]
+
+
 def test_a_conflict_at_landing_brings_back_a_worker_that_the_book_has_archived(shop):
     world = shop.world
     shop.reaches(number := shop.start(), "working")

@@ -23,7 +23,8 @@ FLAGS = {
 }
 FIELDS = {
     "repo view": "url mergeCommitAllowed squashMergeAllowed rebaseMergeAllowed",
-    "pr list": "url state isDraft headRefOid isCrossRepository headRepositoryOwner mergeStateStatus reviewDecision",
+    "pr list": "url state isDraft headRefOid isCrossRepository headRepositoryOwner mergeStateStatus reviewDecision"
+    " mergeCommit",
 }
 TAKE_URL = ("pr ready", "pr checks", "pr merge")
 
@@ -61,7 +62,7 @@ def merge(pull, args, folder):
         parents = ["-p", base, "-p", head] if args.merge else ["-p", base]
         merged = origin("commit-tree", *parents, "-m", "Merge", origin("merge-tree", base, head))
         origin("update-ref", f"refs/heads/{base}", merged)
-        pull["state"] = "MERGED"
+        pull |= {"state": "MERGED", "mergeCommit": {"oid": merged}}
 
 
 def read(pulls, args, folder):
@@ -76,7 +77,7 @@ def read(pulls, args, folder):
             sys.exit("no checks reported on the branch")
         print(f"test\tfail\t0\t{URL}/actions/runs/1/job/2\t")
         sys.exit(1)
-    usual = {"headRepositoryOwner": {"login": "acme"}, "reviewDecision": ""}
+    usual = {"headRepositoryOwner": {"login": "acme"}, "reviewDecision": "", "mergeCommit": None}
     usual["mergeStateStatus"] = "BLOCKED" if log.exists() else "CLEAN"
     listed = (pull for pull in pulls if pull["head"] == args.head and args.state in ("all", pull["state"].lower()))
     return json.dumps([chosen(usual | pull, args) for pull in listed])

@@ -46,6 +46,7 @@ class Pull:
     review: str = "REVIEW_REQUIRED"  # or APPROVED or CHANGES_REQUESTED; it counts where reviews are required
     queued: bool = False
     method: str | None = None  # by which it was merged
+    merge_commit: str | None = None
 
     @property
     def url(self):
@@ -211,6 +212,7 @@ class GitHub:
         self.git(pull.repo, "update-ref", f"refs/heads/{pull.base}", commit)
         pull.state = "MERGED"
         pull.method = method
+        pull.merge_commit = commit
         pull.queued = False
 
     # GraphQL. An object is a dict, and a field that takes arguments or costs time is a function.
@@ -298,6 +300,7 @@ class GitHub:
             "headRepositoryOwner": self.repository(pull.head_repo)["owner"],
             "isCrossRepository": pull.head_repo != pull.repo,
             "mergeStateStatus": lambda: self.merge_state(pull),
+            "mergeCommit": pull.merge_commit and {"oid": pull.merge_commit},
             "reviewDecision": pull.review if self.requires_review else None,
             "isInMergeQueue": pull.queued,
             "isMergeQueueEnabled": self.has_merge_queue,

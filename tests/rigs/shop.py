@@ -98,9 +98,11 @@ class Shop:
         return self.act("submit", number, by=self.mission(number)["worker"])
 
     def review(self, number, *verdict):
-        reviewer = self.reaches(number, "review")["reviewer"]
-        self.world.check(reviewer)
-        return self.act("review", number, *(verdict or ["--approve"]), by=reviewer)
+        """With the commit named, since a reviewer that does not stall can get a reminder at any moment."""
+        mission = self.reaches(number, "review")
+        self.world.check(mission["reviewer"])
+        flags = [*(verdict or ["--approve"]), "--commit", mission["head"]]
+        return self.act("review", number, *flags, by=mission["reviewer"])
 
     def finish(self, number, files):
         """From its worker's turn to an approving review."""
