@@ -62,7 +62,7 @@ import stat
 import time
 from collections import namedtuple
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, closing, contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, TextIO, TypeVar
@@ -534,6 +534,14 @@ def real_path(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def true_folder(path: str | Path) -> Path:
+    """Return a folder's real path as the system spells it, since on macOS ~/projects also opens ~/Projects."""
+    folder = real_path(path)
+    with suppress(OSError), chdir(folder):
+        return Path.cwd()
+    return folder if folder == folder.parent else true_folder(folder.parent) / folder.name
+
+
 def read_raw(path: Path) -> str:
     """Return a text file exactly as it was saved."""
     facts = path.stat()
@@ -680,6 +688,7 @@ def read_json(path: Path) -> Data:
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 GIT_SECONDS = 1800
+HAS_PROC = sys.platform == "linux"
 SHELLS = frozenset({"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "xonsh", "zsh"})
 # Either of these sends Orca's calls to another machine.
 NEVER_INHERITED = ("ORCA_ENVIRONMENT", "ORCA_PAIRING_CODE")
@@ -825,21 +834,76 @@ class Process(NamedTuple):
 @lru_cache
 def boot_id() -> str:
     """Return what tells this start of the computer from every other."""
-    if sys.platform == "linux":
+    if HAS_PROC:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return Processes().all()[1].start_id
+    return next(Processes().lineage(1)).start_id
+
+
+class PsTable:
+    """What `ps` has told this command. A look costs tens of milliseconds, and to see that a pid lives costs nothing."""
+
+    WHOLE_SECONDS = 1  # for which a look stands for all that runs
+    KNOWN_SECONDS = 30  # in which no pid comes round again
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._known: dict[int, Process] = {}
+        self._taken = float("-inf")
+
+    def _look(self, lasting: float) -> dict[int, Process]:
+        if time.monotonic() - self._taken > lasting:
+            self._known = self._ps("-A")
+            self._taken = time.monotonic()
+        return self._known
+
+    def all(self) -> list[Process]:
+        return [each for each in list(self._look(self.WHOLE_SECONDS).values()) if self._lives(each.pid)]
+
+    def get(self, pid: int) -> Process | None:
+        if not self._lives(pid):
+            return None
+        known = self._look(self.KNOWN_SECONDS)
+        if pid not in known:
+            known |= self._ps("-p", str(pid))
+        return known.get(pid)
+
+    @staticmethod
+    def _lives(pid: int) -> bool:
+        try:
+            os.getpgid(pid)  # unlike a signal, on macOS this fails for a zombie
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return pid > 0
+
+    @staticmethod
+    def _ps(*which: str) -> dict[int, Process]:
+        columns = "pid=,ppid=,pgid=,tpgid=,stat=,lstart=,command="
+        result = run_program(["/bin/ps", *which, "-ww", "-o", columns], env={"LC_ALL": "C", "TZ": "UTC"})
+        if result.status and (result.err or "-A" in which):
+            raise ObkError("program", f"cannot list processes ({result.error_text}); run obk outside any sandbox")
+        processes = {}
+        for row in map(str.split, result.out.split("\n")):
+            if len(row) > 10 and not row[4].startswith("Z"):
+                pid, parent, group, foreground = map(int, row[:4])
+                processes[pid] = Process(pid, parent, group, foreground, " ".join(row[5:10]), row[10:])
+        return processes
+
+
+PS_TABLE = PsTable()
 
 
 class Processes:
     """A look at the living processes, from /proc or else from `ps`. Take a new one to see changes."""
 
     def __init__(self) -> None:
-        self._proc = sys.platform == "linux"
         self._all: dict[int, Process] | None = None
         self._found: dict[object, list[Process]] = {}
 
     def get(self, pid: int) -> Process | None:
-        return self._from_proc(pid) if self._proc else self.all().get(pid)
+        """Return a process. Only `all` is sure to have its present arguments, and what is in front on its terminal."""
+        return self._from_proc(pid) if HAS_PROC else PS_TABLE.get(pid)
 
     def alive(self, pid: int | None, start_id: str | None) -> Process | None:
         process = self.get(pid) if pid else None
@@ -847,8 +911,8 @@ class Processes:
 
     def all(self) -> dict[int, Process]:
         if self._all is None:
-            pids = (int(name) for name in os.listdir("/proc") if name.isdigit()) if self._proc else None
-            found = map(self._from_proc, pids) if pids else self._from_ps()
+            pids = map(int, filter(str.isdigit, os.listdir("/proc"))) if HAS_PROC else None
+            found = map(self._from_proc, pids) if pids else PS_TABLE.all()
             self._all = {process.pid: process for process in found if process}
         return self._all
 
@@ -872,7 +936,7 @@ class Processes:
 
     def folders(self) -> dict[int, Path]:
         """Return the working folder of each of the user's own processes."""
-        if not self._proc:
+        if not HAS_PROC:
             argv = [find_program("lsof") or "/usr/sbin/lsof", "-a", "-d", "cwd", "-u", str(os.getuid()), "-Fpn"]
             rows = re.findall(r"(?m)^p(\d+)\n(?:fcwd\n)?n(.*)", run_program(argv).out)
             return {int(pid): Path(folder) for pid, folder in rows}
@@ -884,7 +948,7 @@ class Processes:
         return folders
 
     def open_files(self, pid: int) -> list[Path]:
-        if not self._proc:
+        if not HAS_PROC:
             listing = run_program([find_program("lsof") or "/usr/sbin/lsof", "-p", str(pid), "-Fn"]).out
             return list(map(Path, re.findall(r"(?m)^n(/.*)", listing)))
         files = []
@@ -896,7 +960,7 @@ class Processes:
     def started_with(self, pid: int, variables: Mapping[str, str]) -> bool:
         """Return whether a process was given these variables."""
         pairs = [f"{name}={value}" for name, value in variables.items()]
-        if not self._proc:
+        if not HAS_PROC:
             line = run_program(["/bin/ps", "eww", "-o", "command=", "-p", str(pid)]).out
             return all(re.search(rf" {re.escape(pair)}( \w+=|$)", line) for pair in pairs)
         with suppress(OSError):
@@ -914,15 +978,6 @@ class Processes:
             return None
         start_id = f"{boot_id()}:{int(fields[19])}"
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[5]), start_id, argv.rstrip("\0").split("\0"))
-
-    def _from_ps(self) -> Iterator[Process]:
-        columns = "pid=,ppid=,pgid=,tpgid=,stat=,lstart=,command="
-        result = run_program(["/bin/ps", "-A", "-ww", "-o", columns], env={"LC_ALL": "C", "TZ": "UTC"})
-        if result.status:
-            raise ObkError("program", f"cannot list processes ({result.error_text}); run obk outside any sandbox")
-        for row in map(str.split, result.out.split("\n")):
-            if len(row) > 10 and not row[4].startswith("Z"):
-                yield Process(int(row[0]), int(row[1]), int(row[2]), int(row[3]), " ".join(row[5:10]), row[10:])
 
 
 def stop_processes(to_stop: Sequence[Process], grace: float = 3) -> list[Process]:
@@ -2005,7 +2060,7 @@ class Fleet:
             given = str(first_fleet([Path.cwd(), *Path.cwd().parents]) or "")
         if not given:
             raise ObkError("not-found", "which bots folder? Give --bots PATH, set OBK_BOTS, or run this inside one")
-        root = real_path(os.path.expanduser(given))
+        root = true_folder(os.path.expanduser(given))
         if re.search("[\x00-\x1f\x7f\ud800-\udfff]", str(root)):
             raise ObkError("config", f"{str(root)!r} holds a character that cannot be typed in a tab; use another path")
         return Fleet(root)
@@ -3619,6 +3674,16 @@ class MenuKind:
 ROUTINE_MENUS = (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER, MenuKind.OWN_FOLDER)
 OWN_FOLDER_QUESTION = "whether to use its bot's folder"
 TOOL_QUESTION = "whether to run a tool"
+UNKNOWN_QUESTION = "something that obk does not know"
+# How the questions begin that are among a harness's menus.
+ROUTINE_QUESTIONS = (
+    "whether to trust",
+    "whether to update",
+    "whether to try",
+    "whether to set up",
+    OWN_FOLDER_QUESTION,
+)
+KEY_HINT = r"(?i)\b(enter|return|esc|escape|press|y/n)\b"  # as a dialog has at its foot
 # Stands for a record's path on a command line. Only a process in the tab knows that path.
 RECORD_SLOT = "\0"
 
@@ -3867,6 +3932,7 @@ class Harness:
     hook_kinds: Mapping[str, str] = {}  # its names for hooks, and what each tells
     turn_end_hooks: Mapping[str, str] = {}  # those that end a turn, and with what outcome
     notification_pattern = ""  # matches the prompts that it makes itself
+    tells_of_questions = False  # `activity` knows of every dialog, so the screen need not be read for one
     decides_by_hook = False  # a hook can wait for the owner's answer while the tab shows the question too
     approval_keys: Sequence[str] = ()  # or else these allow and deny what `shows_approval` has found
     resume_seconds = 0  # how long after a usage limit's reset it may still go on by itself
@@ -3904,8 +3970,11 @@ class Harness:
 
     def is_process(self, process: Process) -> bool:
         interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
-        names = [os.path.basename(word) for word in process.argv[: 2 if interpreted else 1]]
-        return any(name in (self.name, f"{self.name}.js", f"{self.name}.exe") for name in names)
+        words = process.argv[: 2 if interpreted else 1]
+        # `ps` does not show where an argument ends, so a path with spaces is several words.
+        if not HAS_PROC and words and words[-1].startswith("/"):
+            words += [word for word in " ".join(process.argv).partition(" -")[0].split() if "/" in word]
+        return any(os.path.basename(word) in (self.name, f"{self.name}.js", f"{self.name}.exe") for word in words)
 
     def check(self, session: Session) -> None:
         """Refuse settings that this harness cannot take."""
@@ -4125,7 +4194,9 @@ class Harness:
             return Activity(
                 SessionState.WORKING if "esc to interrupt" in " ".join(last[max(top - 2, 0) :]) else SessionState.IDLE
             )
-        return self.question_in(" ".join(" ".join(last).split()))
+        is_dialog = re.search(KEY_HINT, " ".join(last[-2:]).replace("esc to interrupt", ""))
+        unknown = Activity(SessionState.WAITING, UNKNOWN_QUESTION) if is_dialog else None
+        return self.question_in(" ".join(" ".join(last).split())) or unknown
 
     def _composer_top(self, lines: Sequence[str]) -> int | None:
         rules = (at for at in reversed(range(len(lines) - 1)) if lines[at].startswith(RULE_LINE))
@@ -4418,6 +4489,7 @@ class Claude(Harness):
     turn_end_hooks = {"Stop": TurnOutcome.FINISHED, "StopFailure": TurnOutcome.FAILED}
     notification_pattern = r"\s*<(task-notification|cross-session-message)"
     resume_seconds = 60
+    tells_of_questions = True
     decides_by_hook = True
     DECIDE_SECONDS = 7 * 86_400
     # Claude Code 2.1 reports a window of a million tokens, but compacts at this size unless --autocompact says more.
@@ -5513,6 +5585,10 @@ class Pi(Harness):
         editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
         if question := self.question_in(editor):
             return question
+        # Its dialogs take the editor's place, between the same rules. Each marks a choice or names its way out.
+        has_choice = editor and any(line.lstrip().startswith(("→ ", "› ")) for line in lines[rules[0] : rules[1]])
+        if has_choice or re.search(r"(?i)\besc(ape)?(/ctrl\+c)? (to )?(cancel|close|back)\b", editor):
+            return Activity(SessionState.WAITING, UNKNOWN_QUESTION)
         if editor:
             return Activity(
                 SessionState.WORKING if re.search("Working|Compacting", lines[rules[0]]) else SessionState.IDLE
@@ -5840,10 +5916,6 @@ class Host:
     def set_environment(self, variables: Mapping[str, str]) -> None:
         pass
 
-    def first_steps(self) -> list[str]:
-        """Return lines for the top of a session's start script."""
-        return []
-
     def open(self, requests: Sequence[TabRequest]) -> Iterator[tuple[TabRequest, Tab | ObkError]]:
         """Run each start script in a tab. After an error with the code `timeout`, the tab may exist all the same."""
         raise NotImplementedError
@@ -5851,6 +5923,13 @@ class Host:
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
         """Return the lines that are not blank. A tab that cannot be read is left out."""
         raise NotImplementedError
+
+    def is_calm(self, tab: Tab) -> bool:
+        """Return whether a tab has printed nothing since `note_calm`, where each screen costs a call."""
+        return False
+
+    def note_calm(self, tabs: Container[Tab | None]) -> None:
+        """Note that these tabs show no question."""
 
     def view(self, tab: Tab) -> Screen | None:
         raise NotImplementedError
@@ -5868,9 +5947,9 @@ class Host:
 
     def in_front(self, tab: Tab) -> list[Process]:
         """Return the processes that have the tab's keyboard; none where that cannot be told."""
-        processes = Processes()
-        first = None if tab.dead else processes.get(self.shell_pid(tab) or 0)
-        return [each for each in processes.all().values() if each.group == first.foreground > 0] if first else []
+        processes = {} if tab.dead else Processes().all()
+        first = processes.get(self.shell_pid(tab) or 0) if processes else None
+        return [each for each in processes.values() if each.group == first.foreground > 0] if first else []
 
     def at_prompt(self, tab: Tab) -> bool:
         """Return whether a shell is in front, and running nothing."""
@@ -6087,11 +6166,6 @@ class Tmux(Host):
             if commands:
                 self._batch(commands)
 
-    def first_steps(self) -> list[str]:
-        # The server answers nobody until it has run a whole batch. So this waits for the last window, and the first
-        # sessions to start do not take the processor from tmux meanwhile.
-        return [f"{shell_word(find_program('tmux') or 'tmux')} has-session 2>/dev/null"]
-
     def open(self, requests: Sequence[TabRequest]) -> Iterator[tuple[TabRequest, Tab | ObkError]]:
         options = [] if self._configuration else [*self.OPTIONS, *self.NEEDED_OPTIONS]
         commands = [["set", "-gq", *option] for option in options]
@@ -6262,6 +6336,7 @@ class Orca(Host):
     """A project per bot, a tab per session. A tab is ours if its project's path is one of this fleet's bots."""
 
     kind = "orca"
+    CALM_FILE = "calm.json"
     resumes_harnesses = True
     sees_dim = False
     OLDEST = (1, 4, 251)
@@ -6401,7 +6476,9 @@ class Orca(Host):
             if str(row.get("tabId")).startswith("pty:"):
                 ids = known.get(row.get("ptyId")) or self._at("terminal show", tab).get("terminal") or {}
             leaf = None if str(ids.get("leafId")).startswith("pty:") else ids.get("leafId")
-            self._rows[tab._replace(id=str(ids.get("tabId")), leaf=leaf)] = {**ids, "ptyId": row.get("ptyId")}
+            self._rows[tab._replace(id=str(ids.get("tabId")), leaf=leaf)] = ids | {
+                key: row.get(key) for key in ("ptyId", "lastOutputAt")
+            }
         return list(self._rows)
 
     @staticmethod
@@ -6492,6 +6569,22 @@ class Orca(Host):
 
     def screens(self, tabs: Sequence[Tab]) -> dict[Tab, list[str]]:
         return {tab: view.lines for tab in tabs if (view := self.view(tab))}
+
+    @cached_property
+    def _calm(self) -> Data:
+        """The time of each calm pane's last output."""
+        return json_object(read_optional(self.fleet.local / self.CALM_FILE))
+
+    def is_calm(self, tab: Tab) -> bool:
+        return bool(self._calm.get(tab.pane, -1) == self._rows.get(tab, {}).get("lastOutputAt"))
+
+    def note_calm(self, tabs: Container[Tab | None]) -> None:
+        # Output that is this new may be followed by more within the same tick of Orca's clock.
+        latest = (time.time() - 2) * 1000
+        outputs = {tab: row.get("lastOutputAt") for tab, row in self._rows.items() if tab in tabs or self.is_calm(tab)}
+        self._calm = {tab.pane: at for tab, at in outputs.items() if isinstance(at, int) and at < latest}
+        with suppress(OSError):
+            write_file(self.fleet.local / self.CALM_FILE, json.dumps(self._calm).encode(), lasting=False)
 
     def view(self, tab: Tab) -> Screen | None:
         with suppress(ObkError):
@@ -9606,8 +9699,8 @@ def log(ctx: Context, bot_name: str | None, since: str | None, limit: int, verif
 #   - Only a person's `init` or `up` for the whole fleet changes the common ones. Their values are in tmux's server;
 #     state.db has their names, and the values of those that only locate things.
 #
-# Entry points: places_in, common_variables, starting_variables, fleet_variables, share_variables, warn_of_lost_keys,
-#   bot_variables, as_own, own_folder, run_variables, session_environment, expected_harness.
+# Entry points: FOLDER_VARIABLES, places_in, common_variables, starting_variables, fleet_variables, share_variables,
+#   warn_of_lost_keys, bot_variables, as_own, own_folder, run_variables, session_environment, expected_harness.
 
 
 # ---- the fleet's -----------------------------------------------------------------------------------------------------
@@ -9870,10 +9963,12 @@ def env_list(ctx: Context, bot_name: str | None) -> Data:
 # ---- observing -------------------------------------------------------------------------------------------------------
 #
 # Whether a harness is alive comes from its pid and start time, and what it is doing from its own signals. The screen is
-# read only where those say nothing: at a question, and before a harness has fired any hook.
+# read for what those do not say: a question, or the state before any hook has fired. A harness that has started, and
+# has neither a composer nor a turn, waits for a person, whatever its screen says.
 
 # For this long after its launch, a session that shows no sign yet is starting rather than lost.
 START_SECONDS = 60
+REDRAW_SECONDS = 0.3
 
 
 class SessionStatus(NamedTuple):
@@ -9947,13 +10042,29 @@ def observe(
         tab = find_tab(free, run, entry.get("tab"))
         status = SessionStatus(session, run, session.harness, booked, tab)
         statuses.append(_by_signals(ctx, status, processes, listed=tabs is not None or not (run or entry)))
-    unclear = [
-        status.tab
-        for status in statuses
-        if status.pid and status.tab and status.state in (SessionState.STARTING, SessionState.UNKNOWN)
-    ]
+    seen = _by_screens(ctx, statuses)
+    # A screen that is being drawn has no composer either.
+    if doubtful := [status for status, now in zip(statuses, seen, strict=True) if now.waiting_for == UNKNOWN_QUESTION]:
+        time.sleep(REDRAW_SECONDS)
+        again = {status.tab: status for status in _by_screens(ctx, doubtful)}
+        seen = [again.get(status.tab, status) for status in seen]
+    return seen
+
+
+def _by_screens(ctx: Context, statuses: Sequence[SessionStatus]) -> list[SessionStatus]:
+    """Read the screens that can tell more than the harnesses' signals have."""
+
+    def is_unclear(status: SessionStatus) -> bool:
+        if status.state in (SessionState.STARTING, SessionState.UNKNOWN):
+            return True
+        return not (status.account.tells_of_questions or (status.tab and ctx.host.is_calm(status.tab)))
+
+    unclear = [status.tab for status in statuses if status.pid and status.tab and is_unclear(status)]
     screens = ctx.host.screens(unclear) if unclear else {}
-    return [_by_screen(status, screens[status.tab]) if status.tab in screens else status for status in statuses]
+    seen = [_by_screen(status, screens[status.tab]) if status.tab in screens else status for status in statuses]
+    if screens:
+        ctx.host.note_calm([each.tab for each in seen if each.tab in screens and each.state == SessionState.IDLE])
+    return seen
 
 
 def _by_signals(ctx: Context, status: SessionStatus, processes: Processes, listed: bool) -> SessionStatus:
@@ -9987,11 +10098,17 @@ def _by_signals(ctx: Context, status: SessionStatus, processes: Processes, liste
 
 
 def _by_screen(status: SessionStatus, lines: Sequence[str]) -> SessionStatus:
-    activity = HARNESSES[status.harness].read_screen(lines) if status.pid else None
+    activity = HARNESSES[status.harness].read_screen(lines)
+    is_in_turn = status.run and status.run.pid == status.pid and in_turn(status.run)
+    if not activity and lines and status.state != SessionState.STARTING and not is_in_turn:
+        activity = Activity(SessionState.WAITING, UNKNOWN_QUESTION)
+    has_signalled = status.state not in (SessionState.STARTING, SessionState.UNKNOWN)
+    if not activity or (has_signalled and activity.state != SessionState.WAITING):
+        return status
     # A composer can look idle in the middle of a turn, as while an answer streams in.
-    if activity == Activity(SessionState.IDLE) and status.run and status.run.pid == status.pid and in_turn(status.run):
+    if activity.state == SessionState.IDLE and is_in_turn:
         activity = Activity(SessionState.WORKING)
-    return status._replace(state=activity.state, waiting_for=activity.waiting_for) if activity else status
+    return status._replace(state=activity.state, waiting_for=activity.waiting_for)
 
 
 def fleet_statuses(
@@ -10247,7 +10364,7 @@ def last_home(record: Path) -> Path | None:
 def restore_record(fleet: Fleet, run: Run, records: Sequence[Path]) -> Path:
     """Put the fullest record of a run's conversation where its harness will look, and return that place.
 
-    This runs in its tab, since only there is the harness's folder known.
+    This is part of the claim, since only the tab knows the harness's folder.
     """
     if not records:
         raise ObkError("not-found", f"the record of {run.conversation} has gone just now; run `obk up` again")
@@ -10503,6 +10620,10 @@ def second_holders(status: SessionStatus, processes: Processes) -> list[int]:
 #      is as `up` saw it.
 # So a script can be sent twice, and `up` can die anywhere: whatever is left over can no longer start anything.
 #
+# A burst of starts can break the refresh of a sign-in that they share. So the first session of each account goes ahead,
+# and the others wait until `up` closes a pipe. By then `up` has claimed their runs for them, which spares each a start
+# of Python. A script that finds no such claim, as when `up` was killed, makes its own.
+#
 # The script runs itself once more as a job, and waits. So it can store the harness's exit status, which tells a crash
 # from a person's quit, and can take the harness up again after Ctrl-Z. A tab that is closed ends it with no status.
 
@@ -10511,6 +10632,7 @@ SETTLE_SECONDS = 5  # for what an earlier command set going: a tab on its way, a
 WATCH_SECONDS = 30  # for a session to show a prompt
 STEADY_SECONDS = 1.5  # for the start hook of one that shows a prompt
 SWALLOWED_SECONDS = 3  # of a still screen, after which a start script is sent again
+HEAD_START_SECONDS = 1  # unless the first sessions are ready sooner
 UNCLAIMED_STATUS = 125
 QUIT_STATUSES = ("0", "130")
 # The status is written in place, which works on a full disk too.
@@ -10528,6 +10650,21 @@ if [ $# = 0 ]; then
     exit $status
 fi
 """
+# Opened for writing too at first, since opening a pipe that nobody holds would never return.
+CLAIM_STEPS = """\
+waiting={folder}
+claim=$waiting/{token}.$$
+if [ -f "$waiting/{token}" ] && echo "${folder_variable}" >"$claim"; then
+    (exec 3<>"$waiting/pipe"; exec <"$waiting/pipe"; exec 3>&-; read -r _) 2>/dev/null
+fi
+if ! {{ [ -f "$claim.sh" ] && command . "$claim.sh"; }}; then
+    claimed=$({launcher} launch {token} $$) || exit {unclaimed}
+    eval "$claimed"
+fi"""
+
+
+def waiting_folder(fleet: Fleet) -> Path:
+    return fleet.local / "start" / "waiting"
 
 
 def new_token(bot: str) -> str:
@@ -10576,23 +10713,28 @@ def surroundings(ctx: Context, run: Run, harness: Process, variables: Mapping[st
     }
 
 
-def claim_run(ctx: Context, token: str, pid: int) -> None:
-    """Record that a start script's process is the session's harness, and print the lines that it is to run next."""
+def claim_run(
+    ctx: Context, token: str, pid: int, place: tuple[str | None, str | None], given: Mapping[str, str]
+) -> str:
+    """Record that a start script's process is the session's harness, and return the lines that it is to run next.
+
+    `place` is the id and leaf of its tab, and `given` has the variables that it has there.
+    """
     used = ObkError("used", "this start script was used or replaced, so nothing was started; run `obk up`")
     run = ctx.state.run(token=token)
     process = Processes().get(pid)
     if not (run and process):
         raise used
-    tab, leaf = ctx.host.own_tab(token)
     own = run_variables(ctx.fleet, run.bot, run.harness, run.own_folder)
-    found = surroundings(ctx, run, process, {**os.environ, **own})
-    if not ctx.state.update_run(run, {"pid": None}, tab=tab, leaf=leaf, **found):
-        raise used
-    write_file(exit_file(ctx.fleet, token), b"\n", lasting=False)
+    found = surroundings(ctx, run, process, {**given, **own})
     with ctx.state.transaction():
-        ctx.state.remember(restart_mark(run.bot, run.session), None)
-        ctx.state.log("started", run.bot, run.session, run.harness, who=run.who or "")
-        Mailbox(ctx.state, run.label).mark_unsignalled()
+        if ctx.state.update_run(run, {"pid": None}, tab=place[0], leaf=place[1], **found):
+            write_file(exit_file(ctx.fleet, token), b"\n", lasting=False)
+            ctx.state.remember(restart_mark(run.bot, run.session), None)
+            ctx.state.log("started", run.bot, run.session, run.harness, who=run.who or "")
+            Mailbox(ctx.state, run.label).mark_unsignalled()
+        elif not ctx.state.run(token=token, pid=pid, start_id=process.start_id):  # or a killed `up` has claimed it
+            raise used
     start_script(ctx.fleet, token).unlink(missing_ok=True)
     lines = [f"export {name}={shell_word(value)}" for name, value in as_own(own).items()]
     try:
@@ -10605,9 +10747,66 @@ def claim_run(ctx: Context, token: str, pid: int) -> None:
             ctx.state.update_run(run, record=str(record))
             lines.append(f"set -- {shell_word(record)}")
     except EXPECTED_ERRORS as error:  # the run is claimed, so this has to look like a crash
-        say([f"obk: {explain(error)}"], sys.stderr)
-        lines = ["exit 1"]
-    sys.stdout.buffer.write(os.fsencode("\n".join(lines)))
+        lines = [f"printf '%s\\n' {shell_word(printable(f'obk: {explain(error)}'))} >&2", "exit 1"]
+    return "\n".join(lines)
+
+
+class HeadStart:
+    """Holds back all but the first session of each account."""
+
+    def __init__(self, ctx: Context, starts: Iterable[TabStart]) -> None:
+        self.ctx = ctx
+        self.folder = waiting_folder(ctx.fleet)
+        self.ends = float("inf")
+        self.pipe: int | None = None
+        self.firsts: dict[str, TabStart] = {}
+        self.others: dict[str, TabStart] = {}
+        for start in starts:
+            if start.request and start.account and self.firsts.setdefault(start.account, start) is not start:
+                self.others[start.request.token] = start
+        if self.others:
+            with suppress(OSError):  # some file systems have no pipes
+                self._hold()
+
+    def _hold(self) -> None:
+        if self.folder.exists():
+            remove_path(self.folder)
+        self.folder.mkdir()
+        os.mkfifo(self.folder / "pipe")
+        self.pipe = os.open(self.folder / "pipe", os.O_RDWR)
+        for token in self.others:
+            (self.folder / token).touch()
+
+    def end_if_due(self) -> None:
+        """Let the others go once it is time. That counts from the first call, which follows the first tab's opening."""
+        self.ends = min(self.ends, time.monotonic() + HEAD_START_SECONDS)
+        if time.monotonic() >= self.ends or all(start.outcome for start in self.firsts.values()):
+            self.close()
+
+    def going(self, sessions: Sequence[Session]) -> Sequence[Session]:
+        """Return those of these sessions that do not wait."""
+        firsts = {(start.bot, start.name) for start in self.firsts.values()}
+        return sessions if self.pipe is None else [each for each in sessions if (each.bot, each.name) in firsts]
+
+    def claim_runs(self) -> None:
+        """Claim the run of each script that has begun to wait. Its note is named after its token and its pid."""
+        for note in self.folder.iterdir() if self.pipe is not None else ():
+            start = self.others.get(note.stem) if note.suffix[1:].isdecimal() else None
+            with suppress(*EXPECTED_ERRORS):  # its own claim will tell of that
+                # A bot's own variables may be secrets, so they go through no file.
+                if not (start and start.tab) or bot_variables(self.ctx.fleet, start.bot):
+                    continue
+                folder, is_whole, _ = os.fsdecode(note.read_bytes()).partition("\n")
+                if is_whole:
+                    del self.others[note.stem]
+                    given = dict.fromkeys(FOLDER_VARIABLES, folder)
+                    lines = claim_run(self.ctx, note.stem, int(note.suffix[1:]), (start.tab.id, start.tab.leaf), given)
+                    write_file(Path(f"{note}.sh"), os.fsencode(lines), lasting=False)
+
+    def close(self) -> None:
+        if self.pipe is not None:
+            os.close(self.pipe)
+            self.pipe = None
 
 
 def why_ended(fleet: Fleet, run: Run) -> str:
@@ -10736,9 +10935,13 @@ def write_run_script(ctx: Context, run: Run, harness: Harness, launch: Launch) -
         variables |= harness.without_hints
     argv = [harness.program(common), *harness.arguments(launch)]
     steps = [
-        *ctx.host.first_steps(),
-        f"claimed=$({launcher} launch {run.token} $$) || exit {UNCLAIMED_STATUS}",  # claim_run
-        'eval "$claimed"',
+        CLAIM_STEPS.format(
+            folder=shell_word(waiting_folder(ctx.fleet)),
+            token=run.token,
+            folder_variable=harness.folder_variable,
+            launcher=launcher,
+            unclaimed=UNCLAIMED_STATUS,
+        ),
         *(f"export {name}={shell_word(value)}" for name, value in variables.items()),
         "exec " + " ".join('"$1"' if word == RECORD_SLOT else shell_word(word) for word in argv),
     ]
@@ -10825,6 +11028,7 @@ class TabStart:
         self.outcome: str | None = None  # None until that is plain
         self.request: TabRequest | None = None  # what the host is asked for
         self.tab: Tab | None = None
+        self.account = ""  # of the harness that is to start
         self.last: Run | None = None  # the run before
         self.has_answered = False
         self.created = False  # its tab is new
@@ -10898,7 +11102,7 @@ class Startup:
 
     def bring_up(self, bots: Sequence[Bot], ops: bool) -> Data:
         """Build the bots' files, start each session that is not running, and watch it until its outcome is plain."""
-        with progress_line() as show:
+        with progress_line() as show, ExitStack() as cleanup:
             show("Waiting for another obk")
             with self.fleet.tabs_locked():
                 bots = [bot for bot in map(self.prepare, counting(bots, "Building bots", show, len(bots))) if bot]
@@ -10910,8 +11114,9 @@ class Startup:
                     self.prepare_runs(bot, [status for status in statuses if status.session.bot == bot.name], processes)
                     if ops and bot.name == FATHER:
                         self.plan_ops(tabs)
-                self.open(show)
-            self.watch(sessions, show)
+                head_start = cleanup.enter_context(closing(HeadStart(self.ctx, self.starts.values())))
+                self.open(head_start, show)
+            self.watch(sessions, head_start, show)
         for bot in bots:
             with self.ctx.findings.catch("config", bot.name):
                 self.book_tabs(bot)
@@ -11011,6 +11216,7 @@ class Startup:
                         servers = self.plans[bot.name].permissions.servers()
                         run, notes = prepare_run(self.ctx, status, book, processes, servers)
                         start.notes |= notes
+                        start.account = expected_harness(self.ctx, status.session).account(status.session.model)
                         start.request = TabRequest(bot.name, run.session, run.token, reuse, self.beside)
                         planned.append(run)
         except EXPECTED_ERRORS as error:
@@ -11058,7 +11264,7 @@ class Startup:
                     FATHER, OPS, OPS_TOKEN, found if found and self.host.reusable(found) else None
                 )
 
-    def open(self, show: ShowProgress) -> None:
+    def open(self, head_start: HeadStart, show: ShowProgress) -> None:
         """Have the host run each start script in a tab."""
         starts = {start.request: start for start in self.starts.values() if start.request}
         if not starts:
@@ -11080,17 +11286,20 @@ class Startup:
                 fields = {"sent_at": 0}
             if run:
                 self.state.update_run(run, **fields)
+            head_start.end_if_due()
 
-    def watch(self, sessions: Sequence[Session], show: ShowProgress) -> None:
+    def watch(self, sessions: Sequence[Session], head_start: HeadStart, show: ShowProgress) -> None:
         began = time.monotonic()
         tabs = None
         total = len(sessions)
         while sessions := [each for each in sessions if not self.starts[each.bot, each.name].outcome]:
             show(f"Starting sessions: {total - len(sessions)} of {total}")
             waited = time.monotonic() - began
+            head_start.claim_runs()
+            head_start.end_if_due()
             with suppress(ObkError):
                 tabs = self.host.tabs()
-            for status in observe(self.ctx, sessions, self.books, tabs):
+            for status in observe(self.ctx, head_start.going(sessions), self.books, tabs):
                 start = self.starts[status.session.bot, status.session.name]
                 with start.attempt():
                     self.judge(start, status, late=waited > WATCH_SECONDS)
@@ -11239,10 +11448,12 @@ def show_up(answer: Data) -> Iterator[str]:
     yield from show_tabs(answer)
     yield from show_build_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == StartOutcome.WAITING), None)
-    if first and "maker" not in answer:
+    is_known = any(tab.get("blockedReason", "").startswith(ROUTINE_QUESTIONS) for tab in answer["tabs"])
+    if is_known and "maker" not in answer:
         yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
     if first and "maker" not in answer and "next" not in answer:
-        yield f"For another question, see `obk inbox`, or go to its tab: obk attach {first['bot']}/{first['name']}"
+        label = f"{first['bot']}/{first['name']}"
+        yield f"For {'another' if is_known else 'that'} question, see `obk inbox`, or go to its tab: obk attach {label}"
 
 
 def up_state(answer: Data) -> str:
@@ -11599,8 +11810,8 @@ def left_running(
     ours = [pid for pid in in_either if pid in started or any(processes.started_with(pid, mark) for mark in marks)]
     to_stop = [each for each in processes.family(ours) if each.pid not in spared]
     # Without a work dir it shares the bot's folder with the other sessions, whose processes are not worth telling of.
-    others = [processes.all()[pid] for pid in there] if session.work_dir else []
-    return to_stop, [each for each in others if each not in to_stop]
+    others = filter(None, map(processes.get, there if session.work_dir else ()))
+    return to_stop, [each for each in others if each.pid not in {one.pid for one in to_stop}]
 
 
 def end_sessions(ctx: Context, statuses: Sequence[SessionStatus]) -> Data:
@@ -13583,7 +13794,7 @@ class Keyboard:
         shapes = ((menu, re.search(menu.shape + "$", text)) for menu in self.harness.menus if menu.kind in kinds)
         menu, found = next(((menu, found) for menu, found in shapes if found), (None, None))
         if not (menu and found):
-            asks = (self.harness.question_in(text) or Activity("", "something that obk does not know")).waiting_for
+            asks = (self.harness.question_in(text) or Activity("", UNKNOWN_QUESTION)).waiting_for
             raise ObkError("refused", f"it asks {asks}, which this command does not answer")
         place = workplace(self.ctx.state, self.session)
         if menu.kind == MenuKind.HOOKS and (
@@ -18434,13 +18645,13 @@ def checkout_top(folder: Path) -> Path | None:
 
 def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
     """Return the top of a checkout, and the folder below it that these name."""
-    given = real_path(os.path.expanduser(path))
+    given = true_folder(os.path.expanduser(path))
     top = checkout_top(given)
     if not (top and given.is_dir()):
         raise ObkError("not-found", f"{given} is no folder of a git checkout; give --path one that is")
     if not str(real_path(given / workdir)).isprintable():
         raise ObkError("usage", "the path holds a character that cannot be shown; rename the folder")
-    folder = real_path(given / workdir)
+    folder = true_folder(given / workdir)
     if not folder.is_relative_to(top) or ".git" in folder.relative_to(top).parts:
         raise ObkError("refused", f"the workdir {folder} is not among the files of {top}; name a folder that is")
     if not folder.is_dir():
@@ -21842,7 +22053,7 @@ def question_items(ctx: Context, statuses: Sequence[SessionStatus]) -> Iterator[
         label = status.session.label
         run = status.run
         fix = f"go to its tab: obk attach {shell_word(label)}"
-        if not (run and run.hook_seen):
+        if not (run and run.hook_seen) and str(status.waiting_for).startswith(ROUTINE_QUESTIONS):
             fix = f"`obk session answer` trusts this folder and obk's hooks. For anything else, {fix}"
         cause = label, status.pid, run and run.turn, status.waiting_for
         since = state_since(status, run, None) or time.time()
@@ -24557,7 +24768,9 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
     was_due = harness.wake_method == WakeMethod.BELL or seen or (run.prompt_checksum and not run.record)
     if status.state == SessionState.WAITING:
         says = f"{label} has not started yet: it asks {status.waiting_for}"
-        health.add("start-question", label, says, f"obk session answer {session.flags}")
+        is_known = str(status.waiting_for).startswith(ROUTINE_QUESTIONS)
+        fix = f"obk session answer {session.flags}" if is_known else f"obk attach {shell_word(label)}"
+        health.add("start-question", label, says, fix)
     elif was_due and time.time() - run.sent_at > START_SECONDS:
         fix = "see that its harness has hooks on, and trusts them"
         says = f"no hook has come from {label}, so obk cannot follow its conversation; {fix}"
@@ -24851,7 +25064,7 @@ def make_repository(fleet: Fleet) -> None:
 
 def check_place(fleet: Fleet, harness: Harness) -> None:
     """Refuse an `init` that is likely a slip."""
-    if fleet.root == real_path(Path.home()):
+    if fleet.root == true_folder(Path.home()):
         raise ObkError("refused", "the bots need a folder of their own, not your home; try --bots ~/my-bots")
     if above := first_fleet(fleet.root.parents):
         raise ObkError("refused", f"{fleet.root} is inside the bots folder {above}; give that, or one outside it")
@@ -24956,20 +25169,53 @@ class LoginService:
     def outlives_logout(self) -> bool | None:
         return False
 
+    def obstacles(self) -> list[str]:
+        """Return what is likely to keep the system from running the start script, or has done so."""
+        return []
+
 
 class Launchd(LoginService):
     kind = "launchd"
+    # macOS asks a person before a program may read these, and for an agent it refuses in silence.
+    GUARDED = (
+        "~/Desktop",
+        "~/Documents",
+        "~/Downloads",
+        "~/Library/Mobile Documents",
+        "~/Library/CloudStorage",
+        "/Volumes",
+    )
 
     def files(self) -> list[Path]:
-        return [Path.home() / "Library/LaunchAgents" / f"{self.name}.plist"]
+        return [Path.home() / "Library" / name for name in (f"Logs/{self.name}.log", f"LaunchAgents/{self.name}.plist")]
 
     def register(self, pack: Path, host: Host) -> list[str]:
         import plistlib
 
-        # Without the last key, launchd ends tmux when `up` is done.
-        agent = {"Label": self.name, "ProgramArguments": ["/bin/sh", str(self.script)], "RunAtLoad": True}
-        write_file(self.files()[0], plistlib.dumps(agent | {"AbandonProcessGroup": True}), 0o644)
+        errors, path = self.files()
+        agent = {
+            "Label": self.name,
+            "ProgramArguments": ["/bin/sh", str(self.script)],
+            "RunAtLoad": True,
+            "AbandonProcessGroup": True,  # or launchd ends tmux when `up` is done
+            "ProcessType": "Interactive",  # or it throttles every bot
+            "StandardErrorPath": str(errors),  # until the script has opened its own log
+        }
+        write_file(errors, b"")
+        write_file(path, plistlib.dumps(agent), 0o644)
         return []
+
+    def obstacles(self) -> list[str]:
+        errors = self.files()[0]
+        found = []
+        for guarded in map(os.path.expanduser, self.GUARDED):
+            for path in (self.fleet.root, lasting_module()):
+                if path.is_relative_to(guarded):
+                    fix = "move it out and run `obk autostart on` again, or give /bin/sh Full Disk Access"
+                    found.append(f"macOS keeps a login agent out of {guarded}, and {path} is in there; {fix}")
+        if said := read_optional(errors).strip().rpartition("\n")[2]:
+            found.append(f"a start at login has failed with {said!r}; mend that, and run `obk autostart on` again")
+        return found
 
 
 class Systemd(LoginService):
@@ -25030,7 +25276,7 @@ def write_autostart_script(service: LoginService, host: Host) -> None:
 
 
 def autostart_report(service: LoginService) -> Data:
-    on = all(path.exists() for path in [*service.files(), service.script])
+    on = all(path.exists() for path in [*service.files(), service.script] if path.suffix != ".log")
     report = {"on": on, "by": service.kind, "file": str(service.files()[-1]), "log": str(service.log)}
     return report | {"outlives_logout": service.outlives_logout()}
 
@@ -25060,7 +25306,7 @@ def autostart_on(ctx: Context) -> Data:
         warnings.append(f"obk saves no secret, so sessions started this way will lack {', '.join(secrets)}; {fix}")
     for warning in warnings:
         ctx.findings.warn(AUTOSTART, warning)
-    return autostart_report(service)
+    return autostart_status(ctx)
 
 
 @command("autostart off", example="--json", callers=Callers.ASKED_FATHER, show=show_autostart)
@@ -25077,7 +25323,11 @@ def autostart_off(ctx: Context) -> Data:
 @command("autostart status", example="--json", callers=Callers.FATHER, show=show_autostart)
 def autostart_status(ctx: Context) -> Data:
     """Show whether the fleet comes up by itself."""
-    return autostart_report(login_service(ctx.fleet))
+    service = login_service(ctx.fleet)
+    report = autostart_report(service)
+    for obstacle in service.obstacles() if report["on"] else ():
+        ctx.findings.warn(AUTOSTART, obstacle)
+    return report
 
 
 # ---- uninstall -------------------------------------------------------------------------------------------------------
@@ -25983,7 +26233,8 @@ def run_own_step(ctx: Context, step: str, words: Sequence[str]) -> int | None:
     if step == "hook":
         hook(ctx, " ".join(words[:1]), DECIDE in words)
     elif step == "launch" and len(words) == 2:
-        claim_run(ctx, words[0], int(words[1]))
+        lines = claim_run(ctx, words[0], int(words[1]), ctx.host.own_tab(words[0]), os.environ)
+        sys.stdout.buffer.write(os.fsencode(lines))
     elif step == COURIER and not words:
         courier(ctx)
     elif step == KEEPER and len(words) == 2:
@@ -26045,11 +26296,12 @@ def from_launcher(launcher: str, argv: list[str]) -> int:
     # the collector off until now.
     gc.freeze()
     gc.enable()
-    return dispatch(argv, Fleet(real_path(launcher).parents[2]))
+    return dispatch(argv, Fleet(true_folder(real_path(launcher).parents[2])))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one obk command, and return its exit status."""
+    PS_TABLE.forget()  # a program may call this more than once
     return dispatch(list(sys.argv[1:] if argv is None else argv), None)
 
 

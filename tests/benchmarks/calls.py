@@ -1,4 +1,4 @@
-"""What frequent calls cost, as multiples of `python -c pass`; then scale.py and years.py. Usage: calls.py [TMUXP]"""
+"""What frequent calls cost, as multiples of `python -c pass`; then scale.py and years.py. Usage: calls.py TMUXP"""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""What a large fleet costs, as ratios from one run. Usage: scale.py [TMUXP]
+"""What a large fleet costs, as ratios from one run. Usage: scale.py TMUXP
 
 The stand-ins cost nothing while the clock runs. Each holds one turn, which leaves a record and fires the real hooks,
 and then becomes `cat`. In a cold start, the program of every window is three lines of sh that end in `cat` too.
@@ -25,7 +25,7 @@ ROUNDS, COLD_ROUNDS = 15, 9
 SMALL, LARGE, COLD = 20, 200, 100
 PER_BOT = 5
 COMMANDS = ("status", "health", "up")
-GROWTH_TARGET, COLD_TARGET = 10, 4
+GROWTH_TARGET, COLD_TARGET = 10, 0.75
 
 PARK = """import standin, os
 standin.StandIn.compose = lambda self: (self.show(busy=False), os.execv("/bin/cat", [self.name]))
@@ -133,11 +133,6 @@ def growth_on_orca():
     return met
 
 
-def birth(pid):
-    """When a process began, by Linux's clock of 100 ticks a second."""
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
-
-
 class ColdStart:
     """A fleet after a reboot, and three ways to open its windows. Each gets the same socket, state and programs."""
 
@@ -181,23 +176,18 @@ class ColdStart:
         self.started.write_text("")
 
     def seconds(self, argv):
-        """Until every window exists, and until the program runs in each.
-
-        The first is read afterwards, from when the last pane's process began: asking tmux meanwhile would slow it.
-        """
+        """Until the program runs in every window."""
         log = self.world.folder / "opener.log"
         self.reset()
         began = time.perf_counter()
         with log.open("w") as out, subprocess.Popen(argv, env=self.world.env, stdout=out, stderr=out) as opener:
             try:
-                opened = birth(opener.pid)
                 while self.started.stat().st_size < COLD:
                     assert not opener.poll() and time.perf_counter() - began < 300, log.read_text()
                     time.sleep(0.01)
                 running = time.perf_counter() - began
                 assert set(self.world.host.titles()) == {f"{bot} {name}" for bot, name, _, _ in self.windows}
-                panes = self.world.host.tmux("list-panes", "-a", "-F", "#{pane_pid}").split()
-                return max(map(birth, panes)) - opened, running
+                return [running]
             finally:
                 opener.kill()  # `up` would go on to wait for prompts
                 self.world.reboot()
@@ -207,17 +197,16 @@ def cold_start(tmuxp):
     with live_fleet(COLD) as world:
         cold = ColdStart(world)
         ways = {"tmux": cold.raw(), "obk up": [world.bots / ".obk/bin/obk", "up"]}
-        ways |= {"tmuxp": cold.tmuxp(os.path.abspath(tmuxp))} if tmuxp else {}
-        times = medians([lambda argv=argv: cold.seconds(argv) for argv in ways.values()], COLD_ROUNDS)
-    print(f"\nCold start of {COLD} sessions, until every window exists (target for obk: {COLD_TARGET} times)")
-    for name, (exist, run) in zip(ways, times, strict=True):
-        print(
-            f"{name:8}{exist * 1000:6.0f} ms{exist / times[0][0]:6.1f} times; all programs run at {run * 1000:.0f} ms"
-        )
-    return times[1][0] / times[0][0] <= COLD_TARGET
+        ways["tmuxp"] = cold.tmuxp(os.path.abspath(tmuxp))
+        results = medians([lambda argv=argv: cold.seconds(argv) for argv in ways.values()], COLD_ROUNDS)
+    times = {name: took for name, [took] in zip(ways, results, strict=True)}
+    print(f"\nCold start of {COLD} sessions, until every program runs (target for obk: {COLD_TARGET} times tmuxp)")
+    for name, took in times.items():
+        print(f"{name:8}{took * 1000:6.0f} ms{took / times['tmuxp']:6.2f} times")
+    return times["obk up"] / times["tmuxp"] <= COLD_TARGET
 
 
-def main(tmuxp=None):
+def main(tmuxp):
     return 0 if all([growth_on_tmux(), cold_start(tmuxp), growth_on_orca()]) else 1
 
 

@@ -82,6 +82,19 @@ def test_on_macos_it_is_a_launch_agent_that_leaves_tmux_running(fleet, monkeypat
         "ProgramArguments": ["/bin/sh", str(fleet.bots / ".obk/start/autostart")],
         "RunAtLoad": True,
         "AbandonProcessGroup": True,
+        "ProcessType": "Interactive",
+        "StandardErrorPath": str(errors := fleet.home / f"Library/Logs/{path.stem}.log"),
     }
+    assert fleet.obk("autostart", "status")["found"] == []
+    errors.write_text("/bin/sh: autostart: Operation not permitted\n")
+    assert "has failed with '/bin/sh: autostart: Operation not permitted'" in str(fleet.obk("autostart", "status"))
     fleet.obk("autostart", "off")
-    assert not path.exists()
+    assert (path.exists(), errors.exists()) == (False, False)
+
+
+def test_on_macos_it_tells_of_a_bots_folder_that_an_agent_may_not_read(make_world, monkeypatch):
+    world = make_world(bots="home/Documents/bots")
+    world.seed()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    for verb in ("on", "status"):
+        assert f"keeps a login agent out of {world.home}/Documents" in str(world.obk("autostart", verb)["found"])

@@ -21,16 +21,14 @@ def test_a_programs_output_is_capped_and_its_input_may_be_large():
     assert obk.run_program(["true"], stdin="x" * 300_000).status == 0
 
 
-def test_ps_tells_the_same_as_proc():
+def test_ps_tells_the_same_as_proc(monkeypatch):
     """macOS has only ps."""
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as child:
+        usual = obk.Processes().get(child.pid)
+        monkeypatch.setattr(obk, "HAS_PROC", False)
         by_ps = obk.Processes()
-        by_ps._proc = False
-        seen, usual = by_ps.get(child.pid), obk.Processes().get(child.pid)
+        seen = by_ps.get(child.pid)
+        alive = [by_ps.alive(child.pid, start_id) for start_id in (seen.start_id, "earlier")]
         child.kill()
     assert seen[:3] == usual[:3] == (child.pid, os.getpid(), child.pid)
-    assert (seen.name, by_ps.alive(child.pid, seen.start_id), by_ps.alive(child.pid, "earlier")) == (
-        "sleep",
-        seen,
-        None,
-    )
+    assert (seen.name, alive, by_ps.get(child.pid)) == ("sleep", [seen, None], None)

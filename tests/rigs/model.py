@@ -3,7 +3,7 @@
 It answers `scripted reply N`, unless the newest user input holds a cue:
 
     @@run COMMAND@@   call the harness's shell tool once, then reply
-    @@run Tool{…}@@   call another tool of Claude Code's or Pi's with that JSON; for Codex, namespace.tool{…}
+    @@run Tool{…}@@   call another tool with that JSON; for one of Codex's MCP servers, namespace.tool{…}
     @@stall@@         hold the answer until release(), or until the client goes
     @@fail@@          answer with HTTP 400
 
@@ -339,8 +339,8 @@ def _codex_stream(request, command):
         item = {"type": "function_call", "call_id": f"call_{request.number}", "name": "exec_command"}
         asking = {"sandbox_permissions": "require_escalated", "justification": "May I?"} if ESCALATE in command else {}
         item["arguments"] = json.dumps({"cmd": command} | asking)
-        if other := re.fullmatch(r"(\w+)\.(\w+)(\{.*\})", command):
-            item |= {"namespace": other[1], "name": other[2], "arguments": other[3]}
+        if other := re.fullmatch(r"(?:(\w+)\.)?(\w+)(\{.*\})", command):
+            item |= {"name": other[2], "arguments": other[3]} | ({"namespace": other[1]} if other[1] else {})
     else:
         item = {"type": "message", "role": "assistant", "id": f"msg_{request.number}"}
         item["content"] = [{"type": "output_text", "text": _codex_text(request)}]

@@ -126,7 +126,8 @@ class World:
         out, err = io.StringIO(), io.StringIO()
         variables = mock.patch.dict(os.environ, self.env | (env or {}), clear=True)
         no_input = mock.patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
-        with variables, no_input, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
+        table = mock.patch.object(obk, "PS_TABLE", obk.PsTable())
+        with variables, no_input, table, chdir(self.folder), redirect_stdout(out), redirect_stderr(err):
             returned = main([str(word) for word in with_flags(args, "--bots", self.bots)])
         self.after(args)
         return checked(subprocess.CompletedProcess(args, returned, out.getvalue(), err.getvalue()), status)
