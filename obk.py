@@ -21690,6 +21690,7 @@ STEP_KINDS: dict[str, Callable[[Context, str], None]] = {
     "mission": step_mission,
     "session": recover,
     "jobs": lambda ctx, _: settle_jobs(ctx.state),
+    "screens": lambda ctx, _: look_for_questions(ctx),
 }
 
 
@@ -21759,6 +21760,22 @@ def due_steps(ctx: Context) -> Iterator[tuple[str, object]]:
         yield f"mission {mission.id}", (mission, now > mission.due, setbacks, awaited)
     if lost := [job.id for job in JOBS.select(state, "ended IS NULL OR owed") if not job.keeper()]:
         yield "jobs all", lost
+    if runs_to_look_at(state):
+        yield "screens all", now // SCREEN_SECONDS
+
+
+def runs_to_look_at(state: State) -> list[Run]:
+    """Return the runs in a turn that is not new, and in which only the screen would show a question."""
+    turning = (run for run in runs_in_turns(state) if time.time() - (run.since or 0) > SCREEN_SECONDS)
+    return [run for run in turning if not run_harness(run).tells_of_questions]
+
+
+def look_for_questions(ctx: Context) -> None:
+    runs = runs_to_look_at(ctx.state)
+    sessions = [Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness) for run in runs]
+    books = read_books(ctx.fleet, (run.bot for run in runs))
+    for status in observe(ctx, sessions, books, tabs_if_known(ctx, warn=False)):
+        catch_up(ctx.state, status)
 
 
 def session_standing(state: State, bot: str, name: str | None) -> object:
@@ -21953,8 +21970,8 @@ def check_budget(ctx: Context, bot: str) -> None:
 #   - An item is announced once. No turn waits for that.
 #   - A bot's words reach a notification only as data, and the status line never.
 #
-# Entry points: inbox_items, read_inbox, next_in_need, ANNOUNCER_LOG, ANNOUNCEMENTS, has_announced_question,
-#   announce_changes, announce, mark_working, briefing, need_words.
+# Entry points: inbox_items, read_inbox, next_in_need, ANNOUNCER_LOG, SCREEN_SECONDS, ANNOUNCEMENTS,
+#   has_announced_question, announce_changes, announce, mark_working, briefing, need_words.
 
 
 # ---- items -----------------------------------------------------------------------------------------------------------
@@ -22232,7 +22249,7 @@ NOTIFY_PAUSES = (60, 300, 1500)  # before each further try of a command that fai
 MAX_NOTIFY_COMMANDS = 16  # at once
 MAX_BANNERS = 3  # more new items than this make one notification
 MAX_BRIEFED = 10
-SCREEN_SECONDS = 10  # between looks at a question whose answer in the tab fires no hook
+SCREEN_SECONDS = 10  # between looks for a question, or an answer, that fires no hook
 
 
 class Announcement(NamedTuple):
@@ -22264,7 +22281,7 @@ def inbox_signs(state: State) -> list[object]:
             activity = run_harness(run).activity(run.pid or 0, run)
             if activity and activity.waiting_for:
                 signs.append(run_harness(run).changed_at(run.pid or 0))
-            elif run.asked_at and not activity:
+            elif run.asked_at and not (activity and run_harness(run).tells_of_questions):
                 signs.append((run.asked_at, time.time() // SCREEN_SECONDS))
     signs += state.db.execute("SELECT id, pid FROM questions")
     signs += state.db.execute("SELECT label, phase, told_at FROM setbacks")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rigs.inbox import items
-from rigs.scenes import DEV, running
+from rigs.inbox import items, notified
+from rigs.scenes import DEV, running, talked
 from rigs.world import HARNESSES
 
 pytestmark = pytest.mark.real
@@ -66,8 +66,10 @@ def test_the_question_of_a_pi_extension_in_the_middle_of_a_turn(make_world):
     world.seed()
     (world.home / ".pi/agent/extensions").mkdir()
     (world.home / ".pi/agent/extensions/confirm.js").write_text(CONFIRM)
-    world.add(DEV, "pi", "--prompt", "Go. @@run true@@")
-    world.up()
+    talked(world, "pi")
+    told = notified(world)
+    world.type(DEV, "Go. @@run true@@")
+    world.until(lambda: "Is the moon up?" in str(told()))  # with nobody looking
     assert_waits(world, "Is the moon up?")
 
 
