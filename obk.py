@@ -6029,6 +6029,7 @@ class Tmux(Host):
         ("extended-keys-format", "csi-u"),
         ("focus-events", "on"),
         ("mouse", "on"),
+        ("update-environment", ""),  # or new tabs get the SSH_AUTH_SOCK of whoever attached last, or lose theirs
     )
     MARK_SECONDS = 2
 
@@ -6259,8 +6260,16 @@ class Tmux(Host):
         argv = ["tmux", "-u", "-S", str(self.socket()), "switch-client" if here else "attach", "-t", tab.pane]
         # tmux refuses to attach from inside any tmux, though this is another server.
         variables = {name: value for name, value in os.environ.items() if here or name != "TMUX"}
-        if terminal and subprocess.call(argv, executable=find_program("tmux"), env=variables):
-            raise ObkError("host", f"tmux could not attach; try it yourself: {shlex.join(argv)}")
+        if terminal:
+            program = find_program("tmux")
+            ran = subprocess.run(argv, executable=program, env=variables, stderr=subprocess.PIPE)
+            # ssh passes TERM on, and few servers have a terminfo entry for Ghostty or kitty.
+            if b"missing or unsuitable terminal" in ran.stderr:
+                variables["TERM"] = "xterm-256color"
+                ran = subprocess.run(argv, executable=program, env=variables, stderr=subprocess.PIPE)
+            if ran.returncode:
+                why = ProgramResult(ran.returncode, "", os.fsdecode(ran.stderr)).error_text
+                raise ObkError("host", f"tmux could not attach ({why}); try it yourself: {shlex.join(argv)}")
         return {"attached": terminal, "command": shlex.join(argv)}
 
     def way_to(self, session: Session) -> str:
@@ -12520,6 +12529,8 @@ def show_attach(answer: Data) -> Iterator[str]:
     if not answer["attached"]:
         yield f"This is not a terminal. To reach {answer['bot']}/{answer['session']}, run this in one:"
         yield answer["command"]
+        if "SSH_CONNECTION" in os.environ:
+            yield "Or connect with `ssh -t`, which gives obk a terminal."
     elif not answer["command"]:
         yield f"{answer['bot']}/{answer['session']} is now in front."
 
