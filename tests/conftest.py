@@ -37,6 +37,7 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
+    config.addinivalue_line("markers", "long: takes minutes, so it begins first")
     config.addinivalue_line("markers", "daily(*ids): these cases are in the daily loop, though they repeat another")
     config.addinivalue_line("markers", "slow(*ids): the test, or its cases with one of these ids, needs --slow")
     config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")
@@ -100,6 +101,15 @@ def repeats(items):
         yield from cases
 
 
+def long_ones_first(items, workers):
+    """Each worker begins with its own slice of the list. At the end of one, a long test would leave the cores idle."""
+    long = [item for item in items if is_marked(item, "long")]
+    ordered = [item for item in items if item not in long]
+    for number, item in enumerate(long):
+        ordered.insert(number * len(items) // max(workers, len(long)) + 1, item)
+    return ordered
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
     chosen = dict.fromkeys(item for item in items if is_wanted(item, config.option))
@@ -110,7 +120,7 @@ def pytest_collection_modifyitems(config, items):
         for item in [item for item in chosen if not is_in_both_halves(item)][half::2]:
             del chosen[item]
     config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
-    items[:] = chosen
+    items[:] = long_ones_first(chosen, getattr(config, "workerinput", {}).get("workercount", 1))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -133,7 +143,7 @@ def make_world(request):
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             host = request.config.getoption("live") or host
             world = World(folder, model, host, request.config.getoption("real") if real else None, **options)
-            world.spares_processes = is_daily(request.config.option)
+            world.spares_processes = not request.config.getoption("thorough")
             cleanup.callback(world.host.stop)
             cleanup.callback(world.stop_jobs)
             cleanup.callback(world.stop_clock)

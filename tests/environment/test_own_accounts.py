@@ -101,6 +101,7 @@ def test_a_restore_does_not_replace_a_longer_record_by_a_shorter_one(make_world,
 
 @pytest.mark.real
 @every_harness
+@pytest.mark.thorough("codex", "pi")
 def test_two_bots_on_two_accounts_are_followed_restarted_and_counted_by_any_caller(make_world, harness):
     world = make_world(real=True)
     world.seed()

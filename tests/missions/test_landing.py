@@ -172,6 +172,7 @@ def test_five_missions_that_finish_at_once_leave_a_target_that_passes_at_every_c
 
 @pytest.mark.real
 @pytest.mark.parametrize("harness", ["claude", "codex", "pi"])
+@pytest.mark.thorough("claude", "pi")
 def test_a_finished_mission_is_reopened_with_its_workers_conversation(make_world, harness):
     shop = Shop(world := make_world(real=True), harness=harness)
     world.obk("bot", "create", "--name", "judge", "--harness", "pi", "--charter", "Reads with care.")

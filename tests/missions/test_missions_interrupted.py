@@ -39,6 +39,7 @@ def stride(request):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_obk_killed_at_any_step_of_a_mission(make_world, stride):
     shop = Shop(world := make_world(), "--autonomy", "merge", "--setup", "touch made.txt")
     settings, killer = world.read("bots/dev/bot.yaml"), Killer(shop, stride)

@@ -13,6 +13,7 @@ from rigs.world import KIT
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_promises_hold_under_each_fault(host, request):
     count = 200 if request.config.getoption("thorough") else 24
     argv = [sys.executable, KIT / "tests/tools/faults.py", "--host", host, "--seed", "1", "--steps", str(count)]

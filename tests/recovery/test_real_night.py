@@ -100,7 +100,8 @@ def assert_all_finished_once(shop):
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
-@pytest.mark.thorough("orca-codex", "orca-pi")
+@pytest.mark.thorough("orca")
+@pytest.mark.long
 def test_a_letter_a_duty_and_a_mission_outlast_a_night_of_faults(make_world, host, harness):
     shop, shift, labels = give_out_work(make_world, host, harness)
     world = shop.world
@@ -131,6 +132,7 @@ def test_a_letter_a_duty_and_a_mission_outlast_a_night_of_faults(make_world, hos
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.thorough("codex", "pi")
 def test_an_expired_sign_in_is_told_once_and_no_model_is_called_until_up(make_world, harness):
     shop, shift, labels = give_out_work(make_world, "tmux", harness)
     world = shop.world

@@ -33,6 +33,7 @@ def test_each_error_is_told_apart(world):
     assert subjects(world, DEV) == ["Go on with your turn"] * len(causes)
 
 
+@pytest.mark.thorough("pi")
 def test_a_usage_limit_that_ends_days_later_is_retried_then(world):
     world.model.fail_with("usage-limit", resets_in=3 * 86_400)
     world.send(DEV, "ping heron")
@@ -53,6 +54,7 @@ def test_a_context_that_is_too_long_is_compacted_and_the_session_keeps_its_start
 
 
 @pytest.mark.parametrize("then", ["prompt", "restart"])
+@pytest.mark.thorough("restart-claude", "restart-pi")
 def test_a_compaction_is_followed_by_the_start_prompt_and_the_handoff_note(world, then):
     world.say(DEV, "Remember the heron.")
     world.write("bots/dev/handoff/daily.md", "A note.\n")
@@ -63,6 +65,7 @@ def test_a_compaction_is_followed_by_the_start_prompt_and_the_handoff_note(world
     assert (text.count(f"from your owner:\n\n{DUTY}"), text.count("handoff/daily.md")) == (1, 1)
 
 
+@pytest.mark.thorough("pi")
 def test_ctrl_z_does_not_stop_it_and_a_quit_in_a_turn_is_not_undone(world):
     before = world.session(DEV)
     world.host.type(before, "\x1a")

@@ -50,6 +50,7 @@ def is_bot_in_repository(request):
 @pytest.mark.parametrize(
     ("host", "flags"), [pytest.param("tmux", [], id="checkout"), pytest.param("orca", ["--worktree"], id="worktree")]
 )
+@pytest.mark.thorough("worktree-claude", "checkout-codex", "checkout-pi")
 def test_a_bot_has_all_of_the_repository_and_all_of_its_own(make_world, harness, host, flags):
     world = make_world(host, real=True)
     world.seed()
@@ -99,6 +100,7 @@ def test_a_bot_has_all_of_the_repository_and_all_of_its_own(make_world, harness,
 
 
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.thorough("pi")
 def test_two_bots_in_one_checkout_stay_apart_and_a_bot_leaves_its_programs_to_the_owner(make_world, harness):
     world = make_world(real=True)
     world.seed()

@@ -159,6 +159,7 @@ def test_sessions_and_jobs_that_a_release_started_go_on_through_a_migration(worl
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_first_release_s_clock_tab_gives_way_and_a_turn_that_it_started_is_recovered(make_world):
     world = make_world()
     with tarfile.open(HERE / RELEASES[0] / "kit.tar.xz") as archive:
