@@ -67,12 +67,13 @@ class OrcaDriver:
 
     def terminals(self):
         rows = self.orca("terminal", "list", "--limit=1000").get("terminals", [])
-        return [row for row in rows if row["worktreePath"].startswith(f"{self.world.bots}/")]
+        return [row for row in rows if f"::{self.world.bots}/" in row["worktreeId"]]
 
     def panes(self, row):
         """The handles in a row's tab. Only `show` knows an orphan's tab."""
         shown = (self.orca("terminal", "show", f"--terminal={each['handle']}") for each in self.terminals())
-        return (each["terminal"]["handle"] for each in shown if each and each["terminal"]["tabId"] == row["tab"])
+        panes = (each["terminal"] for each in shown if each)
+        return (pane["handle"] for pane in panes if pane["connected"] and pane["tabId"] == row["tab"])
 
     def terminal(self, row):
         # A row from before a reboot still names the tab, but no longer the pane.
@@ -87,7 +88,7 @@ class OrcaDriver:
         return "\n".join(read["tail"] + read.get("draft", "").splitlines())
 
     def titles(self):
-        return sorted(row["title"] for row in self.terminals())
+        return sorted(row["title"] or "" for row in self.terminals())
 
     def close(self, row):
         """Closes the row's pane, and with the last pane its tab, as in tmux."""

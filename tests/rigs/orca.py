@@ -16,6 +16,8 @@ from rigs.orca_cli import locked, pick
 
 QUIRKS = {
     "running": True,  # False: the app is down, but its tabs live on
+    "outage": "quit",  # why it is down: it has "quit", has "crashed" or is "frozen"
+    "window": True,  # False: the headless runtime
     "version": "1.4.251",
     "orphans": False,  # listed rows give pty:<ptyId> as tabId and leafId
     "no_pty": None,  # this tab is listed as loaded, but with no process
@@ -24,7 +26,7 @@ QUIRKS = {
     "close_tab_fails": False,  # `terminal close --tab` fails with tab_not_found as its message
     "repo_add_top": False,  # `repo add` registers the git top folder even with --kind=folder
     "variables": {},  # more for each new tab, such as the Codex account that is chosen
-    "linger": 0.3,  # seconds for which a closed tab stays listed
+    "linger": 0.3,  # seconds for which a window lists a closed tab
     # The prompt marks whose input box `terminal read --screen` lifts out as `draft`. Older Orcas miss Claude Code's.
     # Codex's "›" counts only with a blank row above its status line, which 0.177 does not draw.
     "draft_marks": "❯",
@@ -57,7 +59,7 @@ class FakeOrca:
         shell = [tools["bash"], "--noprofile", "--norc", "+o", "history"]
         state = tools | {"socket": str(self.socket), "server": self._start_server(tools["tmux"]), "shell": shell}
         state |= {"env": {name: str(value) for name, value in env.items() if name not in ("TMUX", "TMUX_PANE")}}
-        state |= {"quirks": QUIRKS, "focused": None, "splits": {}}
+        state |= {"quirks": QUIRKS, "focused": None, "splits": {}, "daemon_down": False}
         state |= {key: [] for key in ("setups", "panes", "strays", "calls", "violations")}
         (self.folder / "state.json").write_text(json.dumps(state))
 
@@ -74,6 +76,7 @@ class FakeOrca:
     def set(self, **quirks):
         assert quirks.keys() <= QUIRKS.keys(), f"unknown quirks: {quirks.keys() - QUIRKS.keys()}"
         assert quirks.get("split_timeout") in (None, "made", "late", "lost")
+        assert quirks.get("outage") in (None, "quit", "crashed", "frozen")
         for name in ("timeout_after", "timeout_before", "fail", "garble", "hang"):
             assert quirks.get(name) in (None, *orca_cli.FLAGS), f"unknown command: {quirks[name]}"
         with locked(self.folder) as app:
@@ -119,20 +122,42 @@ class FakeOrca:
             pane = app.open_tab(app.register(os.path.abspath(path), "folder"), title)
         return self._tab(pane["tabId"])
 
+    def restart_app(self):
+        """The tabs live on in the daemon, and the new app knows little about them."""
+        with locked(self.folder) as app:
+            app.update(app.live(), title=None, adoptedAt=time.time())
+
+    def kill_daemon(self, noticed=False):
+        """Kills the terminal daemon and its tabs under a running app, which goes on listing them.
+
+        Unless it has `noticed`, they are connected and have their old pids. No sample shows what ends that, so here
+        only closing them does.
+        """
+        with locked(self.folder) as app:
+            for pane in app.live():
+                app.update([pane], dead="noticed" if noticed else "unnoticed", pid=pane["pid"])
+            app.state["daemon_down"] = not noticed
+            self._kill_server(app)
+
+    def _kill_server(self, app):
+        """The server stands for Orca's terminal daemon."""
+        app.state["strays"] += app.family({pane["pid"] for pane in app.live()})
+        running = app.processes()
+        for pid, start in app.state["strays"]:
+            if pid in running and running[pid][1] == start:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGSTOP)
+        os.kill(app.state["server"], signal.SIGKILL)
+        self.socket.unlink()
+        app.state["server"] = self._start_server(app.state["tmux"])
+        kill_tabs(app)
+
     def reboot(self, restore=None):
         """Cuts the power. `restore` maps the id of each tab that comes back to the line typed in it."""
         with locked(self.folder) as app:
-            app.state["strays"] += app.family({pane["pid"] for pane in app.live()})
-            running = app.processes()
-            for pid, start in app.state["strays"]:
-                if pid in running and running[pid][1] == start:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.kill(pid, signal.SIGSTOP)
-            # The server stands for Orca's terminal daemon, which dies too.
-            os.kill(app.state["server"], signal.SIGKILL)
-            self.socket.unlink()
-            app.state["server"] = self._start_server(app.state["tmux"])
-            kill_tabs(app)
+            self._kill_server(app)
+            app.update(app.panes, stale=True)
+            app.state["daemon_down"] = False
         for tab_id, command in (restore or {}).items():
             self.restore(tab_id, command)
 

@@ -3,6 +3,9 @@
 As with the real one, the command is a thin client and an app does the work. Here the app is a thread of the test,
 because starting Python for each call would cost ten times as much. Its state file is replaced whole, so reading needs
 no lock. Only tmux says which panes are alive. Each pane is a tmux session named after its handle.
+
+tests/hosts/test_orca_samples.py holds it to answers of Orca's headless runtime. What it does with a window was read in
+Orca's source and in users' reports.
 """
 
 import fcntl
@@ -56,6 +59,7 @@ NEW_FLAGS = {
     "terminal split": ["retry-split"],
 }
 RUNTIME_ID = "00000000-0000-4000-8000-000000000001"
+GREY = "#737373"
 RULE = re.compile("[─━-]{8,}")
 PLACEHOLDER = re.compile('Try ["“].*|Ask Codex to do anything')
 
@@ -66,9 +70,13 @@ class Refusal(Exception):
         self.code, self.data = code, data
 
 
-def check(condition, message):
+class LocalRefusal(Refusal):
+    """The command's own, with no answer from the app."""
+
+
+def check(condition, message, **data):
     if not condition:
-        raise Refusal("invalid_argument", message)
+        raise LocalRefusal("invalid_argument", message, **data)
 
 
 def uuid():
@@ -128,10 +136,11 @@ def flag_value(name, value, allowed):
 def parse_flags(command, given, old):
     check(command in FLAGS, f"Unknown command: {command}")
     specs = {spec.partition("=")[0]: spec.partition("=")[1:] for spec in f"{FLAGS[command]} {GLOBAL_FLAGS}".split()}
+    valid = sorted(name for name in specs if not (old and name in NEW_FLAGS.get(command, [])))
+    advice = {"validFlags": valid, "suggestions": [], "nextSteps": ["Valid flags: --" + ", --".join(valid)]}
     flags = {}
     for name, value in given.items():
-        too_new = old and name in NEW_FLAGS.get(command, [])
-        check(name in specs and not too_new, f"Unknown flag --{name} for command: {command}")
+        check(name in valid, f"Unknown flag --{name} for command: {command}", **advice)
         takes_value, allowed = specs[name]
         if takes_value and value not in (True, ""):
             flags[name] = flag_value(name, value, allowed)
@@ -186,7 +195,8 @@ class App:
             self.saved = text
 
     def before(self, version):
-        return [int(part) for part in self.quirks["version"].split(".")] < [int(part) for part in version.split(".")]
+        own, other = ([int(part) for part in re.findall(r"\d+", each)] for each in (self.quirks["version"], version))
+        return any(own) and own < other  # a build with no number is a new one
 
     def spend(self, quirk):
         left = self.quirks[quirk]
@@ -210,6 +220,10 @@ class App:
         found = {line.split("\t")[0]: dict(zip(keys, line.split("\t", 6), strict=True)) for line in lines if line}
         running = [pane | found[pane["handle"]] for pane in self.panes if pane["handle"] in found]
         return [pane | {"pid": int(pane["pid"])} for pane in running]
+
+    def dead(self):
+        """The panes that died with the terminal daemon, and that nobody has closed."""
+        return [pane for pane in self.panes if pane.get("dead") and not (pane["closedAt"] or pane.get("stale"))]
 
     def processes(self):
         """Maps each pid to (parent, start time, whether it is a zombie)."""
@@ -250,7 +264,9 @@ class App:
     def start(self, like, command, swallow=False):
         """Starts a pane with the ids, path and title of `like`, and types the command into its shell."""
         if not os.path.isdir(like["path"]):
-            raise Refusal("runtime_error", f"Working directory does not exist: {like['path']}")
+            why = "It may have been deleted or is on an unmounted volume"
+            raise Refusal("runtime_error", f'Working directory "{like["path"]}" does not exist. {why}.')
+        self.state["daemon_down"] = False  # Orca starts another when it needs one
         handle = f"term_{uuid()}"
         pane = pick(like, "tabId leafId worktreeId path title") | {"handle": handle, "closedAt": 0}
         pane |= {"paneKey": f"{like['tabId']}:{like['leafId']}", "ptyId": f"{like['worktreeId']}@@{uuid()[:8]}"}
@@ -274,6 +290,7 @@ class App:
         repo = uuid()
         setup = {"id": repo, "projectId": f"repo:{repo}", "hostId": "local", "repoId": repo, "path": path, "kind": kind}
         setup |= {"displayName": os.path.basename(path), "setupState": "ready", "setupMethod": "legacy-repo"}
+        setup |= dict.fromkeys(("createdAt", "updatedAt"), milliseconds())
         self.setups.append(setup)
         return setup
 
@@ -290,9 +307,15 @@ class App:
                 return setup
         raise Refusal("selector_not_found")
 
-    def find_pane(self, flags, live=None):
-        for pane in live or self.live():
-            if pane["handle"] == flags["terminal"]:
+    def project_of(self, pane):
+        return next((setup for setup in self.setups if worktree_id(setup) == pane["worktreeId"]), None)
+
+    def find_pane(self, flags, if_ended=None, live=None):
+        """A handle outlasts its process, until a reboot. `if_ended` is the refusal for a pane that has none."""
+        for pane in [*(live or self.live()), *self.panes]:
+            if pane["handle"] == flags["terminal"] and not pane.get("stale"):
+                if if_ended and not is_running(pane):
+                    raise Refusal(if_ended)
                 return pane
         raise Refusal("terminal_handle_stale")
 
@@ -301,32 +324,63 @@ class App:
             if any(pane["handle"] == other["handle"] for other in panes):
                 pane.update(changes)
 
-    def row(self, pane):
-        row = pick(pane, "handle ptyId worktreeId tabId leafId") | {"worktreePath": pane["path"], "branch": ""}
+    def row(self, pane, connected):
+        row = pick(pane, "handle ptyId worktreeId tabId leafId") | {"branch": "", "executionHostId": "local"}
+        row |= {"worktreePath": pane["path"] if self.project_of(pane) else ""}
         row |= {"incarnationId": pane["handle"][5:], "orphaned": self.quirks["orphans"], "preview": ""}
-        row |= {"title": pane.get("shownTitle") or pane["title"], "connected": True, "writable": True}
-        return row | {"lastOutputAt": int(pane.get("activity", pane["closedAt"])) * 1000}
+        row |= {"title": pane.get("shownTitle") or pane["title"], "connected": connected, "writable": connected}
+        output_at = int(pane.get("activity", pane["closedAt"]))
+        row["lastOutputAt"] = None if output_at <= pane.get("adoptedAt", -1) else output_at * 1000
+        return row | ({"incarnationId": None, "lastOutputAt": None} if pane.get("dead") == "noticed" else {})
 
     def do_status(self, flags):
-        up = self.quirks["running"]
-        state = "ready" if up else "not_running"
-        runtime = {"state": state, "reachable": up, "runtimeId": RUNTIME_ID if up else None}
-        runtime |= {"appVersion": self.quirks["version"], "capabilities": []} if up else {}
-        app = {"running": up, "pid": self.state["server"] if up else None}
-        return {"app": app, "runtime": runtime, "graph": {"state": state}}
+        if self.quirks["running"]:
+            window = "available" if self.quirks["window"] else "openable"
+            app, graph = {"running": True, "pid": self.state["server"], "desktopWindowStatus": window}, "ready"
+            updates = {"installMode": "interactive", "automatic": False, "reason": "updater-unavailable"}
+            runtime = {"state": "ready", "reachable": True, "runtimeId": RUNTIME_ID, "remoteUpdateSupport": updates}
+            runtime |= {"appVersion": self.quirks["version"], "capabilities": []}
+        else:
+            frozen = self.quirks["outage"] == "frozen"
+            app = {"running": frozen, "pid": self.state["server"] if frozen else None}
+            graph = "starting" if frozen else "not_running"
+            state = "stale_bootstrap" if self.quirks["outage"] == "crashed" else graph
+            runtime = {"state": state, "reachable": False, "runtimeId": None}
+        return {"target": {"kind": "local"}, "app": app, "runtime": runtime, "graph": {"state": graph}}
+
+    def outage(self):
+        if self.quirks["outage"] == "frozen":
+            return LocalRefusal("runtime_timeout", "Timed out waiting for the Orca runtime to respond.")
+        message = "Could not connect to the running Orca app. Restart Orca and try again."
+        if self.quirks["outage"] == "quit":
+            path = f"{self.state['env'].get('HOME')}/.config/orca/orca-runtime.json"
+            message = f"Could not read Orca runtime metadata at {path}. Start the Orca app first."
+        return LocalRefusal("runtime_unavailable", message)
 
     def do_diagnostics_memory(self, flags):
-        worktrees = {}
-        for pane in self.live():
-            worktrees.setdefault(pane["worktreeId"], []).append(
-                {"sessionId": pane["ptyId"]} | pick(pane, "paneKey pid")
-            )
-        return {"worktrees": [{"worktreeId": key, "sessions": sessions} for key, sessions in worktrees.items()]}
+        idle, worktrees = {"cpu": 0, "memory": 0}, {}
+        for pane in self.live() + self.dead():
+            adopted = "adoptedAt" in pane
+            if pane.get("dead") == "noticed" or (adopted and self.before("1.4.251")):
+                continue
+            name = (self.project_of(pane) or {}).get("displayName", "")
+            about = {"worktreeId": pane["worktreeId"], "worktreeName": name, "repoName": name, "history": []}
+            about |= {"repoId": pane["worktreeId"].partition("::")[0], "sessions": []}
+            worktree = worktrees.setdefault(pane["worktreeId"], idle | about)
+            session = {"sessionId": pane["ptyId"], "paneKey": None if adopted else pane["paneKey"], "pid": pane["pid"]}
+            worktree["sessions"].append(session | {"cpu": 0, "memory": 1 << 22 if is_running(pane) else 0})
+            worktree["memory"] += worktree["sessions"][-1]["memory"]
+        app = idle | dict.fromkeys(("main", "renderer", "other"), idle) | {"history": []}
+        sizes = "totalMemory freeMemory availableMemory usedMemory memoryUsagePercent cpuCoreCount loadAverage1m"
+        host = dict.fromkeys(sizes.split(), 1) | {"availableMemorySource": "proc-meminfo"}
+        totals = {"totalCpu": 0, "totalMemory": sum(worktree["memory"] for worktree in worktrees.values())}
+        totals |= {"processMemoryMetric": "rss", "collectedAt": milliseconds()}
+        return {"app": app, "worktrees": list(worktrees.values()), "host": host} | totals
 
     def do_repo_add(self, flags):
         path, kind = os.path.abspath(flags["path"]), flags.get("kind", "git")
         top = git_top(path)
-        if not os.path.isdir(path) or (kind == "git" and not top):
+        if kind == "git" and not (top and os.path.isdir(path)):
             raise Refusal("runtime_error", f"Not a valid git repository: {path}")
         if top and (self.quirks["repo_add_top"] or (kind == "git" and not self.before("1.4.240"))):
             path, kind = top, "git"
@@ -360,26 +414,46 @@ class App:
         pane = self.open_tab(setup, flags.get("title"), flags.get("command"), swallow)
         if "focus" in flags:
             self.state["focused"] = pane["tabId"]
-        extra = {"surface": "visible", "processId": pane["pid"]}
+        extra = {"executionHostId": "local", "hostPlatform": "linux"}
+        if self.quirks["window"]:
+            extra |= {"surface": "visible", "processId": pane["pid"]}
+        else:
+            hidden = f"Terminal {pane['handle']} is running, but Orca could not make it discoverable."
+            advice = f"Run `orca terminal focus --terminal {pane['handle']}` to reveal and focus it."
+            extra |= {"surface": "background", "warning": f"{hidden} {advice}"}
         return {"terminal": pick(pane, "handle tabId paneKey ptyId worktreeId title") | extra}
 
     def do_terminal_list(self, flags):
         only = worktree_id(self.find_worktree(flags)) if "worktree" in flags else None
-        closing = [pane for pane in self.panes if time.time() < pane["closedAt"] + self.quirks["linger"]]
-        panes = {pane["handle"]: pane for pane in closing + self.live()}.values()
-        rows = [self.row(pane) for pane in panes if only in (None, pane["worktreeId"])]
+        linger = self.quirks["linger"] if self.quirks["window"] else 0
+        closing = [pane for pane in self.panes if time.time() < pane["closedAt"] + linger]
+        panes = {pane["handle"]: pane for pane in closing + self.dead() + self.live()}.values()
+        rows = [self.row(pane, pane.get("dead") != "noticed") for pane in panes if only in (None, pane["worktreeId"])]
         if self.quirks["orphans"]:
             rows = [row | dict.fromkeys(("tabId", "leafId"), f"pty:{row['ptyId']}") for row in rows]
         rows = [row | {"ptyId": None} if row["tabId"] == self.quirks["no_pty"] else row for row in rows]
         limit = flags.get("limit", 200)
-        return {"terminals": rows[:limit], "totalCount": len(rows), "truncated": len(rows) > limit}
+        asked, omitted = ([], ["local"]) if self.state["daemon_down"] else (["local"], [])
+        result = {"terminals": rows[:limit], "totalCount": len(rows), "truncated": len(rows) > limit}
+        result["hostScope"] = {"hostIds": asked, "omittedHostIds": omitted}
+        return result | {"topologyRevisions": {row["worktreeId"]: 0 for row in rows}}
 
     def do_terminal_show(self, flags):
-        return {"terminal": self.row(self.find_pane(flags)) | {"paneRuntimeId": 1, "rendererGraphEpoch": 1}}
+        pane, window = self.find_pane(flags), self.quirks["window"]
+        extra = {"paneRuntimeId": 1 if window else -1, "rendererGraphEpoch": 1 if window else 0}
+        connected = is_running(pane) or (pane in self.dead() and pane["dead"] != "noticed")
+        if connected:
+            extra["agentWait"] = None
+        elif pane["closedAt"]:
+            extra["exitCause"] = {"kind": "unknown", "reason": "stop_unverified"}
+        else:
+            extra["exitCause"] = {"kind": "exited", "exitCode": 0}
+        return {"terminal": self.row(pane, connected) | extra}
 
-    def do_terminal_read(self, flags):
-        check(not ("screen" in flags and "cursor" in flags), "--screen cannot be used with --cursor")
-        pane, screen = self.find_pane(flags), "screen" in flags and not self.quirks["screen_unavailable"]
+    def capture(self, pane, screen):
+        """The lines of a pane's screen or stream, and its draft."""
+        if not is_running(pane):
+            return [], ""
         # Orca's stream makes nonsense of a full-screen program, so -a reads what lies behind one.
         how = [] if screen else ["-J", "-a"] if pane["fullScreen"] == "1" else ["-J", "-S", "-"]
         cursor = ["display-message", "-p", "-t", pane["pane"], "#{cursor_x} #{cursor_y}"]
@@ -388,21 +462,32 @@ class App:
         if screen:
             lines, draft = lift_draft(lines, *map(int, place.split()), self.quirks["draft_marks"])
             lines = list(filter(None, lines))
+        return lines, draft
+
+    def do_terminal_read(self, flags):
+        check(not ("screen" in flags and "cursor" in flags), "--screen cannot be used with --cursor")
+        pane, screen = self.find_pane(flags), "screen" in flags and not self.quirks["screen_unavailable"]
+        lines, draft = self.capture(pane, screen)
+        if screen and not lines:  # Orca takes a blank screen for none
+            screen = False
+            lines, draft = self.capture(pane, screen)
         limit = min(flags.get("limit", 2000 if "cursor" in flags else 120), 2000)
         first = flags.get("cursor", max(0, len(lines) - limit))
         tail, finished = lines[first : first + limit], max(0, len(lines) - 1)
-        result = {"handle": pane["handle"], "status": "running", "tail": tail, "returnedLineCount": len(tail)}
+        status = "running" if is_running(pane) else "exited"
+        result = {"handle": pane["handle"], "status": status, "tail": tail, "returnedLineCount": len(tail)}
         result |= {"truncated": False, "limited": len(lines) - flags.get("cursor", 0) > limit}
         result |= {"oldestCursor": "0", "nextCursor": str(min(first + limit, finished)), "latestCursor": str(finished)}
         result["source"] = "screen" if screen else "screen-unavailable" if "screen" in flags else "stream"
         return {"terminal": result | ({"draft": draft} if draft else {})}
 
     def do_terminal_send(self, flags):
-        check(flags.keys() & {"text", "enter", "interrupt"}, "Pass --text, --enter or --interrupt")
+        if not flags.keys() & {"text", "enter", "interrupt"}:
+            raise Refusal("invalid_argument", "Missing terminal send payload")
         is_prompt = "text" in flags and "enter" in flags and "interrupt" not in flags
         for name in flags.keys() & {"wait-submit", "retry-request"}:
             check(is_prompt, f"--{name} needs --text and --enter, without --interrupt")
-        pane, text = self.find_pane(flags), flags.get("text", "")
+        pane, text = self.find_pane(flags, "terminal_not_writable"), flags.get("text", "")
         keys = os.fsencode(text + "\r" * ("enter" in flags) + "\x03" * ("interrupt" in flags))
         result = {"handle": pane["handle"], "accepted": True, "bytesWritten": len(keys)}
         if is_prompt and pane["program"] not in ("bash", "dash", "sh"):  # any other program passes for an agent
@@ -414,32 +499,36 @@ class App:
 
     def do_terminal_close(self, flags):
         live = self.live()
-        pane, whole = self.find_pane(flags, live), "tab" in flags
-        if whole and self.quirks["close_tab_fails"]:
+        pane, whole = self.find_pane(flags, live=live), "tab" in flags
+        in_tab = [other for other in live + self.dead() if other["tabId"] == pane["tabId"]]
+        if not self.project_of(pane) or (whole and (self.quirks["close_tab_fails"] or not in_tab)):
             raise Refusal("runtime_error", "tab_not_found")
-        doomed = [other for other in live if other["tabId"] == pane["tabId"]] if whole else [pane]
-        # Whatever outlives the hangup loses its parent, so note it now for reboot() and stop().
-        self.state["strays"] += self.family({other["pid"] for other in doomed})
+        doomed = [other for other in in_tab if whole or other["handle"] == pane["handle"]]
         self.update(doomed, closedAt=time.time())
-        self.save()  # the caller may be running in this very tab
-        self.tmux(*(["kill-session", "-t", other["handle"]] for other in doomed))
+        if running := list(filter(is_running, doomed)):
+            # Whatever outlives the hangup loses its parent, so note it now for reboot() and stop().
+            self.state["strays"] += self.family({other["pid"] for other in running})
+            self.save()  # the caller may be running in this very tab
+            self.tmux(*(["kill-session", "-t", other["handle"]] for other in running))
         return {
             "close": pick(pane, "handle tabId") | {"ptyKilled": not whole} | ({"closeMode": "tab"} if whole else {})
         }
 
     def do_terminal_rename(self, flags):
-        pane, title = self.find_pane(flags), flags.get("title")
+        pane, title = self.find_pane(flags, "terminal_exited"), flags.get("title")
         self.update([other for other in self.panes if other["tabId"] == pane["tabId"]], title=title)
         self.tmux(["select-pane", "-t", pane["pane"], "-T", ""])
         return {"rename": pick(pane, "handle tabId") | {"title": title}}
 
     def do_terminal_switch(self, flags):
-        pane = self.find_pane(flags)
-        self.state["focused"] = pane["tabId"]
-        return {"focus": pick(pane, "handle tabId worktreeId") | {"navigated": True}}
+        pane = self.find_pane(flags, "terminal_exited")
+        if self.quirks["window"]:
+            self.state["focused"] = pane["tabId"]
+        return {"focus": pick(pane, "handle tabId worktreeId") | {"navigated": self.quirks["window"]}}
 
     def do_terminal_split(self, flags):
-        source, splits, retry = self.find_pane(flags), self.state["splits"], flags.get("retry-split")
+        source = self.find_pane(flags, "terminal_exited")
+        splits, retry = self.state["splits"], flags.get("retry-split")
         leaf, tab = retry or uuid(), source["tabId"]
         if not retry:
             splits[leaf] = {"of": source["leafId"], "command": flags.get("command")}
@@ -452,7 +541,8 @@ class App:
             raise failure(f"This Orca host has no record of split {leaf} from this terminal; it was not split again.")
         opens = split["fate"] in ((None, "made", "late") if retry else (None, "made"))
         if opens and not any(pane["leafId"] == leaf for pane in self.panes):
-            self.start(source | {"leafId": leaf}, split["command"])
+            title = source["title"] if self.quirks["window"] else None
+            self.start(source | {"leafId": leaf, "title": title}, split["command"])
         if not opens or (split["fate"] and not retry):
             timed_out = "Timed out waiting for split pane handle"
             if self.before("1.4.251"):
@@ -460,12 +550,12 @@ class App:
             raise failure(f"{timed_out}: pane {leaf} in tab {tab} may still open and run its command.", pending=True)
         for pane in self.live():
             if pane["leafId"] == leaf:
-                return {"split": pick(pane, "handle tabId") | {"paneRuntimeId": 2}}
+                return {"split": pick(pane, "handle tabId") | {"paneRuntimeId": 2 if self.quirks["window"] else -1}}
         raise failure(f"Split pane {leaf} in tab {tab} opened and was then closed.")
 
     def run(self, command, flags):
         if not self.quirks["running"] and command != "status":
-            raise Refusal("runtime_unavailable")
+            raise self.outage()
         if self.quirks["fail"] == command:
             raise Refusal("runtime_error", f"{command} failed")
         if "terminal" in flags and self.spend("stale_once"):
@@ -492,12 +582,24 @@ def worktree_id(setup):
     return f"{setup['repoId']}::{setup['path']}"
 
 
+def is_running(pane):
+    return "pane" in pane  # tmux's id for it, which only App.live adds
+
+
+def milliseconds():
+    return int(time.time() * 1000)
+
+
 def repo_of(setup):
-    return pick(setup, "id path displayName kind")
+    hooks = {"mode": "auto", "setupRunPolicy": "run-by-default", "setupAgentStartupPolicy": "start-immediately"}
+    hooks["scripts"] = {"setup": "", "archive": ""}
+    extra = {"badgeColor": GREY, "addedAt": setup["createdAt"], "gitUsername": "", "hookSettings": hooks}
+    return pick(setup, "id path displayName kind") | extra
 
 
 def setup_result(setup):
-    project = {"id": setup["projectId"], "displayName": setup["displayName"]}
+    project = {"id": setup["projectId"], "badgeColor": GREY, "sourceRepoIds": [setup["repoId"]]}
+    project |= pick(setup, "displayName kind createdAt updatedAt")
     return {"result": {"project": project, "setup": setup, "repo": repo_of(setup)}}
 
 
@@ -534,10 +636,13 @@ def printed(folder, argv, **caller):
         error = {"code": refusal.code, "message": str(refusal)} | ({"data": refusal.data} if refusal.data else {})
         if "--json" not in argv:
             return 1, "", f"{refusal}\n"
-        envelope = {"id": "local", "ok": False, "error": error, "_meta": {"runtimeId": None}}
+        call, runtime = ("local", None) if isinstance(refusal, LocalRefusal) else (uuid(), RUNTIME_ID)
+        envelope = {"id": call, "ok": False, "error": error, "_meta": {"runtimeId": runtime}}
         return 1, json.dumps(envelope, indent=2) + "\n", ""
     if "--json" in argv and not isinstance(result, str):
         envelope = {"id": uuid(), "ok": True, "result": result, "_meta": {"runtimeId": RUNTIME_ID}}
+        if argv[0] == "status":
+            envelope |= {"id": "local-status", "_meta": {"runtimeId": result["runtime"]["runtimeId"] or "none"}}
         result = json.dumps(envelope, indent=2, ensure_ascii=False)
     return 0, f"{result}\n", ""
 
