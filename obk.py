@@ -5863,6 +5863,7 @@ class Host:
     kind = ""
     resumes_harnesses = False  # by itself after a reboot, without obk's flags
     sees_dim = True  # and so tells a hint from a draft
+    hides_saved_tabs = False  # it keeps tabs over a reboot, but does not list them; known after `check`
 
     def __init__(self, fleet: Fleet, state: State) -> None:
         self.fleet = fleet
@@ -6349,12 +6350,13 @@ class Orca(Host):
     resumes_harnesses = True
     sees_dim = False
     OLDEST = (1, 4, 251)
+    RUNTIME_FILE = "orca-runtime.json"  # is in the data folder of an Orca that runs
 
     def __init__(self, fleet: Fleet, state: State) -> None:
         super().__init__(fleet, state)
         self._setups: list[Data] | None = None
         self._rows: dict[Tab, Data] = {}
-        self._pids: dict[str, int] | None = None
+        self._ptys: dict[str, Data] | None = None
 
     @staticmethod
     def program() -> str | None:
@@ -6374,6 +6376,21 @@ class Orca(Host):
         ]
         return next((place for place in places if place and os.access(place, os.X_OK)), None)
 
+    @classmethod
+    def _data_folder(cls) -> Path:
+        for name in ("OBK_ORCA_DATA", "ORCA_USER_DATA_PATH", "ORCA_USER_DATA"):
+            if chosen := os.environ.get(name):
+                return Path(chosen)
+        desktop = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "orca"
+        if sys.platform == "darwin":
+            desktop = Path.home() / "Library/Application Support/orca"
+        shared = os.environ.get("XDG_DATA_HOME")
+        headless = Path(shared) / "Orca" if shared else Path.home() / ".orca"
+        found = (
+            each for sign in (cls.RUNTIME_FILE, "profiles") for each in (desktop, headless) if (each / sign).exists()
+        )
+        return next(found, desktop)
+
     def _orca(self, words: str, **flags: str | bool) -> Data:
         program = self.program()
         if not program or not os.access(program, os.X_OK):
@@ -6382,7 +6399,10 @@ class Orca(Host):
         given = [
             f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in flags.items()
         ]
-        result = run_program([program, *words.split(), *given, "--json"])
+        # The command looks for the app only in the desktop's folder, unless it is told another.
+        data = self._data_folder()
+        variables = {**os.environ, "ORCA_USER_DATA_PATH": str(data)} if (data / self.RUNTIME_FILE).exists() else None
+        result = run_program([program, *words.split(), *given, "--json"], env=variables)
         answer = json_object(result.out)
         if answer.get("ok") and isinstance(answer.get("result"), dict):
             return dict(answer["result"])
@@ -6412,14 +6432,16 @@ class Orca(Host):
         return str(dig(self._orca("status"), "runtime", "appVersion"))
 
     def check(self) -> None:
-        runtime = self._orca("status").get("runtime")
+        status = self._orca("status")
         # Orca's probe allows itself one second, so a busy app reads as starting.
-        if dig(runtime, "state") == SessionState.STARTING:
-            runtime = self._orca("status").get("runtime")
-        if not dig(runtime, "reachable"):
+        if dig(status, "runtime", "state") == SessionState.STARTING:
+            status = self._orca("status")
+        if not dig(status, "runtime", "reachable"):
             raise self._not_running()
-        version = re.match(r"(\d+)\.(\d+)\.(\d+)", str(dig(runtime, "appVersion")))
-        if version and tuple(map(int, version.groups())) < self.OLDEST:
+        self.hides_saved_tabs = dig(status, "app", "desktopWindowStatus") in ("openable", "blocked")
+        version = re.match(r"(\d+)\.(\d+)\.(\d+)", str(dig(status, "runtime", "appVersion")))
+        # A headless Orca may not know its version, and then says 0.0.0-dev.
+        if version and (0, 0, 0) < tuple(map(int, version.groups())) < self.OLDEST:
             raise ObkError("host", f"Orca {version[0]} is too old; update it to 1.4.251 or newer, or use `--host tmux`")
 
     def warnings(self) -> list[str]:
@@ -6445,15 +6467,11 @@ class Orca(Host):
         flagged = any(flag in str(arguments) for flag in harness.bypass_words)
         return bool(harness.bypass_words) and (level == "full-access" or unset or flagged)
 
-    @staticmethod
-    def _settings() -> Data:
+    def _settings(self) -> Data:
         import shutil
         import tempfile
 
-        usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        if sys.platform == "darwin":
-            usual = Path.home() / "Library/Application Support"
-        data = Path(os.environ.get("OBK_ORCA_DATA") or os.environ.get("ORCA_USER_DATA_PATH") or usual / "orca")
+        data = self._data_folder()
         active = read_json(data / "orca-profile-index.json").get("activeProfileId") or "local-default"
         profile = data / "profiles" / str(active)
         if not (profile / "profile-state.db").exists():
@@ -6474,21 +6492,48 @@ class Orca(Host):
             raise self._unreadable("terminal list")
         known = {row.get("ptyId"): row for row in self._rows.values()}
         self._rows = {}
-        self._pids = None
+        self._ptys = None
         for row in listing["terminals"]:
-            home = Path(str(dig(row, "worktreePath")))
+            # Once its project is deleted, a tab has its path only in this id.
+            home = Path(str(dig(row, "worktreePath") or str(dig(row, "worktreeId")).partition("::")[2]))
             if home.parent != self.fleet.root / "bots":
                 continue
-            tab = Tab(home.name, "", str(row.get("handle")), dead=not row.get("ptyId"))
+            tab = Tab(home.name, "", str(row.get("handle")), dead=not row.get("ptyId") or row.get("connected") is False)
             ids = row
             # A tab that the window has not loaded is listed under its pty; only `show` has its ids.
             if str(row.get("tabId")).startswith("pty:"):
                 ids = known.get(row.get("ptyId")) or self._at("terminal show", tab).get("terminal") or {}
             leaf = None if str(ids.get("leafId")).startswith("pty:") else ids.get("leafId")
-            self._rows[tab._replace(id=str(ids.get("tabId")), leaf=leaf)] = ids | {
-                key: row.get(key) for key in ("ptyId", "lastOutputAt")
-            }
-        return list(self._rows)
+            tab = tab._replace(id=str(ids.get("tabId")), leaf=leaf)
+            self._rows[tab] = {**row, "tabId": ids.get("tabId"), "leafId": ids.get("leafId")}
+        for tab in self._died_with_daemon(listing):
+            self._rows[tab._replace(dead=True)] = self._rows.pop(tab)
+        # Nobody can see or close a dead tab that has no project.
+        return [tab for tab in self._rows if not (tab.dead and self._has_lost_project(tab))]
+
+    def _died_with_daemon(self, listing: Data) -> list[Tab]:
+        """Return the tabs whose terminal daemon has died. Orca 1.4.188 goes on listing them as connected."""
+        processes = Processes()
+        listed = {tab.id for tab in self._rows}
+        runs = (run for run in self.state.runs() if run.host_pid and run.tab in listed)
+        is_silent = "local" in as_list(dig(listing, "hostScope", "omittedHostIds"))
+        # Finding out takes a slow call, so it needs a reason.
+        if not is_silent and all(processes.alive(run.host_pid, run.host_start_id) for run in runs):
+            return []
+        # Orca must find no memory in use either, since a sandbox can hide processes from obk.
+        return [
+            tab for tab in self._rows if self._pty(tab).get("memory") == 0 and not processes.get(self._pty(tab)["pid"])
+        ]
+
+    def _pty(self, tab: Tab) -> Data:
+        if self._ptys is None:
+            worktrees = as_list(self._orca("diagnostics memory").get("worktrees"))
+            ptys = (pty for worktree in worktrees for pty in as_list(dig(worktree, "sessions")))
+            self._ptys = {str(dig(pty, "sessionId")): pty for pty in ptys if isinstance(dig(pty, "pid"), int)}
+        return self._ptys.get(str(self._rows.get(tab, {}).get("ptyId")), {})
+
+    def _has_lost_project(self, tab: Tab) -> bool:
+        return self._rows.get(tab, {}).get("worktreePath") == ""
 
     @staticmethod
     def own_tab(token: str) -> tuple[str | None, str | None]:
@@ -6544,7 +6589,10 @@ class Orca(Host):
         import shlex
 
         line = f"/bin/sh {shlex.quote(str(start_script(self.fleet, request.token)))}"
-        if request.reuse:
+        if request.reuse and (request.reuse.dead or self._has_lost_project(request.reuse)):
+            # A new tab takes its place. Left open, a dead one could be resumed beside that.
+            self.close([request.reuse])
+        elif request.reuse:
             # Ctrl-C first, or the line would join whatever stands half typed at the prompt.
             self._at("terminal send", request.reuse, interrupt=True)
             self._at("terminal send", request.reuse, text=line, enter=True)
@@ -6608,21 +6656,24 @@ class Orca(Host):
             raise ObkError("host", "Orca did not take the keys, since someone else holds that tab; try again later")
 
     def shell_pid(self, tab: Tab) -> int | None:
-        if self._pids is None:
-            worktrees = as_list(self._orca("diagnostics memory").get("worktrees"))
-            ptys = (pty for worktree in worktrees for pty in as_list(dig(worktree, "sessions")))
-            self._pids = {dig(pty, "sessionId"): pty["pid"] for pty in ptys if isinstance(dig(pty, "pid"), int)}
-        return self._pids.get(str(self._rows.get(tab, {}).get("ptyId")))
+        return self._pty(tab).get("pid")
 
     def reusable(self, tab: Tab) -> bool:
-        return self.at_prompt(tab)
+        return tab.dead or self.at_prompt(tab)
 
     def ops_tabs(self, tabs: Sequence[Tab], booked: set[str]) -> list[Tab]:
         return [tab for tab in tabs if tab.bot == FATHER and tab.id not in booked]
 
     def close(self, tabs: Sequence[Tab]) -> None:
+        import signal
+
         # Our own tab goes last, since closing it ends this process.
         for tab in sorted(tabs, key=lambda tab: tab.id == self.own_tab("")[0]):
+            # Orca 1.4.188 refuses to close such a tab, so its programs are hung up on, as a closing terminal does.
+            if self._has_lost_project(tab) and (shell := self.shell_pid(tab)):
+                for process in Processes().family([shell]):
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.kill(process.pid, signal.SIGHUP)
             # Panes that the user split off stay. After a reboot Orca 1.4 can refuse --tab and still close the pane.
             alone = sum(other.id == tab.id for other in self._rows) == 1
             for flags in [{"tab": True}, {}] if alone else [{}]:
@@ -6631,8 +6682,11 @@ class Orca(Host):
                     break
 
     def attach(self, tab: Tab, terminal: bool) -> Data:
-        self._at("terminal switch", tab)
-        return {"attached": True, "command": None}
+        if self._has_lost_project(tab):
+            fix = f"`obk restart --bot {tab.bot}` opens it again in a new one"
+            raise ObkError("host", f"Orca cannot show that tab, since its project was deleted; {fix}")
+        navigated = dig(self._at("terminal switch", tab), "focus", "navigated")
+        return {"attached": navigated is not False, "command": None}
 
     def way_to(self, session: Session) -> str:
         title = tab_title(session.bot, session.name)
@@ -11126,6 +11180,7 @@ class Startup:
                 head_start = cleanup.enter_context(closing(HeadStart(self.ctx, self.starts.values())))
                 self.open(head_start, show)
             self.watch(sessions, head_start, show)
+            self.watch_ops()
         for bot in bots:
             with self.ctx.findings.catch("config", bot.name):
                 self.book_tabs(bot)
@@ -11268,10 +11323,30 @@ class Startup:
                 start.outcome = StartOutcome.RUNNING
             else:
                 places = places_in(common_variables(self.state), self.host)
-                write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), places, ['exec "${SHELL:-/bin/sh}"'])
-                start.request = TabRequest(
-                    FATHER, OPS, OPS_TOKEN, found if found and self.host.reusable(found) else None
-                )
+                script = shell_word(start_script(self.fleet, OPS_TOKEN))
+                # That the script is gone shows that it has run.
+                steps = [f"command -p rm -f {script}", 'exec "${SHELL:-/bin/sh}"']
+                write_start_script(self.fleet, OPS_TOKEN, self.fleet.home(FATHER), places, steps)
+                start.request = TabRequest(FATHER, OPS, OPS_TOKEN, next(iter(idle_ops_tabs(self.ctx, unbooked)), None))
+
+    def watch_ops(self) -> None:
+        """Wait until a new ops tab has run its script, and send that again if a shell has swallowed it."""
+        start = self.starts.get((FATHER, None))
+        if not (start and start.tab and start.request):
+            return
+        pane = start.tab.pane
+        deadline = time.monotonic() + WATCH_SECONDS
+        with start.attempt():
+            while not wait_until(lambda: not start_script(self.fleet, OPS_TOKEN).exists(), 1):
+                tabs = tabs_if_known(self.ctx, warn=False)
+                tab = next((tab for tab in tabs or () if tab.pane == pane and not tab.dead), None)
+                if time.monotonic() > deadline or (tabs is not None and not tab):
+                    why = "its tab did not run the start script; close the tab, then run this command again"
+                    start.fail(why, self.last_lines(tab))
+                    return
+                if tab and self.has_swallowed(start, tab):
+                    list(self.host.open([TabRequest(FATHER, OPS, OPS_TOKEN, tab)]))
+            start.outcome = StartOutcome.STARTED
 
     def open(self, head_start: HeadStart, show: ShowProgress) -> None:
         """Have the host run each start script in a tab."""
@@ -11284,10 +11359,9 @@ class Startup:
             fields: Data = {"sent_at": time.time()}
             if isinstance(tab, Tab):
                 start.tab = tab
-                start.created = not (run and request.reuse)
+                start.created = not (run and request.reuse and request.reuse.pane == tab.pane)
                 fields |= without_unset({"tab": tab.id, "leaf": tab.leaf})
                 if not run:
-                    start.outcome = StartOutcome.STARTED
                     self.state.remember("ops_tab", tab.id)
             # A call that timed out may have worked, and then the script's claim names the tab.
             elif tab.code != "timeout" or not run:
@@ -11348,17 +11422,22 @@ class Startup:
             self.resend(start, run, tab)
 
     def resend(self, start: TabStart, run: Run, tab: Tab) -> None:
-        """Send the start script again if a shell has swallowed it.
+        """Send the start script again if a shell has swallowed it."""
+        if time.time() - run.sent_at < 1 or not self.has_swallowed(start, tab):
+            return
+        if self.state.update_run(run, {"pid": None, "sent_at": run.sent_at}, sent_at=time.time()):
+            list(self.host.open([TabRequest(run.bot, run.session, run.token, tab)]))
+
+    def has_swallowed(self, start: TabStart, tab: Tab) -> bool:
+        """Return whether a tab's shell has stood still for so long that its script will not run. Then count anew.
 
         A question from a shell's start-up files eats the first line typed at it.
         """
-        if time.time() - run.sent_at < 1:
-            return
         screen = self.last_lines(tab) if self.host.reusable(tab) else None
-        still = start.unchanged_for(screen) > SWALLOWED_SECONDS
-        if screen and still and self.state.update_run(run, {"pid": None, "sent_at": run.sent_at}, sent_at=time.time()):
-            start.unchanged_for(None)
-            list(self.host.open([TabRequest(run.bot, run.session, run.token, tab)]))
+        if start.unchanged_for(screen) <= SWALLOWED_SECONDS or not screen:
+            return False
+        start.unchanged_for(None)
+        return True
 
     def last_lines(self, tab: Tab | None) -> list[str]:
         return self.host.screens([tab]).get(tab, [])[-SCREEN_LINES:] if tab else []
@@ -11488,6 +11567,23 @@ def warn_of_odd_sessions(ctx: Context, bot: Bot) -> None:
             ctx.findings.warn("session", f"{run.label} runs, but is no longer in bot.yaml; {fix}", bot.name)
 
 
+def warn_of_hidden_tabs(ctx: Context) -> None:
+    """Say once that a reboot has left tabs which obk cannot close. That waits until someone is there to read it."""
+    key = "hidden_tabs"
+    if ctx.host.hides_saved_tabs and not ctx.state.recall(key):
+        lost = {run.tab for run in ctx.state.runs() if run.ended in (None, RunEnd.DIED) and run.host_has_died()}
+        if lost and lost - {tab.id for tab in ctx.host.tabs()}:
+            ctx.state.remember(key, "due")
+    if ctx.state.recall(key) == "due" and (ctx.caller.label == OWNER or ctx.caller.bot == FATHER):
+        ctx.state.remember(key, "said")
+        says = (
+            "an Orca with no window keeps its tabs over a reboot but hides them, so obk cannot close the old ones;"
+            " a window may later resume them with permissions bypassed, so close them there,"
+            " and run `obk down` before a planned reboot"
+        )
+        ctx.findings.warn(ctx.host.kind, says)
+
+
 def prepare_to_start(ctx: Context) -> None:
     """Write the launcher and check the host. A command that starts sessions does this before it changes anything."""
     write_local_files(ctx.fleet, ctx.pack)
@@ -11505,6 +11601,7 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
         mark_state(ctx.state)
     for run in runs_in_turns(ctx.state):  # Codex fires no hook for a failure, and the clock may not have seen it
         note_ending(ctx.state, run)
+    warn_of_hidden_tabs(ctx)
     began = time.time()
     answer = Startup(ctx, beside).bring_up(bots, ops=whole)
     if any(tab["harnessStarted"] for tab in answer["tabs"]):
@@ -11782,7 +11879,10 @@ def close_tabs(ctx: Context, tabs: Sequence[Tab], pids: Mapping[Tab | None, int 
         return [tab for tab in tabs if tab.pane in listed or tab in alive]
 
     ctx.host.close(tabs)
-    return [] if wait_until(lambda: not lingering(), CLOSE_SECONDS) else lingering()
+    if wait_until(lambda: not lingering(), CLOSE_SECONDS):
+        return []
+    # One that died with Orca's daemon may stay listed, but it holds nothing.
+    return [tab for tab in lingering() if not tab.dead]
 
 
 def settled_statuses(
@@ -12526,7 +12626,10 @@ def session_adopt(ctx: Context, bot_name: str, session_name: str | None, convers
 
 
 def show_attach(answer: Data) -> Iterator[str]:
-    if not answer["attached"]:
+    if not (answer["attached"] or answer["command"]):
+        yield f"Orca did not bring {answer['bot']}/{answer['session']} to the front; it may have no window open."
+        yield f"To see the tab from here: obk session screen {session_flags(answer['bot'], answer['session'])}"
+    elif not answer["attached"]:
         yield f"This is not a terminal. To reach {answer['bot']}/{answer['session']}, run this in one:"
         yield answer["command"]
         if "SSH_CONNECTION" in os.environ:
