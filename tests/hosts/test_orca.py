@@ -4,9 +4,12 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+import obk
+from rigs.onlooker import findings, recovered, works
 from rigs.world import FATHER
 
 DEV = "dev/daily"
@@ -125,7 +128,7 @@ def test_a_tab_in_which_the_user_runs_something_else_is_left_alone(world, orca):
 
 
 def test_down_leaves_the_users_own_tabs_and_panes(world, orca):
-    world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
+    unpause_father(world)
     mine = orca.open_tab(world.bots / "bots/bot-father", "mine")
     assert world.up()["bot-father/None"]["tabId"] == mine["tabId"]
     row = world.session(DEV)
@@ -266,3 +269,157 @@ def test_init_warns_when_orca_would_bypass_permissions(make_world, stored, setti
         said = [found["says"] for found in world.init()["found"]]
     assert [warning in text for text in said] == ([True] if warning else [])
     assert world.session(FATHER)["state"] == "idle"
+
+
+def unpause_father(world):
+    world.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
+
+
+@pytest.mark.parametrize("noticed", [False, True], ids=["connected", "disconnected"])
+@pytest.mark.thorough("disconnected")
+def test_tabs_that_died_with_the_daemon_are_replaced_and_closed(world, orca, noticed):
+    unpause_father(world)
+    world.add("web/daily")
+    before = talked(world)
+    mine = orca.open_tab(world.bots / "bots/bot-father", "mine")
+    orca.set(window=noticed, linger=0)
+    orca.kill_daemon(noticed)
+    assert {row["state"] for row in world.sessions().values()} == {"stopped"}
+    assert len(findings(world, "harness-gone")) == 3
+
+    # Orca has a new daemon after this, and nothing in its listing tells of the old one.
+    world.obk("restart", "--bot", "dev")
+    row = world.wait(DEV)
+    assert (row["conversation"], row["tab"] != before["tab"]) == (before["conversation"], True)
+    world.obk("retire", "--bot", "web")
+    reports = world.up("--bot", "bot-father").values()
+    assert [(tab["outcome"], tab["created"]) for tab in reports] == [("started", True)] * 2
+    assert (len(orca.tabs()), len(world.host.terminals())) == (3, 4)
+
+    orca.kill_daemon(noticed)
+    assert len(world.obk("down")["closed"]) == 3
+    assert [row["tabId"] for row in world.host.terminals()] == [mine["tabId"]]
+    world.up("--bot", "bot-father")
+    assert mine["tabId"] in [row["tabId"] for row in world.host.terminals()]
+
+
+@pytest.mark.slow
+def test_a_turn_that_the_daemons_death_cut_off_goes_on_in_a_new_tab(world, orca):
+    before = talked(world)
+    world.model.script = works
+    world.type(DEV, "Count the herons. @@stall@@")
+    world.model.wait_for("Count the herons.")
+    world.wait(DEV, "working")
+    orca.set(window=False)
+    orca.kill_daemon()
+    world.model.wait_for("was cut off")
+    row = recovered(world, DEV)
+    assert (row["conversation"], [each["tabId"] for each in world.host.terminals()]) == (
+        before["conversation"],
+        [row["tab"]],
+    )
+
+
+@pytest.mark.slow
+def test_a_dead_tab_that_orca_will_not_close_keeps_no_session_down(world, orca, monkeypatch):
+    monkeypatch.setattr(obk, "CLOSE_SECONDS", 0)
+    talked(world)
+    orca.kill_daemon()
+    orca.set(fail="terminal close")
+    assert [tab["outcome"] for tab in world.obk("restart", "--bot", "dev")["tabs"]] == ["started"]
+
+
+def test_a_tab_is_not_taken_for_dead_only_because_obk_cannot_see_its_processes(world, orca, monkeypatch):
+    talked(world)
+    with monkeypatch.context() as sandbox:
+        sandbox.setattr(obk.Processes, "get", lambda self, pid: None)
+        assert world.session(DEV)["state"] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("folder", "variable", "value"),
+    [("data", "ORCA_USER_DATA", "data"), ("share/Orca", "XDG_DATA_HOME", "share"), (".orca", None, None)],
+    ids=["ORCA_USER_DATA", "XDG_DATA_HOME", "HOME"],
+)
+@pytest.mark.thorough("ORCA_USER_DATA", "XDG_DATA_HOME")
+def test_a_headless_orca_has_no_version_and_a_data_folder_of_its_own(world, orca, folder, variable, value):
+    home = Path(world.env["HOME"])
+    world.env |= {variable: str(home / value)} if variable else {}
+    (home / folder / "profiles/local-default").mkdir(parents=True)
+    (home / folder / "orca-runtime.json").touch()
+    settings = {"agentPermissionDefault": "ask", "agentPermissionOverrides": {"codex": "full-access"}}
+    (home / folder / "profiles/local-default/orca-data.json").write_text(json.dumps({"settings": settings}))
+    # Orca's command looks for the app in the desktop's folder, unless it is told another.
+    command = world.folder / "headless-orca"
+    command.write_text(f'#!/bin/sh\n[ "$ORCA_USER_DATA_PATH" = "{home / folder}" ] && exec "{orca.cli}" "$@"\n')
+    command.chmod(0o755)
+    world.env["OBK_ORCA"] = str(command)
+    orca.set(window=False, version="0.0.0-dev")
+    assert world.up()[DEV]["outcome"] == "started"
+    assert ["resumes Codex after" in found["says"] for found in findings(world, "orca-bypass")] == [True]
+
+
+@pytest.mark.slow
+def test_the_tabs_that_a_headless_orca_keeps_over_a_reboot_are_told_of_once(world, orca):
+    def told_after_reboot(**variables):
+        world.reboot()
+        return ["no window" in found["says"] for found in world.obk("up", env=variables)["found"]]
+
+    talked(world)
+    assert told_after_reboot() == []
+    orca.set(window=False)
+    world.obk("down")
+    assert told_after_reboot() == []
+    assert told_after_reboot(OBK_CLIENT="autostart") == []
+    assert ["no window" in found["says"] for found in world.obk("up")["found"]] == [True]
+    assert told_after_reboot() == []
+
+
+@pytest.mark.slow
+def test_an_ops_script_that_a_shells_question_ate_is_sent_again(world, orca):
+    unpause_father(world)
+    world.obk("up", "--bot", "bot-father", "--session", "daily")
+    orca.set(swallow=1)
+    report = world.up("--bot", "bot-father")["bot-father/None"]
+    assert (report["outcome"], len(orca.tabs())) == ("started", 2)
+    ops = {"tab": report["tabId"]}
+    world.host.type(ops, "echo ${OBK_BOTS:+with}${OBK_BOTS:-out}; echo do''ne\r")
+    world.until(lambda: "done" in world.host.screen(ops))
+    assert "with/" in world.host.screen(ops)
+
+
+def test_an_ops_tab_whose_script_never_ran_is_not_reported_as_started(world, orca, monkeypatch):
+    unpause_father(world)
+    world.obk("up", "--bot", "bot-father", "--session", "daily")
+    monkeypatch.setattr(obk, "WATCH_SECONDS", 0)
+    orca.set(swallow=1)
+    report = world.up("--bot", "bot-father", status=1)["bot-father/None"]
+    assert (report["outcome"], "did not run the start script" in report["trouble"]) == ("failed", True)
+
+
+def test_attach_says_when_orca_brought_nothing_to_the_front(world, orca):
+    world.up()
+    assert world.run("attach", "dev").stdout == "dev/daily is now in front.\n"
+    orca.set(window=False)
+    assert world.obk("attach", "dev")["attached"] is False
+    assert "Orca did not bring dev/daily to the front" in world.run("attach", "dev").stdout
+
+
+def test_a_tab_whose_project_was_deleted_is_still_its_sessions(world, orca):
+    def delete_project():
+        [project] = orca.projects()
+        world.host.orca("project", "setup-delete", f"--setup={project['id']}", "--force")
+
+    before = talked(world)
+    delete_project()
+    assert (world.session(DEV)["tab"], world.up()[DEV].get("tabId")) == (before["tab"], before["tab"])
+    assert "obk restart --bot dev" in world.refusal("attach", "dev")
+    world.obk("restart", "--bot", "dev")
+    [tab], row = orca.tabs(), world.wait(DEV)
+    assert (row["conversation"], row["tab"]) == (before["conversation"], tab["tabId"])
+    assert world.obk("attach", "dev")["attached"]
+
+    # Such a pane stays listed once it is dead, and nobody can close it.
+    delete_project()
+    orca.kill_daemon(noticed=True)
+    assert (world.session(DEV)["state"], findings(world, "stray-tab")) == ("down", [])

@@ -52,7 +52,9 @@ class Replay:
 
     def until(self, tab, condition):
         give_up = time.monotonic() + 20
-        while not condition(read := self.ask("terminal", "read", f"--terminal={tab['handle']}", "--screen")["terminal"]):
+        while not condition(
+            read := self.ask("terminal", "read", f"--terminal={tab['handle']}", "--screen")["terminal"]
+        ):
             assert time.monotonic() < give_up, read
             time.sleep(0.02)
 
