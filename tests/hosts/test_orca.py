@@ -333,6 +333,7 @@ def test_a_tab_is_not_taken_for_dead_only_because_obk_cannot_see_its_processes(w
     talked(world)
     with monkeypatch.context() as sandbox:
         sandbox.setattr(obk.Processes, "get", lambda self, pid: None)
+        sandbox.setattr(obk.Processes, "all", lambda self: {})
         assert world.session(DEV)["state"] == "unknown"
 
 

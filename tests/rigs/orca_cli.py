@@ -329,7 +329,7 @@ class App:
         row |= {"worktreePath": pane["path"] if self.project_of(pane) else ""}
         row |= {"incarnationId": pane["handle"][5:], "orphaned": self.quirks["orphans"], "preview": ""}
         row |= {"title": pane.get("shownTitle") or pane["title"], "connected": connected, "writable": connected}
-        output_at = int(pane.get("activity", pane["closedAt"]))
+        output_at = int(pane.get("activity", pane.get("adoptedAt", pane["closedAt"])))
         row["lastOutputAt"] = None if output_at <= pane.get("adoptedAt", -1) else output_at * 1000
         return row | ({"incarnationId": None, "lastOutputAt": None} if pane.get("dead") == "noticed" else {})
 
