@@ -3659,6 +3659,8 @@ OPENING_WORDS = "Your start prompt is above. Begin with it."
 HOOK_SECONDS = 30
 DECIDE = "decide"  # the word that makes a hook wait for the owner's answer
 RULE_LINE = "──"
+NAMED_KEYS = {"enter": "\r", "return": "\r", "escape": "\x1b", "esc": "\x1b", "tab": "\t", "space": " "}
+MODIFIERS = {"shift": 1, "alt": 2, "opt": 2, "option": 2, "meta": 2, "ctrl": 4, "control": 4, "super": 8, "cmd": 8}
 
 
 class MenuKind:
@@ -3716,6 +3718,7 @@ class Launch(NamedTuple):
     instructions: Path | None
     servers: Sequence[BotServer] = ()
     workplace: Workplace | None = None
+    commands: Sequence[str] = ()  # those of obk's that the bot may run unasked
 
     def prompt_arguments(self) -> list[str]:
         return ["--", self.first_words] if self.first_words else []
@@ -3908,6 +3911,10 @@ class Harness:
     placeholder = ""  # matches what an empty composer shows
     paste_mark = ""  # matches what it shows in place of a long paste
     paste_padding = 0  # a paste of many lines is filled up with spaces to this length
+    keys_file = "keybindings.json"  # in its folder, where the user binds keys
+    key_actions: Mapping[str, str] = {}  # its names there for what `enter` and `escape` usually do
+    hook_switches = "its settings"  # what can turn obk's hooks off
+    command_end = ""  # typed after a slash command
     quit_words: Sequence[str] = ()  # prompts that it takes for a command, though they have no mark
     without_hints: Mapping[str, str] = {}  # variables that keep other suggestions out of it
     menus: Sequence[Menu] = ()
@@ -4087,7 +4094,7 @@ class Harness:
         """Return the variables that go with its arguments."""
         return {}
 
-    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+    def enter(self, launch: Launch, place: Workplace) -> Path:
         """Write what it needs to be the bot in a repository. Return its working directory there, as it will name it."""
         return place.top
 
@@ -4186,13 +4193,35 @@ class Harness:
         """Return the names by which its own messaging reaches one of its processes."""
         return []
 
+    def bound_keys(self, usual: str) -> Any:
+        """Return the key or keys that the user has bound to what a key usually does. None if they have not."""
+        return read_json(self.folder() / self.keys_file).get(self.key_actions.get(usual, ""))
+
+    def key(self, usual: str) -> str:
+        """Return what to send for what `enter` or `escape` usually does."""
+        bound = None
+        with suppress(*EXPECTED_ERRORS):  # it passes over a file that it cannot read
+            bound = self.bound_keys(usual)
+        keys = [key_codes(str(each)) for each in as_list(usual if bound is None else bound)]
+        if not any(keys):
+            raise ObkError(
+                "config",
+                f"{self.folder() / self.keys_file} leaves `{self.key_actions[usual]}` with no key that obk can press;"
+                " also bind it to Enter, Escape or a letter, with or without Ctrl or Alt",
+            )
+        return NAMED_KEYS[usual] if NAMED_KEYS[usual] in keys else next(filter(None, keys))
+
+    def is_inserting(self, lines: Sequence[str]) -> bool:
+        """Return whether the screen of a turn may be in vim's INSERT mode, where Escape only leaves that mode."""
+        return False
+
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         last = lines[-40:]
         # A question takes the composer's place, so with one in sight these words are only being talked about.
         top = self._composer_top(last)
         if top is not None:
             return Activity(
-                SessionState.WORKING if "esc to interrupt" in " ".join(last[max(top - 2, 0) :]) else SessionState.IDLE
+                SessionState.WORKING if " to interrupt" in " ".join(last[max(top - 2, 0) :]) else SessionState.IDLE
             )
         is_dialog = re.search(KEY_HINT, " ".join(last[-2:]).replace("esc to interrupt", ""))
         unknown = Activity(SessionState.WAITING, UNKNOWN_QUESTION) if is_dialog else None
@@ -4258,6 +4287,19 @@ class Harness:
 def _harness_at(name: str, folder: str | None) -> Harness:
     """Return the same object each time, since `Processes.where` remembers its answers by that."""
     return type(HARNESSES[name])(folder)
+
+
+def key_codes(binding: str) -> str:
+    """Return what a terminal sends for a binding such as `ctrl+enter` or `ctrl-x s`. Empty if obk cannot tell."""
+    codes = ""
+    for stroke in binding.lower().split():
+        *held, name = re.split(r"[+-](?=.)", stroke)
+        key = NAMED_KEYS.get(name, name)
+        if len(key) > 1 or not all(each in MODIFIERS for each in held):
+            return ""
+        # Kitty's form, which each harness reads whether or not the terminal has offered it.
+        codes += f"\x1b[{ord(key)};{1 + sum(MODIFIERS[each] for each in held)}u" if held else key
+    return codes
 
 
 def folder_in(value: object) -> Path | None:
@@ -4453,6 +4495,8 @@ class Claude(Harness):
     FAMILIES = ("opus", "sonnet", "haiku")
     MODEL_NAME = r"claude(-([a-z]+(?<!latest)|[1-9]\d?)\b)+"  # less any date or version after it
     paste_mark = r"\[Pasted text #\d+[^]]*\]"
+    key_actions = {"enter": "chat:submit", "escape": "chat:cancel"}
+    hook_switches = "`disableAllHooks` and `allowManagedHooksOnly` in its settings"
     quit_words = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
     default_rules = GIT_RULES
     rules_file = ".claude/settings.local.json"
@@ -4506,6 +4550,22 @@ class Claude(Harness):
     def check(self, session: Session) -> None:
         if session.context and not session.model:
             raise ObkError("config", f"{session.where}: on Claude Code a context needs a model; name one too")
+
+    def check_caller(self, fleet: Fleet) -> None:
+        if "SANDBOX_RUNTIME" in os.environ:
+            raise ObkError(
+                "sandbox",
+                "obk is inside Claude Code's sandbox (`sandbox.enabled`), where it cannot see the fleet; run it as"
+                " plain `obk`, with no `cd`, pipe, redirect or `$(…)`. One that no rule allows needs a yes to run"
+                " outside the sandbox, or the owner's entry in `sandbox.excludedCommands`",
+            )
+
+    def _sandbox_settings(self, launch: Launch) -> Data:
+        """Return what lets the bot's own commands out of the sandbox, should the user have that on.
+
+        Claude Code 2.1 lets a line out only if all its parts are listed. In strict mode it ignores a project's list.
+        """
+        return {"sandbox": {"excludedCommands": [f"obk {words} *" for words in launch.commands]}}
 
     def _hooks(self, launcher: str = LAUNCHER) -> dict[str, list[Data]]:
         handler = self.hook_handler(launcher)
@@ -4652,10 +4712,12 @@ class Claude(Harness):
             return AS_INSTRUCTIONS
         return super().prompt_way(prompt)
 
-    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+    def enter(self, launch: Launch, place: Workplace) -> Path:
+        session = launch.session
+        fleet = launch.fleet
         # There it reads neither of the bot's settings files, and takes only one by a flag.
         shared = with_hooks(session.home / self.SHARED_FILE, self._hooks(shell_word(fleet.launcher)), self.MATCHERS)
-        settings = merged(shared, read_json(session.home / self.rules_file))
+        settings = merged(merged(shared, read_json(session.home / self.rules_file)), self._sandbox_settings(launch))
         settings["disableAllHooks"] = False  # or the repository's settings could silence obk
         if session.edit_only:
             # --restricted skips the user's settings, and these can hold the sign-in.
@@ -4684,7 +4746,7 @@ class Claude(Harness):
     def arguments(self, launch: Launch) -> list[str]:
         session = launch.session
         # Or "don't ask again" would be saved at the git root, where every bot reads it.
-        folders = ["--project-config-root", str(session.home)]
+        folders = ["--settings", json.dumps(self._sandbox_settings(launch)), "--project-config-root", str(session.home)]
         limits = self.approval_arguments(session)
         if launch.workplace:  # that flag would shut out the repository's own settings
             folders = ["--add-dir", str(session.home)]
@@ -4802,6 +4864,36 @@ class Claude(Harness):
     def message_addresses(self, pid: int) -> list[str]:
         entry = self._live_entry(pid)
         return [str(entry.get("name")), f"uds:{entry.get('messagingSocketPath')}"]
+
+    def bound_keys(self, usual: str) -> Any:
+        actions = dict(self.key_actions)
+        for block in as_list(read_json(self.folder() / self.keys_file).get("bindings")):
+            if dig(block, "context") == "Chat" and isinstance(block.get("bindings"), dict):
+                for key, action in block["bindings"].items():
+                    actions[{"return": "enter", "esc": "escape"}.get(key.lower(), key.lower())] = action
+        return [key for key, action in actions.items() if action == self.key_actions[usual]]
+
+    def is_inserting(self, lines: Sequence[str]) -> bool:
+        # A status line can hide the mode's name. But in that mode Claude Code 2.1 does not offer to interrupt.
+        shown = self._with_rules(lines)
+        return " to interrupt" not in " ".join(shown[max(self.frame(shown), default=0) :])
+
+    def read_screen(self, lines: Sequence[str]) -> Activity | None:
+        return super().read_screen(self._with_rules(lines))
+
+    def draft(self, lines: Sequence[str]) -> str | None:
+        return super().draft(self._with_rules(lines))
+
+    def _with_rules(self, lines: Sequence[str]) -> Sequence[str]:
+        """Return the screen with the usual composer, in place of that for a screen reader.
+
+        That one comes last, after the footer and the session's name, and its mark is `$`.
+        """
+        top = max((at for at, line in enumerate(lines) if re.match("\\$($|\xa0)", line)), default=0)
+        if not top or not re.match(r" \S", lines[top - 1]) or self.frame(lines[top:]):
+            return lines
+        rest = [line for line in lines[top + 1 :] if not re.fullmatch(r"\[\d+ suggestions?\]", line)]
+        return [RULE_LINE, f"{self.prompt_mark} {lines[top][3:]}", *rest, RULE_LINE, *lines[max(top - 4, 0) : top]]
 
     # What its records say
 
@@ -5013,6 +5105,10 @@ class Codex(Harness):
     paste_mark = r"\[Pasted Content \d+ chars\]"
     # Codex 0.177 lets a tall composer push its status line off the screen, but folds a paste of over 1,000 characters.
     paste_padding = 1001
+    command_end = " "  # closes its list of commands, which takes no key but Enter
+    keys_file = "config.toml"
+    key_actions = {"enter": "tui.keymap.composer.submit", "escape": "tui.keymap.chat.interrupt_turn"}
+    hook_switches = "`features.hooks` in its config.toml, and that it trusts the hooks"
     wake_method = WakeMethod.QUEUE
     TURN_ROW = rb'^.{0,160}"payload": ?\{"type": ?"(task_started|task_complete|turn_aborted)"'
     rules_file = ".codex/rules/obk.rules"
@@ -5025,7 +5121,7 @@ class Codex(Harness):
     programs_on_trust = {".codex/rules": "", ".codex/config.toml": r"model|model_reasoning_effort|features\.hooks"}
     VIEW_MARK = ".obk-bot"
     placeholder = "Ask Codex to do anything"
-    HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)"
+    HINT_LINE = r" *([←?⚠]|(enter|esc|tab)\b)| {20}"  # some stand at the right edge
     command_mark = "!"  # it runs a shell command
     network_argument = "network_access=true"
     # Codex 0.177 hides its question for as long as a hook waits, so the person in the tab could not answer.
@@ -5150,13 +5246,14 @@ class Codex(Harness):
         text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"
 
-    def enter(self, session: Session, fleet: Fleet, place: Workplace) -> Path:
+    def enter(self, launch: Launch, place: Workplace) -> Path:
         """Make the bot's view a project folder, with the repository below it.
 
         No flag gives Codex 0.177 skills or rules. But it keeps a link's path as its working directory, and loads every
         folder from there up to the root's mark.
         """
-        view = fleet.view(session.bot)
+        session = launch.session
+        view = launch.fleet.view(session.bot)
         write_file(view / self.VIEW_MARK, b"")
         for name in ("AGENTS.md", ".agents", ".codex/config.toml"):
             place_link(view / name, session.home / name)
@@ -5318,10 +5415,20 @@ class Codex(Harness):
         if result.status:
             raise ObkError("program", f"`codex queue` failed ({result.error_text})")
 
+    def bound_keys(self, usual: str) -> Any:
+        config = self._config(self.folder())
+        keys = self.key_actions[usual].split(".")
+        bound = dig(config, *keys)
+        return dig(config, "tui", "keymap", "global", keys[-1]) if bound is None else bound
+
+    def is_inserting(self, lines: Sequence[str]) -> bool:
+        return bool(re.search("INSERT|Vim: Insert", "".join(lines[-2:])))  # the second in Codex 0.159
+
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
         # Before any start-up question Codex 0.177 draws a composer with no status line, and can print over that.
-        above, hint, _ = "".join(lines[-2:]).partition("for shortcuts")
-        return None if hint and " · " not in above else super().read_screen(self._with_rules(lines))
+        above, hint, beside = "".join(lines[-2:]).partition("for shortcuts")
+        is_bare = hint and " · " not in above and not above.startswith(" ") and "context left" not in beside
+        return None if is_bare else super().read_screen(self._with_rules(lines))
 
     def draft(self, lines: Sequence[str]) -> str | None:
         return super().draft(self._with_rules(lines))
@@ -5330,14 +5437,22 @@ class Codex(Harness):
         """Return the screen with rules around the composer.
 
         Codex 0.177 draws no rules around its composer if the terminal tells its background, or has NO_COLOR. The
-        composer is then the last line that is not indented, down to the status line.
+        composer is then the last line that is not indented, down to the status line. The user chooses what that holds,
+        and where they want none, the line of hints tells the context instead.
         """
         top = max((at for at, line in enumerate(lines) if not line.startswith(" ")), default=0)
         if not lines or not lines[top].startswith(self.prompt_mark) or re.match(r". \d+\. ", lines[top]):
             return lines
-        below = (at for at in range(top + 1, len(lines)) if not re.match(self.HINT_LINE, lines[at]))
-        status = max((at for at in below if " · " in lines[at]), default=None)
-        return lines if status is None else [*lines[:top], RULE_LINE, *lines[top:status], RULE_LINE, *lines[status:]]
+        end = len(lines)
+        while end > top + 1 and re.match(self.HINT_LINE, lines[end - 1]):
+            end -= 1
+        hints = "".join(lines[end:])
+        if end > top + 1 and "context left" not in hints:
+            end -= 1
+        # A list marks its choice in the same way, but names the key that closes it.
+        if end == len(lines) or re.search(r"[ /]esc (?!.*edit previous)", lines[-1]):
+            return lines
+        return [*lines[:top], RULE_LINE, *lines[top:end], RULE_LINE, *lines[end:]]
 
     # What its records say
 
@@ -5473,6 +5588,7 @@ class Pi(Harness):
     tool_mark = rb'"role": ?"toolResult"'
     call_mark = rb': ?"(?:assistant|compaction|branch_summary)"'
     no_call_mark = rb': ?"toolResult"'
+    key_actions = {"enter": "tui.input.submit", "escape": "app.interrupt"}
     paste_mark = r"\[paste #\d+[^]]*\]"
     # It has no hooks. These are the names that obk's extension gives its events.
     hook_kinds = {"SessionStart": HookKind.START, "UserPromptSubmit": HookKind.PROMPT, "FileChanged": HookKind.BELL}
@@ -5594,6 +5710,10 @@ class Pi(Harness):
                 SessionState.WORKING if re.search("Working|Compacting", lines[rules[0]]) else SessionState.IDLE
             )
         return None
+
+    def draft(self, lines: Sequence[str]) -> str | None:
+        text = super().draft(lines)
+        return text and text.lstrip(" ")  # less `editorPaddingX`
 
     def frame(self, lines: Sequence[str]) -> list[int]:
         # A draft is not indented, so only its width tells the frame from a rule in the text.
@@ -8903,7 +9023,8 @@ def profile_note(ctx: Context, bot_name: str, text: str | None, drop: str | None
 #
 # Entry points: GrantKind, NETWORK_WARNING, Grant, GRANTS, stored_grants, store_grants, grant_words, repo_grant_value,
 #   opens_network, withdrawn_mark, skills_mark, Permissions, with_temporaries, grants_report, fleet_grants_report,
-#   asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker, permission_accept.
+#   asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker, permission_accept,
+#   default_commands.
 
 
 # ---- grants ----------------------------------------------------------------------------------------------------------
@@ -10955,6 +11076,7 @@ def prepare_run(
         instructions,
         servers,
         place,
+        default_commands(session.bot),
     )
     if choice.resumes:
         known_prompt = earlier_prompt_checksum(ctx.fleet, session.bot, str(choice.conversation), last)
@@ -10977,7 +11099,7 @@ def prepare_run(
         blank=not choice.resumes,
         context_window=last.context_window if last and choice.resumes else None,
         own_folder=own_folder(ctx, session, last),
-        directory=str(harness.enter(session, ctx.fleet, place)) if place else None,
+        directory=str(harness.enter(launch, place)) if place else None,
     )
     write_run_script(ctx, run, harness, launch)
     if not ctx.state.add_run(run, replaces=last):
@@ -13738,7 +13860,9 @@ PASTE_SECONDS = 0.5
 ECHO_SECONDS = 10
 ANSWER_SECONDS = 20
 
+ENTER_TRIES = 3  # one can get lost
 TALL_LINES = 4
+FOLDED_LENGTH = 2000  # each harness folds a longer paste into a mark, which one key erases
 
 
 class Blocker(NamedTuple):
@@ -13830,13 +13954,16 @@ class Keyboard:
         return self.wait_ready(limit, ours)
 
     def enter(self, text: str, limit: float) -> None:
+        key = self.harness.key("enter")
+        typed = text + self.harness.command_end
         if not self.wait_ready(limit, [text]):
-            self.host.press(self.tab, text)
+            self.host.paste(self.tab, typed)  # in vim's NORMAL mode, keys would be commands
         wait_until(lambda: text in (self.draft() or ""), ECHO_SECONDS)
-        self._submit(text, text)
+        self._submit(typed, text, key)
 
     def paste(self, text: str, limit: float) -> None:
         """Enter text of any length as one prompt."""
+        key = self.harness.key("enter")
         self.wait_ready(limit, ())
         text = without_attachments(text, self.folder)
         # After a space, Enter neither picks from a list of completions nor continues a backslash's line.
@@ -13847,7 +13974,7 @@ class Keyboard:
             shown = self.draft() or ""
             if not self._shows(text, shown):
                 self._give_up(typed, shown)
-            self._submit(typed, shown)
+            self._submit(typed, shown, key)
 
     def _shows(self, text: str, draft: str) -> bool:
         if re.fullmatch(self.harness.paste_mark, draft):
@@ -13861,41 +13988,60 @@ class Keyboard:
             return comparable(text).endswith(comparable(draft))
         return bool(draft) and comparable(draft) == comparable(text)
 
-    def _submit(self, typed: str, shown: str) -> None:
+    def _submit(self, typed: str, shown: str, key: str) -> None:
         def unchanged(draft: str | None) -> bool:
             return bool(draft) and comparable(draft) == comparable(shown)
 
-        for _ in range(3):  # an Enter can get lost
+        for _ in range(ENTER_TRIES):
             time.sleep(PASTE_SECONDS)
             draft = self.draft()
             if not unchanged(draft):
                 self._give_up(typed, draft or "")
-            self.host.press(self.tab, ENTER)
+            self.host.press(self.tab, key)
             if wait_until(lambda: not unchanged(self.draft()), ECHO_SECONDS / 3):
                 return
         self._erase(typed, shown)
         why = f"it does not take `{clipped(typed, 40)}`"
-        raise self.refusal(why, f"check the version of {self.harness.title}", "refused")
+        setting = self.harness.key_actions.get("enter", "Enter")
+        fix = f"if `{setting}` was bound anew, restart it; else check the version of {self.harness.title}"
+        raise self.refusal(why, fix, "refused")
 
     def _give_up(self, typed: str, draft: str) -> NoReturn:
         self._erase(typed, draft)
         raise self.refusal(f"`{clipped(typed, 40)}` did not read back as typed", "look at its composer")
 
     def _erase(self, typed: str, draft: str) -> None:
-        """Take back what we typed, if it ends the draft and is sure to be one key a character."""
-        if typed.isascii() and comparable(draft).endswith(comparable(typed)):
+        """Take back what we typed. Behind someone's words, it must be sure to be one key a character."""
+        if draft and (self._shows(typed, draft) or comparable(draft) in comparable(typed)):
+            # Backspace erases nothing in vim's NORMAL mode, which this key leaves. Elsewhere it is one more letter.
+            self.press_once("A", self.lines())
+            self.host.press(self.tab, ERASE * (min(len(typed), FOLDED_LENGTH) + 1 + ENTER_TRIES))
+        elif typed.isascii() and comparable(draft).endswith(comparable(typed)):
             self.host.press(self.tab, ERASE * len(typed))
 
     def interrupt(self) -> str:
-        """End its turn with one Escape. Return why not, if it did not."""
+        """End its turn with Escape, or the key that the user has for that. Return why not, if it did not."""
         status = observe_one(self.ctx, self.session)
         blocker = self.find_blocker(status)
         # At a question Escape is an answer, and with a draft someone is at the keyboard.
         if status.state != SessionState.WORKING or not (blocker and blocker.passes) or self.draft() != "":
             return blocker.why if blocker else "it was idle"
-        self.host.press(self.tab, ESCAPE)
-        stopped = wait_until(lambda: not self._in_same_turn(status), ECHO_SECONDS)
-        return "" if stopped else "it went on after Escape"
+        key = self.harness.key("escape")
+
+        def is_over() -> bool:
+            return not self._in_same_turn(status)
+
+        def is_inserting() -> bool:
+            return key == ESCAPE and self.harness.is_inserting(self.lines())
+
+        was_inserting = is_inserting()
+        self.host.press(self.tab, key)
+        # Two Escapes after a turn open a menu, so the second needs proof that the first only changed the mode.
+        if was_inserting and wait_until(lambda: is_over() or not is_inserting(), ECHO_SECONDS):
+            seen = self.harness.read_screen(self.lines())
+            if seen == Activity(SessionState.WORKING) and not is_over():
+                self.host.press(self.tab, key)
+        return "" if wait_until(is_over, ECHO_SECONDS) else "it went on after Escape"
 
     def _in_same_turn(self, before: SessionStatus) -> bool:
         now = observe_one(self.ctx, self.session)
@@ -14202,7 +14348,8 @@ def session_clear(ctx: Context, bot_name: str, session_name: str | None, timeout
 
         if not wait_until(now, CLEAR_SECONDS):
             why = f"{session.label} took `{lines[0]}`, but reported no new conversation"
-            raise ObkError("timeout", f"{why}; its hooks may be off, so try `obk restart {session.flags}`")
+            fix = f"its hooks may be off, so check {keys.harness.hook_switches}, then run `obk restart {session.flags}`"
+            raise ObkError("timeout", f"{why}; {fix}")
     ctx.state.log("cleared", session.bot, session.name, str(now()))
     done = {"bot": session.bot, "session": session.name, "was": was, "now": now()}
     # The hook books the conversation a moment before it notes the prompt that it gave.
@@ -14256,7 +14403,9 @@ def await_compaction(keys: Keyboard, record: Path) -> str:
         lines = keys.lines()
         if is_compact(keys.harness, record):
             return ""
-        if keys.harness.read_screen(lines) != Activity(SessionState.IDLE) and observe_one(keys.ctx, keys.session).pid:
+        status = observe_one(keys.ctx, keys.session)
+        looks_idle = keys.harness.read_screen(lines) == Activity(SessionState.IDLE)  # as in vim's INSERT mode
+        if status.pid and (status.state == SessionState.WORKING or not looks_idle):
             busy = time.monotonic()
         elif time.monotonic() - busy > ECHO_SECONDS / 2:
             said = [line.strip(" \xa0⎿") for line in lines if re.search(keys.harness.nothing_to_compact or "^$", line)]
@@ -24611,6 +24760,8 @@ def check_bot(health: HealthCheck, bot: Bot) -> None:
             with health.trying(None):
                 if account.name == harness.name:
                     check_shared_rules(health, account)
+                    for usual in account.key_actions:
+                        account.key(usual)
 
 
 def check_mail(health: HealthCheck, statuses: Sequence[SessionStatus]) -> None:
@@ -24903,7 +25054,7 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
         fix = f"obk session answer {session.flags}" if is_known else f"obk attach {shell_word(label)}"
         health.add("start-question", label, says, fix)
     elif was_due and time.time() - run.sent_at > START_SECONDS:
-        fix = "see that its harness has hooks on, and trusts them"
+        fix = f"check {harness.hook_switches}"
         says = f"no hook has come from {label}, so obk cannot follow its conversation; {fix}"
         health.add("hooks-silent", label, says, restart)
 
