@@ -475,7 +475,9 @@ class StandIn:
 
             groups = tomllib.loads(given)["hooks"][event]
         else:
-            groups = json.loads(Path(self.flag("--settings") or self.hooks_file).read_text())["hooks"].get(event, [])
+            named = self.flag("--settings") or ""  # a path, or else JSON
+            path = Path(named if named.startswith("/") else self.hooks_file)
+            groups = json.loads(path.read_text())["hooks"].get(event, [])
         return [handler["command"] for group in groups for handler in group["hooks"]]
 
     def hook_environment(self):

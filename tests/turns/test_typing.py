@@ -410,6 +410,8 @@ OFFER_MENU = "Teach auto mode about your environment?\n❯ Yes\n\t No\nesc to ca
 
 @pytest.fixture
 def pane(tmp_path, monkeypatch):
+    for harness in obk.HARNESSES.values():  # or this computer's key bindings would count
+        monkeypatch.setenv(harness.folder_variable, str(tmp_path / harness.name))
     with context_of(tmp_path) as ctx:
         pane = Pane(ctx)
         monkeypatch.setattr(obk, "time", pane)
@@ -549,7 +551,9 @@ def test_a_paste_is_entered_only_if_the_composer_shows_it_and_nothing_else(pane,
     else:
         with pytest.raises(obk.ObkError, match="did not read back"):
             keys.paste(text, 0)
-    assert pane.keys == [f"{text} ", *[ENTER] * is_entered]
+    assert (pane.keys[0], pane.keys.count(ENTER)) == (f"{text} ", is_entered)
+    # What is not all obk's own is left as it is.
+    assert (len(pane.keys) > 1 + is_entered) == (not is_entered and bool(shown) and shown in text)
 
 
 @pytest.mark.parametrize(("text", "left"), [("hello", "mine"), ("héllo", "minehéllo ")])
