@@ -9022,9 +9022,9 @@ def profile_note(ctx: Context, bot_name: str, text: str | None, drop: str | None
 #   - Each grant and each revocation has an entry in the log, written in the same transaction.
 #
 # Entry points: GrantKind, NETWORK_WARNING, Grant, GRANTS, stored_grants, store_grants, grant_words, repo_grant_value,
-#   opens_network, withdrawn_mark, skills_mark, Permissions, with_temporaries, grants_report, fleet_grants_report,
-#   asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker, permission_accept,
-#   default_commands.
+#   opens_network, withdrawn_mark, skills_mark, default_commands, Permissions, with_temporaries, grants_report,
+#   fleet_grants_report, asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker,
+#   permission_accept.
 
 
 # ---- grants ----------------------------------------------------------------------------------------------------------
