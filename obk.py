@@ -3800,6 +3800,7 @@ class Menu(NamedTuple):
     shape: str  # matches to the screen's end, so that nothing merely quoted above another question can pass for it
     choice: str  # the line to pick; with none, Escape declines
     pause: float = 0.25  # seconds between keys
+    names_cwd: bool = False  # the folder on the screen is its own, but trust goes to the repository around that
 
 
 class HookKind:
@@ -3891,6 +3892,7 @@ class Harness:
     name = ""  # in bot.yaml, and its program's
     title = ""
     package = ""
+    oldest = ""  # the oldest release that obk supports, which `tests/run --oldest` takes
     approvals: Mapping[str, Sequence[str]] = {}  # the first is the default
     bypass_words: Sequence[str] = ()
     efforts: Sequence[str] = ()  # listed where the harness only warns about a wrong one
@@ -3972,8 +3974,12 @@ class Harness:
             raise ObkError("no-harness", f"{self.title} is not on PATH as `{self.name}`; {fix}")
         return found
 
-    def version(self) -> str:
-        return run_program([self.program(), "--version"]).out
+    def version(self, variables: Mapping[str, str] | None = None) -> str:
+        """Return the number of its release, or nothing if it does not tell one."""
+        result = run_program([self.program(variables), "--version"], env=variables)
+        found = re.search(r"(?m)^(?:[\w-]+ )?(\d{1,9}\.\d{1,9}\.\d{1,9})", "" if result.status else result.out)
+        # A build from source says 0.0.0.
+        return found[1] if found and found[1] != "0.0.0" else ""
 
     def is_process(self, process: Process) -> bool:
         interpreted = re.match(r"node|bun|[pP]ython", process.name) or process.name in SHELLS
@@ -4170,8 +4176,8 @@ class Harness:
         """Return whether it is still in the turn whose Stop hook has fired."""
         return False
 
-    def is_side_chat(self, record: Path) -> bool:
-        """Return whether a record is that of a chat beside the conversation."""
+    def is_side_chat(self, record: Path | None) -> bool:
+        """Return whether a record, or the lack of one, is that of a chat beside the conversation."""
         return False
 
     def asks_a_person(self, run: Run) -> bool:
@@ -4368,6 +4374,11 @@ def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
                     yield event, f"{at}:{index}", dig(group, "matcher"), handler
 
 
+def repository_around(folder: Path) -> Path:
+    """Return the top of the repository that a folder is in, or else the folder."""
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
 def has_empty_git(home: Path) -> bool:
     """Return whether a folder has an empty .git.
 
@@ -4429,6 +4440,7 @@ class Claude(Harness):
     name = "claude"
     title = "Claude Code"
     package = "@anthropic-ai/claude-code"
+    oldest = "2.1.286"
     approvals = {
         "auto": ("--permission-mode", "auto"),
         "ask": ("--permission-mode", "manual"),
@@ -4455,6 +4467,7 @@ class Claude(Harness):
         "Do you want to proceed?": TOOL_QUESTION,
         "Trust this repository?": "whether to trust the folder",
         "Trust this folder?": "whether to trust the folder",
+        "Yes, I trust this folder": "whether to trust the folder",
         "Adding a new directory:": OWN_FOLDER_QUESTION,
         "Allow external CLAUDE.md file imports?": "whether its instructions may take in files from outside",
         "Detected a custom API key": "whether to use an API key",
@@ -4473,12 +4486,22 @@ class Claude(Harness):
             r" enter to confirm · esc to cancel",
             "Yes, I trust",
         ),
+        # Before 2.1.355, and in its earlier forms without the repository's name.
+        Menu(
+            MenuKind.TRUST,
+            r"^(.*part of the repository at:|.*?Accessing workspace:) (?P<folder>.+?)"
+            r" (Saying yes trusts|Quick safety check:) .* No, exit Yes, I trust this folder( and its repository)?"
+            r" [Ee]nter to confirm · [Ee]sc to cancel",
+            "Yes, I trust",
+            names_cwd=True,
+        ),
         # Claude Code 2.1 asks at every start, unless the bots folder is trusted under its account.
         Menu(
             MenuKind.OWN_FOLDER,
             r"Adding a new directory: (?P<folder>.+?) This (directory|session) .* No, (start without it|exit)"
             # "To add it" is shown after a key that came too soon.
-            r" Yes, add it (enter to confirm|To add it, [^?]*) · esc to exit",
+            r" Yes, add it (([Ee]nter to confirm|To add it, [^?]*) · [Ee]sc to (exit|cancel)"
+            r"|Esc to exit · To add it, [^?]*)",  # up to 2.1.333
             "Yes, add it",
             pause=1.2,  # it takes faster keys for stray typing
         ),
@@ -4697,8 +4720,7 @@ class Claude(Harness):
 
     def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
         # obk's flags shut this file out, but a harness that Orca resumed or a person started has none of them.
-        top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-        path = top / self.rules_file
+        path = repository_around(root) / self.rules_file
         if rules := as_list(dig(read_json(path), "permissions", "allow")):
             yield path, list(map(str, rules))
 
@@ -5023,6 +5045,7 @@ class Codex(Harness):
     name = "codex"
     title = "Codex"
     package = "@openai/codex"
+    oldest = "0.159.3"
     # Not --approve-for-me, which falls back to asking after /clear.
     approvals = {
         "auto": ("-a", "on-request", "-s", "workspace-write", "-c", "approvals_reviewer=auto_review"),
@@ -5074,7 +5097,7 @@ class Codex(Harness):
         Menu(
             MenuKind.TRUST,
             r"(?:repository root:|Folder access(?!.*repository root:)) (?P<folder>.+?) Trust this folder\? .*"
-            r" 1\. Trust and continue 2\. [\w ]+ enter continue · esc \w+( · \^c quit)?",
+            r" 1\. Trust and continue 2\. [\w ]+ enter continue · esc \w+( · (\^|ctrl\+)c quit)?",
             "1. Trust and continue",
         ),
         Menu(
@@ -5089,7 +5112,9 @@ class Codex(Harness):
             "2. Skip",
         ),
         Menu(
-            MenuKind.OFFER, r"1\. Try new model 2\. Use existing model enter/esc confirm · \^c quit", "2. Use existing"
+            MenuKind.OFFER,
+            r"1\. Try new model 2\. Use existing model enter/esc confirm · (\^|ctrl\+)c quit",  # ctrl+c in 0.159
+            "2. Use existing",
         ),
     )
     # It starts no record and fires no hook until a conversation's first prompt.
@@ -5369,9 +5394,9 @@ class Codex(Harness):
         last = next(self._turn_rows(run), {}).get("payload")
         return (dig(last, "type"), dig(last, "turn_id")) == ("task_started", run.turn)
 
-    def is_side_chat(self, record: Path) -> bool:
-        # Its hooks report /side just as they do /fork, and nothing when the user comes back.
-        return bool(dig(self._meta(record), "attached_thread"))
+    def is_side_chat(self, record: Path | None) -> bool:
+        # Its hooks report /side just as they do /fork, and nothing when the user comes back. In 0.167 it has no record.
+        return not record or bool(dig(self._meta(record), "attached_thread"))
 
     def asks_a_person(self, run: Run) -> bool:
         # Under auto the hook fires too, and a model answers.
@@ -5404,7 +5429,9 @@ class Codex(Harness):
 
     def _is_shown(self, lock: Path) -> bool:
         folder = lock.parents[1]
-        marked = (folder / "tui-thread-reference-capabilities" / lock.stem).exists()
+        marks = folder / "tui-thread-reference-capabilities"
+        # Codex 0.159 leaves no marks, but takes no snapshot of the shell for the threads that it keeps to itself.
+        marked = any(marks.glob(lock.stem) if marks.exists() else folder.glob(f"shell_snapshots/{lock.stem}.*"))
         return marked and not any(map(self.is_side_chat, folder.glob(f"sessions/*/*/*/rollout-*-{lock.stem}.jsonl")))
 
     def queue(self, run: Run, text: str, variables: Mapping[str, str]) -> None:
@@ -5552,6 +5579,7 @@ class Pi(Harness):
     name = "pi"
     title = "Pi"
     package = "@earendil-works/pi-coding-agent"
+    oldest = "0.99.1"
     approvals = {"dangerously-skip": ()}
     efforts = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
     safe_arguments = {
@@ -5816,6 +5844,33 @@ def note_account(state: State, harness: str, folder: str) -> None:
 
 def find_records(state: State, harness: str, conversation: str) -> list[Path]:
     return [path for each in known_accounts(state) if each.name == harness for path in each.find(conversation)]
+
+
+def check_version(state: State, harness: Harness, asked: Data, variables: Mapping[str, str]) -> Fact:
+    """Refuse a harness that is too old. One that tells no version is taken for a new one.
+
+    Return what a start stores so that this file is not asked again. A refusal is never stored, since a version
+    manager's shim stays the same file through an update. `asked` remembers answers during one command.
+    """
+
+    def numbers(version: str) -> list[int]:
+        return list(map(int, re.findall(r"\d+", version)))
+
+    program = harness.program(variables)
+    stat = os.stat(program)
+    file = f"{real_path(Path(program))} {stat.st_size} {stat.st_mtime_ns}"
+    name = f"version of {harness.name}"
+    if file not in asked:
+        known = json_object(state.recall(name) or "")
+        asked[file] = known.get(file, "")
+        if file not in known:
+            with suppress(*EXPECTED_ERRORS):
+                asked[file] = harness.version(variables)
+    version = asked[file]
+    if version and numbers(version) < numbers(harness.oldest):
+        fix = f"update it to {harness.oldest} or newer with `{harness.name} update`, then run `obk up`"
+        raise ObkError("no-harness", f"{harness.title} {version} at {program} is too old; {fix}")
+    return Fact(name, json.dumps({file: version}))
 
 
 def check_session(session: Session) -> Harness:
@@ -11105,6 +11160,8 @@ def prepare_run(
     if not ctx.state.add_run(run, replaces=last):
         start_script(ctx.fleet, run.token).unlink()
         raise ObkError("in-use", "something else started it just now; see `obk status`")
+    # Stored here, since `health` and a dry run ask too and must change nothing.
+    ctx.state.remember(*check_version(ctx.state, harness, ctx.cache, starting_variables(ctx)))
     if last:
         remove_run_files(ctx.fleet, last)
     book.note(session.name, launched=timestamp(), launched_with=session.written.get("extra_args") or [])
@@ -11177,7 +11234,7 @@ def check_start(ctx: Context, session: Session, permissions: Permissions | None 
     harness = check_session(session)
     session.start_prompt()
     if here:
-        harness.program(starting_variables(ctx))
+        check_version(ctx.state, harness, ctx.cache, starting_variables(ctx))
         harness.check_ready(session, ctx.cache, lambda: session_environment(ctx, session, ask_host=True))
         checked_worktree(ctx.state, session)
     if permissions and (refusal := permissions.refusal(session)):
@@ -13543,7 +13600,7 @@ def handle_hook(ctx: Context, harness: Harness, event: HookEvent) -> HookReply |
         started = (each for each in ctx.state.runs() if each.pid)
         ours = [name for each in started for name in run_harness(each).message_addresses(each.pid or 0)]
         return HookReply(OUTSIDE_WARNING) if event.recipient and event.recipient not in ours else None
-    if event.conversation != run.conversation and harness.is_side_chat(Path(str(event.record))):
+    if event.conversation != run.conversation and harness.is_side_chat(folder_in(event.record)):
         return None
     if event.kind == HookKind.START:
         return handle_start(ctx.state, run, event)
@@ -14069,14 +14126,21 @@ class Keyboard:
             ours = [*place, Git(str(place.checkout)).store.parent]
         else:  # Claude Code takes a folder with an empty .git for a repository of its own
             ours = [self.ctx.fleet.root, *filter(has_empty_git, [self.session.home])]
-        # The screen wraps a path anywhere, so spaces cannot be compared.
-        if found["folder"].replace(" ", "") not in ("".join(str(each).split()) for each in ours):
+        asked = found["folder"]
+
+        def is_asked(folder: Path) -> bool:
+            # The screen wraps a path anywhere, so spaces cannot be compared.
+            return "".join(asked.split()) == "".join(str(folder).split())
+
+        if menu.names_cwd and is_asked(self.session.home):
+            asked = str(repository_around(self.session.home))
+        if not any(map(is_asked, ours)):
             whose = "its repository" if place else "the bots folder"
-            raise ObkError("refused", f"it asks to trust {found['folder']}, which is not {whose}")
+            raise ObkError("refused", f"it asks to trust {asked}, which is not {whose}")
         is_limited = place and menu.kind == MenuKind.TRUST and MenuKind.PROGRAMS not in kinds
         if is_limited and (files := self.harness.trusted_programs(*ours)):
             why = f"its {files[0]} could then start programs or lift limits"
-            raise ObkError("refused", f"it asks to trust {found['folder']}, and {why}")
+            raise ObkError("refused", f"it asks to trust {asked}, and {why}")
         return menu
 
     def press_once(self, key: str, before: Sequence[str]) -> None:

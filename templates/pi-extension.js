@@ -70,7 +70,7 @@ function keepToWorktree({ toolName, input }, { cwd }) {
 }
 
 export default function (pi) {
-  let watcher, turn_id, last, notice;
+  let watcher, turn_id, last, notice, signal;
   let rung = false;
   let asking = false;
   let prompted = false; // a turn is on its way, though Pi still says idle
@@ -155,10 +155,12 @@ export default function (pi) {
   pi.on("input", async ({ text, streamingBehavior }, ctx) => {
     if (streamingBehavior) await report(ctx, "UserPromptSubmit", { turn_id, prompt: text });
   });
-  pi.on("message_end", ({ message }) => {
+  pi.on("message_end", ({ message }, ctx) => {
+    signal = ctx.signal;
     if (message.role === "assistant") last = message;
   });
-  pi.on("agent_settled", async ({ aborted }, ctx) => {
+  // Before Pi 1.1, only the turn's signal tells of Escape.
+  pi.on("agent_settled", async ({ aborted = signal?.aborted }, ctx) => {
     if (aborted && killed) return;
     const failed = !aborted && last?.stopReason === "error";
     const texts = last?.content.filter((part) => part.type === "text").map((part) => part.text);
