@@ -38,6 +38,7 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "real: needs the real harnesses, or a package index")
     config.addinivalue_line("markers", "long: takes minutes, so it begins first")
+    config.addinivalue_line("markers", "core: what `tests/run --oldest` and `--newest` run")
     config.addinivalue_line("markers", "daily(*ids): these cases are in the daily loop, though they repeat another")
     config.addinivalue_line("markers", "slow(*ids): the test, or its cases with one of these ids, needs --slow")
     config.addinivalue_line("markers", "thorough(*ids): cases with one of these in their id run only with --thorough")

@@ -5,12 +5,15 @@ on:
     branches: [main]
     tags: ["v[0-9]*"]
   pull_request:
+  schedule:
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
 
 jobs:
   test:
+    if: github.event_name != 'schedule'
     strategy:
       fail-fast: false
       matrix:
@@ -30,6 +33,30 @@ jobs:
       - if: runner.os == 'macOS'
         run: brew install tmux
       - run: tests/run --slow
+
+  # The harnesses have new releases every week.
+  harnesses:
+    if: github.event_name == 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        releases: [newest, oldest]
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 24
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq tmux
+      - name: Allow user namespaces, which Codex's sandbox and tests/rigs/offline need
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - run: tests/run --${{ matrix.releases }}
 
   # Apart from `release`, so that nothing from a package index runs with the right to write.
   build:

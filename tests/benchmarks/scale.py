@@ -31,7 +31,7 @@ PARK = """import standin, os
 standin.StandIn.compose = lambda self: (self.show(busy=False), os.execv("/bin/cat", [self.name]))
 """
 BARE_PROGRAM = """#!/bin/sh
-case "$*" in *--list-models*) printf 'provider model context\\nmock mock-model 1M\\n'; exit ;; esac
+case "$*" in *--list-models*) printf 'provider model context\\nmock mock-model 1M\\n'; exit ;; --version) exit ;; esac
 echo >>"$HOME/started"
 exec cat
 """

@@ -25,6 +25,7 @@ def rows(world, kind):
 
 @pytest.mark.real
 @pytest.mark.parametrize("harness", HARNESSES)
+@pytest.mark.core
 def test_settings_reach_the_real_harness_at_a_start_and_a_resume(make_world, harness):
     world = make_world(real=True)
     world.seed()

@@ -249,7 +249,7 @@ def test_the_stand_ins_menus(orca, launch, tmp_path):
         "sign-in: Sign in with ChatGPT",
         "approval: Escape",
     ]
-    claude, folder = launch("claude", *standin.CLAUDE_MENUS)
+    claude, folder = launch("claude", "trust", "mcp", "bypass")
     press(orca, claude, "", " ❯ No, exit")
     assert str(tmp_path) in "".join(screen(orca, claude)).replace(" │ ", "")
     press(orca, claude, "\x1b[B\r", "  ❯ Continue without")

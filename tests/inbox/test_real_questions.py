@@ -69,6 +69,7 @@ def calls_at_once(monkeypatch):
 
 
 @both_that_ask
+@pytest.mark.core
 def test_a_question_is_notified_and_is_allowed_or_denied_from_outside_unless_the_tab_was_first(make_world, harness):
     world = asking(make_world(real=True), harness)
     notes = notified(world)

@@ -72,6 +72,7 @@ class Receiver:
 
 
 @pytest.mark.real
+@pytest.mark.core
 @pytest.mark.parametrize(("harness", "host"), [("claude", "tmux"), ("codex", "tmux"), ("pi", "orca")])
 def test_a_real_harness_is_woken_whatever_it_is_doing(make_world, harness, host):
     world, codex = make_world(host, real=True), harness == "codex"
@@ -99,7 +100,9 @@ def test_a_real_harness_is_woken_whatever_it_is_doing(make_world, harness, host)
     before, first = len(world.model.requests), dev.send()
     world.model.wait_for(NOTICE, before)
     world.model.script = reads_mail
-    world.until(lambda: "sleep 60" in world.host.screen(world.session(DEV)), DEV)
+    # Not by the screen, where Codex 0.159 does not show a command until it has ended.
+    pid = world.session(DEV)["pid"]
+    world.until(lambda: any(each.argv == ["sleep", "60"] for each in obk.Processes().family([pid])), DEV)
     assert "earlier mail" in (second := dev.send())["waits"]
     dev.press(ESCAPE)
     assert first["text"] in dev.reads(second).news
@@ -375,6 +378,7 @@ def test_a_session_whose_turn_failed_is_woken_again_by_up_but_not_by_other_peopl
 
 
 @pytest.mark.real
+@pytest.mark.core
 def test_a_side_chat_in_codex_takes_neither_the_sessions_conversation_nor_its_mail(make_world):
     world = running(make_world(real=True), "codex")
     dev, row = Receiver(world), world.session(DEV)

@@ -54,6 +54,7 @@ class Worker:
 
 @pytest.mark.real
 @pytest.mark.parametrize("harness", ["claude", "pi"])
+@pytest.mark.core
 def test_an_edit_only_worker_hands_in_and_can_do_nothing_else_whatever_is_allowed(make_world, harness):
     world = make_world(real=True)
     shop = Shop(world, harness=harness)

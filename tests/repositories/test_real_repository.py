@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import obk
 from rigs import homes
 from rigs.project import INSTRUCTIONS, add_project, offers, programs, server_command, started_servers, untracked
 from rigs.scenes import DEV, write_skill
@@ -48,7 +49,11 @@ def is_bot_in_repository(request):
 
 @pytest.mark.parametrize("harness", HARNESSES)
 @pytest.mark.parametrize(
-    ("host", "flags"), [pytest.param("tmux", [], id="checkout"), pytest.param("orca", ["--worktree"], id="worktree")]
+    ("host", "flags"),
+    [
+        pytest.param("tmux", [], id="checkout", marks=pytest.mark.core),
+        pytest.param("orca", ["--worktree"], id="worktree"),
+    ],
 )
 @pytest.mark.thorough("worktree-claude", "checkout-codex", "checkout-pi")
 def test_a_bot_has_all_of_the_repository_and_all_of_its_own(make_world, harness, host, flags):
@@ -85,7 +90,11 @@ def test_a_bot_has_all_of_the_repository_and_all_of_its_own(make_world, harness,
     assert "Hello." in world.model.requests[-1].text and world.session(DEV)["conversation"] == conversation
 
     world.obk("session", "compact", "--bot", "dev")
-    assert is_bot_in_repository(world.say(DEV, "After the compaction."))
+    request = world.say(DEV, "After the compaction.")
+    if obk.HARNESSES[harness].version(world.env) == "2.1.286":  # that Claude Code does not list the skills again
+        assert CHARTER in request.text and INSTRUCTIONS in request.text
+    else:
+        assert is_bot_in_repository(request)
     world.obk("session", "clear", "--bot", "dev")
     assert is_bot_in_repository(world.say(DEV, "After the clear."))
     hits = world.obk("search", "Hello", env=world.acting_as(DEV))["hits"]

@@ -128,8 +128,8 @@ ROWS = {
 # Enough for obk to plan each start. This tmux then opens no window.
 PROGRAMS = {
     "tmux": '[ "$1" = -V ] && echo tmux 3.4',
-    "claude": "echo 2.1.0",
-    "codex": "echo 0.177.0",
+    "claude": "echo 99.0.0",
+    "codex": "echo 99.0.0",
     "pi": "echo provider model context; echo scripted small",
 }
 

@@ -44,6 +44,23 @@ CLAUDE_MENUS = {
  \t Yes, I trust this repository
 
  enter to confirm · esc to cancel""",
+    "older-trust": """
+{rule}
+ Accessing workspace:
+
+ {cwd}
+
+ Quick safety check: Is this a project you created or one you trust? (Like your own code, a well-known open source \
+project, or work from your team). If not, take a moment to review what's in this folder first.
+
+ Claude Code'll be able to read, edit, and execute files here.
+
+ Security guide
+
+ ❯ No, exit
+ \t Yes, I trust this folder
+
+ Enter to confirm · Esc to cancel""",
     "mcp": """
 {rule}
   New MCP server found in this project: notes
@@ -272,7 +289,8 @@ class StandIn:
     menus = {}
     deciding = None  # the hook that waits for the owner's answer
 
-    def __init__(self, port, argv):
+    def __init__(self, port, argv, version):
+        self.version = version
         self.port = port
         self.cwd = Path(argv[argv.index("-C") + 1]) if "-C" in argv else Path.cwd()
         # The bot's folder, which is another in a repository.
@@ -299,7 +317,9 @@ class StandIn:
 
     def run(self):
         if self.flags == ["--version"]:
-            return print(f"{self.name} 0.0.1 (a stand-in)")
+            with (self.folder / "versions.log").open("a") as log:
+                log.write("asked\n")
+            return print(self.version)
         with (self.folder / "launches.log").open("a") as log:
             log.write(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "cwd": str(self.cwd)}) + "\n")
         if (self.folder / "crash").exists():
@@ -735,9 +755,10 @@ class Pi(StandIn):
         return f"{HIDE_CURSOR}{top}\n{text}\x1b[7m \x1b[0m\n{RULE}\nfolder\nmodel"
 
 
-def install(folder, port):
-    """Write `claude`, `codex` and `pi` into a folder."""
+def install(folder, port, **versions):
+    """Write `claude`, `codex` and `pi` into a folder. `versions` has what they print for --version."""
     for kind in (Claude, Codex, Pi):
+        version = versions.get(kind.name, "99.0.0 (a stand-in)")
         lines = [
             f"#!{sys.executable}",
             "import gc, sys",
@@ -747,5 +768,6 @@ def install(folder, port):
             "gc.freeze()",
             "gc.enable()",
         ]
-        (folder / kind.name).write_text("\n".join([*lines, f"standin.{kind.__name__}({port}, sys.argv[1:]).run()\n"]))
+        lines.append(f"standin.{kind.__name__}({port}, sys.argv[1:], {version!r}).run()\n")
+        (folder / kind.name).write_text("\n".join(lines))
         (folder / kind.name).chmod(0o755)

@@ -366,6 +366,7 @@ def test_a_command_that_quotes_a_harmless_question_is_still_a_tool_approval(make
 
 @pytest.mark.real
 @pytest.mark.parametrize(("harness", "host"), [("claude", "orca"), ("codex", "tmux")])
+@pytest.mark.core
 def test_answer_gets_two_real_tabs_through_their_start_up_questions(make_world, harness, host):
     world = make_world(host, real=True)
     world.trust = lambda: None
