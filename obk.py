@@ -4600,6 +4600,9 @@ class Claude(Harness):
         hooks["FileChanged"] = [handler | rewake]
         hooks["PermissionRequest"].append(self.hook_handler(launcher, DECIDE) | {"timeout": self.DECIDE_SECONDS})
         hooks["PreToolUse"] = [handler | {"if": f"Bash(git {words}*)"} for words in PLAIN_GIT_OPTIONS]
+        # In 2.1.333 an allow rule sees through these, but `if` does not.
+        wrappers = ("timeout", "time", "nice", "nohup", "stdbuf")
+        hooks["PreToolUse"] += [handler | {"if": f"Bash({wrapper} *git *)"} for wrapper in wrappers]
         return hooks
 
     def parse_hook(self, payload: Data) -> HookEvent:

@@ -191,6 +191,7 @@ def test_the_users_own_settings_and_hooks_stay(fleet):
     hooks = {"Stop": [{"hooks": [ours, mine]}], "Setup": [], "FileChanged": [bell]}
     hooks["PostToolUse"] = [{"matcher": "SendMessage", "hooks": [ours]}]
     checks = [ours | {"if": f"Bash(git {verb}*)"} for verb in ("add", "commit")]
+    checks += [ours | {"if": f"Bash({word} *git *)"} for word in ("timeout", "time", "nice", "nohup", "stdbuf")]
     hooks["PreToolUse"] = [{"matcher": "Bash", "hooks": checks}]
     for event in ("SessionStart", "UserPromptSubmit", "StopFailure", "PermissionRequest", "CwdChanged"):
         hooks[event] = [{"hooks": [ours]}]

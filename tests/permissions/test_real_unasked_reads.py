@@ -134,6 +134,7 @@ def test_a_duty_or_a_mission_that_names_an_outside_file_stays_text(world):
     assert OUTSIDE in world.say(DEV, f"{task} for a person.").text
 
 
+@pytest.mark.core
 def test_claude_code_runs_only_a_plain_git_add_or_commit_unasked(world):
     world.seed()
     add_dev(world, "claude")
@@ -147,7 +148,7 @@ def test_claude_code_runs_only_a_plain_git_add_or_commit_unasked(world):
         f'{commit} -F "$HOME/secret.txt"',
         "git add -f ../../.obk/kept/hr && git commit --dry-run -v",
         f"git status; git add --pathspec-from-file={secret}",
-        f"timeout 9 {commit} -t {secret}",
+        *(f"{wrapper} {commit} -t {secret}" for wrapper in ("timeout 9", "time", "nice", "nohup", "stdbuf -oL")),
         f"echo -F {secret} | xargs {commit}",
     ]
     printed = attempts(world, unplain)
