@@ -4374,9 +4374,8 @@ def hooks_in(settings: Data) -> Iterator[tuple[str, str, Any, Any]]:
                     yield event, f"{at}:{index}", dig(group, "matcher"), handler
 
 
-def repository_around(folder: Path) -> Path:
-    """Return the top of the repository that a folder is in, or else the folder."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+def checkout_top(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def has_empty_git(home: Path) -> bool:
@@ -4723,7 +4722,7 @@ class Claude(Harness):
 
     def shared_rules(self, root: Path) -> Iterator[tuple[Path, list[str]]]:
         # obk's flags shut this file out, but a harness that Orca resumed or a person started has none of them.
-        path = repository_around(root) / self.rules_file
+        path = (checkout_top(root) or root) / self.rules_file
         if rules := as_list(dig(read_json(path), "permissions", "allow")):
             yield path, list(map(str, rules))
 
@@ -5860,8 +5859,8 @@ def check_version(state: State, harness: Harness, asked: Data, variables: Mappin
         return list(map(int, re.findall(r"\d+", version)))
 
     program = harness.program(variables)
-    stat = os.stat(program)
-    file = f"{real_path(Path(program))} {stat.st_size} {stat.st_mtime_ns}"
+    facts = os.stat(program)
+    file = f"{real_path(program)} {facts.st_size} {facts.st_mtime_ns}"
     name = f"version of {harness.name}"
     if file not in asked:
         known = json_object(state.recall(name) or "")
@@ -11049,6 +11048,7 @@ class HeadStart:
         if self.pipe is not None:
             os.close(self.pipe)
             self.pipe = None
+            (self.folder / "pipe").unlink(missing_ok=True)  # programs that copy a folder stumble over it
 
 
 def why_ended(fleet: Fleet, run: Run) -> str:
@@ -14136,7 +14136,7 @@ class Keyboard:
             return "".join(asked.split()) == "".join(str(folder).split())
 
         if menu.names_cwd and is_asked(self.session.home):
-            asked = str(repository_around(self.session.home))
+            asked = str(checkout_top(self.session.home) or asked)
         if not any(map(is_asked, ours)):
             whose = "its repository" if place else "the bots folder"
             raise ObkError("refused", f"it asks to trust {asked}, which is not {whose}")
@@ -18967,10 +18967,6 @@ def run_to_end(state: State, job: Job) -> Job:
     finally:
         stop_jobs(state, [job])
     return job_now(state, job)
-
-
-def checkout_top(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
 def repo_place(fleet: Fleet, path: str, workdir: str) -> tuple[str, str]:
