@@ -3674,17 +3674,11 @@ class MenuKind:
 
 
 ROUTINE_MENUS = (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER, MenuKind.OWN_FOLDER)
-OWN_FOLDER_QUESTION = "whether to use its bot's folder"
+FOLDER_QUESTION = "whether to add a directory"
 TOOL_QUESTION = "whether to run a tool"
 UNKNOWN_QUESTION = "something that obk does not know"
 # How the questions begin that are among a harness's menus.
-ROUTINE_QUESTIONS = (
-    "whether to trust",
-    "whether to update",
-    "whether to try",
-    "whether to set up",
-    OWN_FOLDER_QUESTION,
-)
+ROUTINE_QUESTIONS = ("whether to trust", "whether to update", "whether to try", "whether to set up")
 KEY_HINT = r"(?i)\b(enter|return|esc|escape|press|y/n)\b"  # as a dialog has at its foot
 # Stands for a record's path on a command line. Only a process in the tab knows that path.
 RECORD_SLOT = "\0"
@@ -4467,7 +4461,7 @@ class Claude(Harness):
         "Trust this repository?": "whether to trust the folder",
         "Trust this folder?": "whether to trust the folder",
         "Yes, I trust this folder": "whether to trust the folder",
-        "Adding a new directory:": OWN_FOLDER_QUESTION,
+        "Adding a new directory:": FOLDER_QUESTION,
         "Allow external CLAUDE.md file imports?": "whether its instructions may take in files from outside",
         "Detected a custom API key": "whether to use an API key",
         "New MCP server found": "whether to use a new MCP server",
@@ -11576,7 +11570,7 @@ class Startup:
         tab = status.tab
         start.tab = tab or start.tab
         # obk's own flag brings that question, and the grant for the repository has answered it.
-        if status.waiting_for == OWN_FOLDER_QUESTION and start.request and not start.has_answered:
+        if status.waiting_for == FOLDER_QUESTION and start.request and not start.has_answered:
             start.has_answered = True
             answer_questions(self.ctx, status.session, [MenuKind.OWN_FOLDER])
         elif status.pid and status.state in (SessionState.IDLE, SessionState.WORKING):

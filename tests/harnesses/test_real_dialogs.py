@@ -73,13 +73,17 @@ def test_the_question_of_a_pi_extension_in_the_middle_of_a_turn(make_world):
     assert_waits(world, "Is the moon up?")
 
 
-def test_a_question_before_claude_code_has_started(make_world):
+@pytest.mark.parametrize("words", ["cleanupPeriodDays", "Adding a new directory"])
+def test_a_question_before_claude_code_has_started(make_world, words):
     world = make_world(real=True)
     world.seed()
     world.add(DEV)
-    (world.home / ".claude/settings.json").write_text(json.dumps({"cleanupPeriodDays": "never"}))
+    if words == "cleanupPeriodDays":
+        (world.home / ".claude/settings.json").write_text(json.dumps({words: "never"}))
+    else:
+        world.obk("permission", "allow", "--bot", "dev", "--session", "daily", f"--extra-arg=--add-dir={world.tools}")
     said = world.run("up").stdout
     assert "waiting in its tab" in said and "session answer" not in said
-    assert_waits(world, "cleanupPeriodDays")
+    assert_waits(world, words)
     [finding] = [each for each in world.obk("health", status=1)["found"] if each["code"] == "start-question"]
     assert finding["fix"] == "obk attach dev/daily"
