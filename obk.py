@@ -3679,7 +3679,9 @@ TOOL_QUESTION = "whether to run a tool"
 UNKNOWN_QUESTION = "something that obk does not know"
 # How the questions begin that are among a harness's menus.
 ROUTINE_QUESTIONS = ("whether to trust", "whether to update", "whether to try", "whether to set up")
-KEY_HINT = r"(?i)\b(enter|return|esc|escape|press|y/n)\b"  # as a dialog has at its foot
+KEY_HINT = r"(?i)(^|[ (])((enter|return|esc|escape|enter/esc|press) \w|y/n)"  # as a dialog has at its foot
+# With a key before it, since an answer can have these words too.
+INTERRUPT_HINT = r"(?i)(\b(esc|escape|f\d+)|(\b(ctrl|alt|opt|meta|cmd|shift|super)|[\^⌥⌃⌘])\W*\w+( \S+)?) to interrupt"
 # Stands for a record's path on a command line. Only a process in the tab knows that path.
 RECORD_SLOT = "\0"
 
@@ -3980,7 +3982,7 @@ class Harness:
         words = process.argv[: 2 if interpreted else 1]
         # `ps` does not show where an argument ends, so a path with spaces is several words.
         if not HAS_PROC and words and words[-1].startswith("/"):
-            words += [word for word in " ".join(process.argv).partition(" -")[0].split() if "/" in word]
+            words += [word for word in re.split(r" --?\w", " ".join(process.argv))[0].split() if "/" in word]
         return any(os.path.basename(word) in (self.name, f"{self.name}.js", f"{self.name}.exe") for word in words)
 
     def check(self, session: Session) -> None:
@@ -4220,10 +4222,9 @@ class Harness:
         # A question takes the composer's place, so with one in sight these words are only being talked about.
         top = self._composer_top(last)
         if top is not None:
-            return Activity(
-                SessionState.WORKING if " to interrupt" in " ".join(last[max(top - 2, 0) :]) else SessionState.IDLE
-            )
-        is_dialog = re.search(KEY_HINT, " ".join(last[-2:]).replace("esc to interrupt", ""))
+            is_working = re.search(INTERRUPT_HINT, " ".join(last[max(top - 2, 0) :]))
+            return Activity(SessionState.WORKING if is_working else SessionState.IDLE)
+        is_dialog = re.search(KEY_HINT, re.sub(INTERRUPT_HINT, "", " ".join(last[-2:])))
         unknown = Activity(SessionState.WAITING, UNKNOWN_QUESTION) if is_dialog else None
         return self.question_in(" ".join(" ".join(last).split())) or unknown
 
@@ -5720,20 +5721,19 @@ class Pi(Harness):
         return f"{self.name} {self.folder()} {model.rpartition('/')[0]}"
 
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
-        # Its editor has no mark: it is whatever stands between the last two rules.
+        # Its editor has no mark: it is whatever stands between the last two rules. The upper one shows what it does.
         rules = self.frame(lines)
-        editor = " ".join(lines[rules[0] :]) if len(rules) == 2 else ""
-        if question := self.question_in(editor):
+        if len(rules) < 2:
+            return None
+        below = " ".join(lines[rules[0] + 1 :])
+        if question := self.question_in(below):
             return question
-        # Its dialogs take the editor's place, between the same rules. Each marks a choice or names its way out.
-        has_choice = editor and any(line.lstrip().startswith(("→ ", "› ")) for line in lines[rules[0] : rules[1]])
-        if has_choice or re.search(r"(?i)\besc(ape)?(/ctrl\+c)? (to )?(cancel|close|back)\b", editor):
+        # Its dialogs take the editor's place. Each marks a choice or names its way out.
+        has_choice = any(line.lstrip().startswith(("→ ", "› ")) for line in lines[rules[0] : rules[1]])
+        if has_choice or re.search(r"(?i)\besc(ape)?(/ctrl\+c)? (to )?(cancel|close|back)\b", below):
             return Activity(SessionState.WAITING, UNKNOWN_QUESTION)
-        if editor:
-            return Activity(
-                SessionState.WORKING if re.search("Working|Compacting", lines[rules[0]]) else SessionState.IDLE
-            )
-        return None
+        is_working = re.search("Working|Compacting|to cancel", lines[rules[0]])
+        return Activity(SessionState.WORKING if is_working else SessionState.IDLE)
 
     def draft(self, lines: Sequence[str]) -> str | None:
         text = super().draft(lines)
@@ -10333,9 +10333,11 @@ def _by_signals(ctx: Context, status: SessionStatus, processes: Processes, liste
 
 
 def _by_screen(status: SessionStatus, lines: Sequence[str]) -> SessionStatus:
-    activity = HARNESSES[status.harness].read_screen(lines)
+    harness = HARNESSES[status.harness]
+    activity = harness.read_screen(lines)
     is_in_turn = status.run and status.run.pid == status.pid and in_turn(status.run)
-    if not activity and lines and status.state != SessionState.STARTING and not is_in_turn:
+    lacks_composer = lines and not activity and harness.draft(lines) is None
+    if lacks_composer and status.state != SessionState.STARTING and not is_in_turn:
         activity = Activity(SessionState.WAITING, UNKNOWN_QUESTION)
     has_signalled = status.state not in (SessionState.STARTING, SessionState.UNKNOWN)
     if not activity or (has_signalled and activity.state != SessionState.WAITING):
@@ -10999,9 +11001,20 @@ class HeadStart:
         for start in starts:
             if start.request and start.account and self.firsts.setdefault(start.account, start) is not start:
                 self.others[start.request.token] = start
+        self._await_others()
         if self.others:
             with suppress(OSError):  # some file systems have no pipes
                 self._hold()
+
+    def _await_others(self) -> None:
+        """Give the same head start to a session that another obk has just started, as each step of the clock does."""
+        tokens = {start.request.token for start in self.firsts.values() if start.request} | self.others.keys()
+        runs = self.ctx.state.runs() if tokens else []
+        for harness in {run.harness for run in runs if run.token in tokens}:
+            others = (run for run in runs if run.harness == harness and run.token not in tokens)
+            recent = [run for run in others if 0 <= time.time() - run.sent_at < START_SECONDS]
+            if recent and not any(run.hook_seen for run in recent):
+                time.sleep(max(min(run.sent_at for run in recent) + HEAD_START_SECONDS - time.time(), 0))
 
     def _hold(self) -> None:
         if self.folder.exists():
@@ -12081,6 +12094,7 @@ def left_running(
 ) -> tuple[list[Process], list[Process]]:
     """Return the processes in a session's work dir: those that it provably started, with theirs, and the others."""
     session = status.session
+    PS_TABLE.forget()  # or it would lack what began a moment ago
     processes = Processes()
     folder = real_path(session.work_path)
     spared = {each.pid for each in processes.lineage(os.getpid())}
@@ -14066,7 +14080,9 @@ class Keyboard:
 
     def _erase(self, typed: str, draft: str) -> None:
         """Take back what we typed. Behind someone's words, it must be sure to be one key a character."""
-        if draft and (self._shows(typed, draft) or comparable(draft) in comparable(typed)):
+        # A short piece of our text could as well be the start of someone's own.
+        is_piece = len(draft) > 20 and comparable(draft) in comparable(typed)
+        if is_piece or (draft and self._shows(typed, draft)):
             # Backspace erases nothing in vim's NORMAL mode, which this key leaves. Elsewhere it is one more letter.
             self.press_once("A", self.lines())
             self.host.press(self.tab, ERASE * (min(len(typed), FOLDED_LENGTH) + 1 + ENTER_TRIES))
@@ -25495,6 +25511,7 @@ class LoginService:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
         self.name = f"obk-{checksum(bytes(fleet.root))}"
+        self.errors = Path.home() / f"Library/Logs/{self.name}.log"  # launchd's own, until the script has its log
         self.script = start_script(fleet, AUTOSTART)
         self.log = fleet.local / "logs" / f"{AUTOSTART}.log"
 
@@ -25526,33 +25543,31 @@ class Launchd(LoginService):
     )
 
     def files(self) -> list[Path]:
-        return [Path.home() / "Library" / name for name in (f"Logs/{self.name}.log", f"LaunchAgents/{self.name}.plist")]
+        return [self.errors, Path.home() / f"Library/LaunchAgents/{self.name}.plist"]
 
     def register(self, pack: Path, host: Host) -> list[str]:
         import plistlib
 
-        errors, path = self.files()
         agent = {
             "Label": self.name,
             "ProgramArguments": ["/bin/sh", str(self.script)],
             "RunAtLoad": True,
             "AbandonProcessGroup": True,  # or launchd ends tmux when `up` is done
             "ProcessType": "Interactive",  # or it throttles every bot
-            "StandardErrorPath": str(errors),  # until the script has opened its own log
+            "StandardErrorPath": str(self.errors),
         }
-        write_file(errors, b"")
-        write_file(path, plistlib.dumps(agent), 0o644)
+        write_file(self.errors, b"")
+        write_file(self.files()[-1], plistlib.dumps(agent), 0o644)
         return []
 
     def obstacles(self) -> list[str]:
-        errors = self.files()[0]
         found = []
         for guarded in map(os.path.expanduser, self.GUARDED):
             for path in (self.fleet.root, lasting_module()):
                 if path.is_relative_to(guarded):
                     fix = "move it out and run `obk autostart on` again, or give /bin/sh Full Disk Access"
                     found.append(f"macOS keeps a login agent out of {guarded}, and {path} is in there; {fix}")
-        if said := read_optional(errors).strip().rpartition("\n")[2]:
+        if said := read_optional(self.errors).strip().rpartition("\n")[2]:
             found.append(f"a start at login has failed with {said!r}; mend that, and run `obk autostart on` again")
         return found
 
@@ -25615,7 +25630,7 @@ def write_autostart_script(service: LoginService, host: Host) -> None:
 
 
 def autostart_report(service: LoginService) -> Data:
-    on = all(path.exists() for path in [*service.files(), service.script] if path.suffix != ".log")
+    on = all(path.exists() for path in [*service.files(), service.script] if path != service.errors)
     report = {"on": on, "by": service.kind, "file": str(service.files()[-1]), "log": str(service.log)}
     return report | {"outlives_logout": service.outlives_logout()}
 

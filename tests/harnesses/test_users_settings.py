@@ -30,6 +30,16 @@ SCREENS = {
     "claude-reader-turn": (READER.format("  ·  esc to interrupt") + "\n$", "working", ""),
     "claude-reader-list": (READER.format("") + "\nSelect model\n1. Default\nesc to cancel", "waiting", None),
     "claude-quoted-shell": (f"● Type\n this:\n$\n{RULE}\n❯\xa0one\n{RULE}", "idle", "one"),
+    "claude-answer": (
+        f"● I did not want to interrupt the build.\n{RULE}\n❯\xa0\n{RULE}\n  ? for shortcuts",
+        "idle",
+        "",
+    ),
+    "codex-answer": (f"• Sorry to interrupt: it passes.\n› \n  mock-model\n{HINTS}", "idle", ""),
+    "codex-bound-key": (f"Working (1s • ctrl + q to interrupt)\n› \n  mock-model\n{HINTS}", "working", ""),
+    "claude-shell-line": ("ann@mac press % /bin/sh /Users/ann/bots/.obk/start/press.0a1b2c3d4e5f", None, None),
+    "pi-compacting": (f"{'── ⠋ Auto-compacting... (escape to cancel) ':─<60}\n{'─' * 60}\n/fleet", "working", ""),
+    "pi-retrying": (f"{'── ⠋ Retrying (1/3) in 2s... (escape to cancel) ':─<60}\n{'─' * 60}\n/fleet", "working", ""),
     "pi-padding": (f"{RULE}\n   /new\n{RULE}\n/fleet", "idle", "/new"),
 }
 

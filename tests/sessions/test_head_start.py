@@ -1,11 +1,13 @@
 """Starting many sessions: the first of each account goes ahead, and `up` claims the runs of the others."""
 
 import itertools
+import time
 
 import pytest
 
 import obk
 from rigs.accounts import give_account, launches_of
+from rigs.inside import state_of
 from rigs.scenes import DEV
 
 SECOND = "dev/second"
@@ -35,6 +37,19 @@ def test_only_the_first_of_each_account_starts_before_the_first_ones_are_ready(f
     assert len(launches_of(fleet, "own/second", folder)) == 1
     # Claims that `up` has made. That of a bot with its own variables would put those in a file.
     assert sorted(path.name.partition(".")[0] for path in fleet.bots.glob(".obk/start/waiting/*.sh")) == ["dev", "web"]
+
+
+def test_a_session_that_another_obk_has_just_started_gets_the_head_start_too(fleet, monkeypatch):
+    for label in (DEV, SECOND):
+        fleet.add(label)
+    fleet.misbehave("claude", "no-hooks")
+    fleet.up("--bot", "dev", "--session", "daily")
+    with state_of(fleet.bots) as state:
+        state.update_run(state.run_of(DEV), sent_at=(began := time.time()))
+    monkeypatch.setattr(obk, "HEAD_START_SECONDS", 3)
+    fleet.up("--bot", "dev", "--session", "second")
+    with state_of(fleet.bots) as state:
+        assert state.run_of(SECOND).sent_at >= began + 3
 
 
 @pytest.mark.parametrize("harness", ["claude", "pi"])

@@ -553,8 +553,8 @@ def test_a_paste_is_entered_only_if_the_composer_shows_it_and_nothing_else(pane,
         with pytest.raises(obk.ObkError, match="did not read back"):
             keys.paste(text, 0)
     assert (pane.keys[0], pane.keys.count(ENTER)) == (f"{text} ", is_entered)
-    # What is not all obk's own is left as it is.
-    assert (len(pane.keys) > 1 + is_entered) == (not is_entered and bool(shown) and shown in text)
+    # What is not surely all obk's own is left as it is.
+    assert (len(pane.keys) > 1 + is_entered) == (not is_entered and len(shown) > 20 and shown in text)
 
 
 @pytest.mark.parametrize(("text", "left"), [("hello", "mine"), ("héllo", "minehéllo ")])
@@ -562,6 +562,13 @@ def test_behind_someones_words_a_paste_is_taken_back_only_where_each_character_i
     with pytest.raises(obk.ObkError, match="did not read back"):
         keyboard(pane, drawn=lambda typed: f"mine{typed}").paste(text, 0)
     assert (pane.draft, pane.entered) == (left, [])
+
+
+def test_words_that_someone_types_in_place_of_ours_stay_even_if_ours_had_them_too(pane):
+    pane.after(0.4, draft="check the")
+    with pytest.raises(obk.ObkError, match="did not read back"):
+        keyboard(pane).paste("Please check the nightly build and report.", 0)
+    assert (pane.draft, pane.entered) == ("check the", [])
 
 
 @pytest.mark.parametrize("change", [{"draft": "👍 mine"}, {"menu": TOOL_MENU}, {"readable": False}], ids="".join)
