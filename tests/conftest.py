@@ -30,6 +30,7 @@ def pytest_addoption(parser):
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
     parser.addoption("--slow", action="store_true", help="also the sweeps and repeats that the daily loop leaves out")
     parser.addoption("--thorough", action="store_true", help="every case, and kills at every step")
+    parser.addoption("--once", action="store_true", help="leave out repeats on further hosts and harnesses, as CI does")
     parser.addoption("--half", type=int, choices=(0, 1), help="every other test, for two Pythons to share them")
 
 
@@ -84,6 +85,11 @@ def is_wanted(item, option):
     return option.slow or not is_marked(item, "slow")
 
 
+def is_vital(item):
+    """CI runs these on every real harness."""
+    return is_marked(item, "real") and (is_marked(item, "core") or item.path.parent.name == "permissions")
+
+
 def repeats(items):
     """The cases that repeat another on a further host or harness.
 
@@ -114,8 +120,8 @@ def long_ones_first(items, workers):
 def pytest_collection_modifyitems(config, items):
     """Tests of another layer are left out, not skipped, so that a skip always means something is missing."""
     chosen = dict.fromkeys(item for item in items if is_wanted(item, config.option))
-    if is_daily(config.option):
-        for item in list(repeats(chosen)):
+    if is_daily(config.option) or config.option.once:
+        for item in list(repeats(item for item in chosen if is_daily(config.option) or not is_vital(item))):
             del chosen[item]
     if (half := config.getoption("half")) is not None:
         for item in [item for item in chosen if not is_in_both_halves(item)][half::2]:
