@@ -101,6 +101,7 @@ def assert_all_finished_once(shop):
 
 @pytest.mark.parametrize("harness", HARNESSES)
 @pytest.mark.thorough("orca")
+@pytest.mark.daily
 @pytest.mark.long
 def test_a_letter_a_duty_and_a_mission_outlast_a_night_of_faults(make_world, host, harness):
     shop, shift, labels = give_out_work(make_world, host, harness)

@@ -34,7 +34,7 @@ def assert_comes_back(world, *earlier, new="what do you recall"):
 
 @every_harness
 @pytest.mark.thorough("tmux-real-codex", "orca-real-pi")
-@pytest.mark.daily("tmux", "orca-standin-claude")
+@pytest.mark.daily("tmux", "orca-standin-claude", "orca-real")
 @pytest.mark.slow("orca-standin-codex", "orca-standin-pi")
 def test_after_a_reboot_and_after_a_clear(make_world, host, real, harness):
     world = started(make_world(host, real), harness)
