@@ -901,6 +901,12 @@ class Processes:
         self._all: dict[int, Process] | None = None
         self._found: dict[object, list[Process]] = {}
 
+    @staticmethod
+    def afresh() -> Processes:
+        """Return a look that also has what began a moment ago, for choosing what to stop."""
+        PS_TABLE.forget()
+        return Processes()
+
     def get(self, pid: int) -> Process | None:
         """Return a process. Only `all` is sure to have its present arguments, and what is in front on its terminal."""
         return self._from_proc(pid) if HAS_PROC else PS_TABLE.get(pid)
@@ -6842,7 +6848,7 @@ class Orca(Host):
         for tab in sorted(tabs, key=lambda tab: tab.id == self.own_tab("")[0]):
             # Orca 1.4.188 refuses to close such a tab, so its programs are hung up on, as a closing terminal does.
             if self._has_lost_project(tab) and (shell := self.shell_pid(tab)):
-                for process in Processes().family([shell]):
+                for process in Processes.afresh().family([shell]):
                     with suppress(ProcessLookupError, PermissionError):
                         os.kill(process.pid, signal.SIGHUP)
             # Panes that the user split off stay. After a reboot Orca 1.4 can refuse --tab and still close the pane.
@@ -12094,8 +12100,7 @@ def left_running(
 ) -> tuple[list[Process], list[Process]]:
     """Return the processes in a session's work dir: those that it provably started, with theirs, and the others."""
     session = status.session
-    PS_TABLE.forget()  # or it would lack what began a moment ago
-    processes = Processes()
+    processes = Processes.afresh()
     folder = real_path(session.work_path)
     spared = {each.pid for each in processes.lineage(os.getpid())}
     folders = {pid: cwd for pid, cwd in processes.folders().items() if pid not in spared}
@@ -12115,7 +12120,7 @@ def left_running(
 
 def end_sessions(ctx: Context, statuses: Sequence[SessionStatus]) -> Data:
     """Close sessions for good, and stop what they left running."""
-    before = Processes()
+    before = Processes.afresh()
     descendants = [before.family([status.pid] if status.pid else []) for status in statuses]
     answer: Data = {"closed": close_sessions(ctx, statuses), "processes": [], "jobs": []}
     if failures_in(answer):
@@ -16826,7 +16831,7 @@ def stop_command(pid: int) -> None:
     """Stop a job's command, which leads a process session, with all in that and their descendants."""
     import signal
 
-    processes = Processes()
+    processes = Processes.afresh()
     stop_processes(processes.family(session_members(processes, pid)))
     with suppress(ProcessLookupError, PermissionError):  # what they started meanwhile
         os.killpg(pid, signal.SIGKILL)
@@ -16846,7 +16851,7 @@ def stop_orphan(fleet: Fleet, job: Job) -> None:
     """Stop what a job whose keeper is gone has left running."""
     if not job.child:
         return
-    processes = Processes()
+    processes = Processes.afresh()
     # Once the command itself has ended, its pid alone proves nothing.
     left = [] if processes.get(job.child) else session_members(processes, job.child)
     if processes.alive(job.child, job.child_start_id) or any(
@@ -21975,7 +21980,7 @@ def stop_step(state: State, name: str) -> None:
 
 def stop_family(process: Process | None) -> None:
     if process:
-        stop_processes(Processes().family([process.pid]))
+        stop_processes(Processes.afresh().family([process.pid]))
 
 
 def note_heartbeat(state: State) -> None:

@@ -24,6 +24,8 @@ def step():
 
 
 def audit(event, args):
+    if event == "subprocess.Popen" and args[0] == "/bin/ps":  # it only looks
+        return
     if event in EVENTS or (event in ("os.kill", "os.killpg") and args[1]):  # signal 0 only looks
         step()
 

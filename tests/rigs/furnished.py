@@ -142,6 +142,8 @@ class Furnished:
         for name, line in PROGRAMS.items():
             (tools / name).write_text(f"#!/bin/sh\n{line}\n")
             (tools / name).chmod(0o755)
+        if (world.tools / "lsof").exists():
+            (tools / "lsof").symlink_to(world.tools / "lsof")
         self.env = world.env | {"PATH": str(tools)}
         for name, text in FILES.items():
             world.write(name, text)

@@ -65,7 +65,7 @@ class World:
         self.notifies = False  # with a command of the test's, which may keep an announcer for long
         self.home.mkdir(parents=True)
         self.tools.mkdir()
-        for name in ("git", "tmux"):
+        for name in ("git", "tmux", *([] if obk.HAS_PROC else ["lsof"])):
             (self.tools / name).symlink_to(shutil.which(name))
         for name in ("notify-send", "osascript"):  # so that no test shows anything on this computer's desktop
             (self.tools / name).symlink_to(shutil.which("false"))
@@ -223,7 +223,7 @@ class World:
     def own_processes(self):
         """Those of obk that act on this fleet."""
         launcher = str(self.bots / ".obk/bin/obk")
-        return [each.argv for each in Processes().all().values() if launcher in each.argv[1:]]
+        return [argv for argv in command_lines() if launcher in argv[1:]]
 
     def stop_jobs(self):
         """They outlive the host, as they are meant to."""

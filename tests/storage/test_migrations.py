@@ -4,6 +4,7 @@ import ast
 import json
 import shutil
 import sqlite3
+import sys
 import tarfile
 from contextlib import closing
 
@@ -129,6 +130,7 @@ def test_a_reader_of_the_older_format_sees_what_an_older_obk_then_writes(world):
 
 @pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("new_folder", ["kit", pytest.param("beside", marks=pytest.mark.slow)])
+@pytest.mark.skipif(sys.platform == "linux" and not obk.HAS_PROC, reason="under --ps, the release still reads /proc")
 def test_sessions_and_jobs_that_a_release_started_go_on_through_a_migration(world, release, new_folder):
     """With the new kit in the old one's folder a hook migrates, and beside it the new kit's first command does."""
     with tarfile.open(HERE / release / "kit.tar.xz") as archive:
