@@ -114,6 +114,9 @@ def orca_calls(count):
     """By command: with every tab loaded, and with none, when only `terminal show` gives a tab's id."""
     calls = {command: [] for command in COMMANDS}
     with live_fleet(count, "orca") as world:
+        # The screen of a Codex or a Pi is read until it has been still for two seconds.
+        time.sleep(3)
+        call(world, count, "status")
         for orphans in (False, True):
             world.host.fake.set(orphans=orphans)
             for command in COMMANDS:

@@ -424,3 +424,22 @@ def test_a_tab_whose_project_was_deleted_is_still_its_sessions(world, orca):
     delete_project()
     orca.kill_daemon(noticed=True)
     assert (world.session(DEV)["state"], findings(world, "stray-tab")) == ("down", [])
+
+
+def test_an_idle_codexs_screen_is_read_again_only_once_it_has_printed(make_world):
+    world = make_world("orca")
+    world.seed()
+    world.add("dev/daily", "codex", "--prompt", "Tend it.")
+    world.up()
+    world.heard("dev/daily", "Tend it.")
+
+    def reads():
+        before = len(world.host.fake.calls())
+        world.obk("status")
+        return sum("read" in call for call in world.host.fake.calls()[before:])
+
+    world.until(lambda: not reads())
+    row = world.session("dev/daily")
+    world.host.type(row, "a draft")
+    world.until(lambda: "a draft" in world.host.screen(row))
+    assert reads()
