@@ -17,8 +17,7 @@ from rigs.model import ScriptedModel
 from rigs.world import World
 
 # Both halves have these, which are quick and lean most on what differs between Pythons.
-IN_BOTH_HALVES = ("command_line", "init", "creating", "help_and_colour", "completion", "fuzzed_input", "module")
-IN_BOTH_HALVES += ("rules", "schedules", "search", "usage", "yaml")
+IN_BOTH_HALVES = ("command_line", "help_and_colour", "module", "schedules", "yaml")
 
 
 # A test must see each process as it is now. A command in this process gets a table of its own.
