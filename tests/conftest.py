@@ -18,6 +18,8 @@ from rigs.world import World
 
 # Both halves have these, which are quick and lean most on what differs between Pythons.
 IN_BOTH_HALVES = ("command_line", "help_and_colour", "module", "schedules", "yaml")
+# The folders whose slow tests guard users' work, data and permissions.
+SLOW_IN_CI = ("promises", "release", "storage", "permissions", "sessions", "mail", "missions")
 
 
 # A test must see each process as it is now. A command in this process gets a table of its own.
@@ -29,7 +31,7 @@ def pytest_addoption(parser):
     parser.addoption("--live", metavar="ORCA", help="a real Orca's command; tests/live passes this")
     parser.addoption("--slow", action="store_true", help="also the sweeps and repeats that the daily loop leaves out")
     parser.addoption("--thorough", action="store_true", help="every case, and kills at every step")
-    parser.addoption("--once", action="store_true", help="leave out repeats on further hosts and harnesses, as CI does")
+    parser.addoption("--once", action="store_true", help="leave out most repeats and some slow tests, as CI does")
     parser.addoption("--half", type=int, choices=(0, 1), help="every other test, for two Pythons to share them")
 
 
@@ -81,7 +83,8 @@ def is_wanted(item, option):
         return True
     if is_marked(item, "thorough"):
         return False
-    return option.slow or not is_marked(item, "slow")
+    is_spared = option.once and not is_marked(item, "real") and item.path.parent.name not in SLOW_IN_CI
+    return (option.slow and not is_spared) or not is_marked(item, "slow")
 
 
 def is_vital(item):
