@@ -2,11 +2,13 @@
 obk-bot-building:
   use:
     - I want a bot that looks after my support inbox.
+    - I want a developer on Codex and a reviewer on Claude.
     - What kind of team could you set up for my side project?
     - obk restart crashed with something odd; can you report that?
   not:
     - Build a Slack bot in this repository.
     - Which sessions are running now?
+    - Give the researcher my GitHub MCP server.
 obk-delegating:
   use:
     - Get the reviewer to look at this branch, and tell me when it has.
@@ -31,12 +33,27 @@ obk-fleet-review:
   not:
     - Review this pull request.
     - Is anything down?
+obk-fleet-running:
+  use:
+    - What did the bots do yesterday?
+    - Does anything need me?
+    - The developer has said nothing for an hour.
+    - Summarise my notes each weekday and tell me.
+    - Give the researcher my GitHub MCP server.
+    - Put mission 3 on my branch.
+    - Rename the reviewer to critic.
+    - Bring back the bot I retired.
+    - Update obk.
+  not:
+    - I want a bot that looks after my support inbox.
+    - Why does api-bot keep forgetting staging?
+    - Update the project's dependencies.
 obk-grooming:
   use:
     - You are one run of the recurring duty "grooming".
-    - What happened overnight?
     - Letter 12 from bot-father/grooming-20260312-0400, Duty grooming finished.
   not:
+    - What did the bots do yesterday?
     - Groom the backlog of this project.
     - Move the grooming to five o'clock.
 obk-missions:
