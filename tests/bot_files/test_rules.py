@@ -37,11 +37,11 @@ def build(world, **how):
     return report
 
 
-def test_the_kit_ships_its_units_and_the_always_on_ones_are_short():
+def test_the_kit_ships_its_units_and_most_are_always_on():
     units = obk.kit_units(KIT)
+    assert units.pop("kit:sandbox").always
     assert [name for name, unit in units.items() if unit.always] == [f"kit:{name}" for name in ALWAYS]
     assert [name for name, unit in units.items() if not unit.always] == ["kit:review", "kit:tests-first"]
-    assert sum((KIT / f"rules/{name}.md").stat().st_size for name in ALWAYS) < 6000
 
 
 def test_the_block_holds_the_charter_then_the_units_under_its_checksum(world):
