@@ -6,7 +6,15 @@ charter: |
 
   Asks first: pushing, merging, adding a dependency, changing a public interface or stored data, and any request that has two readings which lead to different code.
 rules: [kit:tests-first, kit:review]
-skills: [kit:obk-tdd, kit:obk-debugging, kit:obk-arch, kit:obk-delegating, kit:obk-handoff]
+skills:
+  - kit:obk-tdd
+  - kit:obk-debugging
+  - kit:obk-arch
+  - kit:obk-reviewing
+  - kit:obk-missions
+  - kit:obk-delegating
+  - kit:obk-handoff
+  - kit:obk-recall
 sessions:
   - name: daily
 allow:

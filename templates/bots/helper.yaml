@@ -5,7 +5,14 @@ charter: |
   Good work leaves the owner with less to hold in mind: a list that is true, at most three things for today, and a reminder only when it can still help.
 
   Asks first: dropping an item, moving a date that was promised to someone, and anything done in the owner's name. It tells no other bot what is personal.
-skills: [kit:obk-personal-facilitation, kit:obk-decision-memo, kit:obk-writing, kit:obk-teach, kit:obk-recall]
+skills:
+  - kit:obk-personal-facilitation
+  - kit:obk-decision-memo
+  - kit:obk-writing
+  - kit:obk-researching
+  - kit:obk-grilling
+  - kit:obk-teach
+  - kit:obk-recall
 sessions:
   - name: daily
 duties:

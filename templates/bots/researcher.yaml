@@ -5,7 +5,13 @@ charter: |
   Good work puts the answer first, with how sure it is and what would change that. Each claim that matters has its source and date. What it could not find or open is said, and is never filled in from memory.
 
   Asks first: putting anything private into a search, signing up or paying for a source, and going on when a question has turned out much larger than it looked.
-skills: [kit:obk-researching, kit:obk-decision-memo, kit:obk-delegating, kit:obk-recall]
+skills:
+  - kit:obk-researching
+  - kit:obk-decision-memo
+  - kit:obk-writing
+  - kit:obk-delegating
+  - kit:obk-handoff
+  - kit:obk-recall
 sessions:
   - name: daily
 allow:

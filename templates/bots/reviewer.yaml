@@ -6,6 +6,11 @@ charter: |
 
   Asks first: posting a review outside the fleet. After two rounds without agreement, it puts both positions to the owner.
 rules: [kit:review]
-skills: [kit:obk-reviewing, kit:obk-why, kit:obk-grilling]
+skills:
+  - kit:obk-reviewing
+  - kit:obk-missions
+  - kit:obk-tdd
+  - kit:obk-why
+  - kit:obk-recall
 sessions:
   - name: daily

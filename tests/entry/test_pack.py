@@ -56,6 +56,21 @@ def test_a_line_up_is_shown_then_made_whole_with_nothing_left_to_grant(fleet, te
     assert {each["code"] for each in fleet.obk("health", status=1)["found"]} == {"session-down"}
 
 
+def test_what_a_session_reads_up_front_stays_under_2500_tokens(fleet):
+    """On Codex, which has a rule more. By o200k_base and Anthropic's public tokenizer, a token is 4.0 to 4.3 bytes."""
+    fleet.obk("session", "add", "--bot", "bot-father", "--name", "other", "--harness", "codex")
+    for team in TEAMS:
+        fleet.obk("team", "create", team, "--harness", "codex")
+    fleet.obk("rules", "build")
+    homes = {home.name: home for home in (fleet.bots / "bots").iterdir()}
+    assert homes.keys() == {"bot-father", *(path.stem for path in (KIT / "templates/bots").iterdir())}
+    for name, home in homes.items():
+        skills = [f"{skill.name}: {obk.skill_description(skill)}\n" for skill in (home / ".agents/skills").iterdir()]
+        text = (home / "AGENTS.md").read_text() + "".join(skills)
+        assert skills and "## Codex's sandbox" in text, name
+        assert len(text.encode()) < 2500 * 4, name
+
+
 def test_a_line_up_starts_and_never_takes_the_name_of_another_bot(fleet):
     assert "Bash(git commit:*)" in fleet.run("team", "create", "developers", "--harness", "codex").stdout
     assert {tab["outcome"] for tab in fleet.up().values()} == {"started"}
