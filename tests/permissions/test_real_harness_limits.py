@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 import obk
+from rigs.model import ESCALATE
 
 pytestmark = pytest.mark.real
 
@@ -111,6 +112,25 @@ def test_codex_lets_out_only_default_and_allowed_commands_and_has_the_network_on
         assert "the impostor ran" in run(world, "./git config") and not escaped.exists()
         run(world, call)
         assert select.select([server], [], [], 0)[0]
+
+
+@pytest.mark.thorough
+def test_a_codex_bot_that_follows_the_sandbox_rule_can_write_start_a_job_and_commit(world):
+    world.add(DEV, "codex")  # at `auto`, where the scripted model approves each escalation
+    world.git("config", "user.name", "Dev")
+    world.git("config", "user.email", "dev@example.com")
+    world.write("bots/dev/note.md", "It's done.")
+    world.up()
+    send = "obk message send --to @owner --subject Done"
+    assert "inside Codex's sandbox" in run(world, f"{send} --text 'It'\\''s done.'")
+    assert "Sent letter" in run(world, f"{send} --text-file note.md")
+    assert "Sent letter" in run(world, f"""{send} --text 'It costs "$5" | more, in ~/notes.'""")
+    for command, refused, done in (
+        ("git add note.md && git commit -m Note note.md", "Read-only file system", "1 file changed"),
+        ("obk job run --no-notify -- true", "inside Codex's sandbox", "Started job"),
+    ):
+        assert refused in run(world, command)
+        assert done in run(world, f"{command} {ESCALATE}")
 
 
 def test_a_codex_bot_gains_nothing_by_what_it_writes_in_its_own_folder(world):
