@@ -16,7 +16,7 @@ Invariants:
 The parts, each under a `# ====` banner that says what it does:
   Foundations: plumbing; YAML; configuration and storage; harnesses; hosts; commands
   Features:    a bot's files; permissions; the environment; sessions; turns; mail; recovery; jobs; duties;
-               repositories; missions; the clock; budgets; the inbox; status, usage and health
+               repositories; missions; renaming; the clock; budgets; the inbox; status, usage and health
   Entry:       installing; MCP; command line
 A foundation uses only the parts above it. A feature uses the foundations, and the entry points that another feature's
 banner lists. The entry parts may use everything.
@@ -30,7 +30,7 @@ Words with a meaning of their own:
   composer  the box in which a harness takes its next prompt
   maker     whoever made a temporary session
   notice    the line that tells a session of its mail, without any letter's text
-  kit       this module with its pack, which is the rules, skills and templates
+  kit       this module with its pack, which is the rules, skills, templates and manual
   npm kit   obk's predecessor, whose bots folders it takes over
   launcher  .obk/bin/obk, the script by which hooks and sessions run this kit for their fleet
   courier   the short-lived process that tries again to wake sessions which have mail
@@ -91,7 +91,7 @@ else:
     # hook's time. A hook uses few of them.
     NamedTuple = type.__new__(_AsNamedTuple, "NamedTuple", (), {})
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ObkError", "__version__", "main", "yaml_dump", "yaml_load"]
 
 Data = dict[str, Any]
@@ -311,6 +311,13 @@ def known_names(name: str, known: Iterable[str], lead: str = "there are") -> str
 def numbered(stem: str) -> Iterator[str]:
     """Yield names to try, where one may be taken."""
     return (stem + (f"-{number}" if number > 1 else "") for number in range(1, 100_000))
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    """Return the first version in a text, for comparing. Empty if it has none, or only 0.0.0 as a build from source."""
+    found = re.search(r"\d{1,9}(\.\d{1,9})+", text)
+    numbers = tuple(map(int, found[0].split("."))) if found else ()
+    return numbers if any(numbers) else ()
 
 
 def shell_word(text: str | Path) -> str:
@@ -1805,9 +1812,13 @@ def worktree_setting(data: Data, key: str, where: str | Path) -> bool | str:
     return name or False
 
 
+def name_like(text: str, longest: int = MAX_NAME_LENGTH) -> str:
+    return "-".join(re.findall("[a-z0-9]+", text.lower()))[:longest].rstrip("-")
+
+
 def check_name(name: str, what: str, longest: int = MAX_NAME_LENGTH) -> None:
     if not re.fullmatch(NAME_PATTERN, name) or len(name) > longest:
-        like = "-".join(re.findall("[a-z0-9]+", name.lower()))[:longest].rstrip("-") or "api-bot"
+        like = name_like(name, longest) or "api-bot"
         rule = f"up to {longest} lower-case letters, digits and single hyphens"
         raise ObkError("bad-name", f"{what} cannot be named {name!r}; use {rule}, such as {like}")
 
@@ -2083,6 +2094,9 @@ class Fleet:
     def home(self, bot: str) -> Path:
         return self.root / "bots" / bot
 
+    def retired_homes(self) -> list[Path]:
+        return [home for home in sorted(self.root.glob("retired/*")) if is_bot_folder(home)]
+
     def variables_file(self, bot: str) -> Path:
         return self.local / "env" / f"{bot}.json"
 
@@ -2345,6 +2359,7 @@ BOOK_HEADER = """\
 """
 CONVERSATION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 ARCHIVE_NAME = "sessions-archive.jsonl"
+RETIREMENT_KEYS = ("name", "retired", "work_dir", "settings")  # which an entry has only while it is retired
 BOOKED_ENDINGS = 20  # retired sessions, and past conversations of each session
 
 
@@ -2432,16 +2447,23 @@ class Book:
                 self.note(name, history=history[-BOOKED_ENDINGS:])
         return oldest
 
+    def _archives(self) -> Iterator[Path]:
+        return filter(os.path.isfile, archive_files(self.path.parent))
+
     def unheld(self, conversations: Iterable[str]) -> list[str]:
         """Return those conversations that no session has or had."""
         held = self.conversations()
         loose = [each for each in conversations if each not in held]
         archived = set()
-        for archive in filter(os.path.isfile, archive_files(self.path.parent) if loose else ()):
+        for archive in self._archives() if loose else ():
             archived |= set(re.findall(rb'"session": "([^"]*)"', archive.read_bytes()))
         return [each for each in loose if each.encode(errors="replace") not in archived]
 
-    def retire(self, session: str, **details: str) -> None:
+    def rename(self, session: str, name: str) -> None:
+        if session in self._keys:
+            self.note(name, **self.data["sessions"].pop(self._keys.pop(session)) or {})
+
+    def retire(self, session: str, **details: Any) -> None:
         """Move a session's whole entry under `retired`."""
         if session in self._keys or not self.was_retired(session):
             entry = self.entry(session)
@@ -2450,15 +2472,18 @@ class Book:
             retired = {"name": session, **entry, **without_unset(details), "retired": timestamp()}
             self.data["retired"] = [*as_list(self.data.get("retired")), retired]
 
-    def restore(self, session: str, archived: Iterable[Data]) -> None:
-        """Give a session back the entry with which it was last retired, if it ever was."""
-        retired = self.retired()
-        entries = [each for each in (*archived, *retired) if str(each.get("name")) == session and "past" not in each]
-        if not entries:
-            return
-        kept = {key: value for key, value in entries[-1].items() if key not in ("name", "retired", "work_dir")}
-        self.note(session, **kept | self.entry(session))
-        update_keys(self.data, {"retired": [each for each in retired if each is not entries[-1]] or None})
+    def last_retired(self, session: str) -> Data:
+        """Return the entry with which a session was last retired, from the archive too. Empty if it never was."""
+        rows = (row for path in self._archives() for row in path.read_bytes().splitlines())
+        entries = (each for each in (*map(json_object, rows), *self.retired()) if "past" not in each)
+        return next(reversed([each for each in entries if str(each.get("name")) == session]), {})
+
+    def restore(self, session: str) -> None:
+        """Give a session back that entry."""
+        if entry := self.last_retired(session):
+            kept = {key: value for key, value in entry.items() if key not in RETIREMENT_KEYS}
+            self.note(session, **kept | self.entry(session))
+            update_keys(self.data, {"retired": [each for each in self.retired() if each is not entry] or None})
 
     def conversations(self) -> set[str]:
         """Return every conversation that it names."""
@@ -2566,6 +2591,7 @@ class Table(Generic[Row]):
         unique: str = "",  # a further column that no two rows share
         indexes: Sequence[str] = (),
         stored_as: Mapping[str, str] = {},  # the columns that are not named as their fields; SQL text uses these
+        names: Sequence[str] = (),  # the fields that hold a bot's name or a session's label, and follow a rename
         repairs: Sequence[str] = (),  # statements that make it agree with other tables after rows were lost
         if_lost: str = "",  # what to tell the user then
     ) -> None:
@@ -2574,6 +2600,7 @@ class Table(Generic[Row]):
         self.key = key
         self.unique = unique
         self.indexes = indexes
+        self.names = names
         self.repairs = repairs
         self.if_lost = if_lost
         self.columns = {field: stored_as.get(field, field) for field in record.__annotations__}
@@ -2624,6 +2651,12 @@ class Table(Generic[Row]):
     def delete(self, state: State, where: str, *values: object) -> bool:
         """Delete the rows that meet a condition, and return whether there were any."""
         return state.change(f"DELETE FROM {self.name} WHERE {where}", *values)
+
+    def rename(self, state: State, old: str, new: str) -> None:
+        """Put a new name in place of a bot's, or a new label in place of a session's."""
+        for column in map(self.columns.get, self.names):
+            change = f"UPDATE OR IGNORE {self.name} SET {column} = ?2 || substr({column}, length(?1) + 1)"
+            state.change(f"{change} WHERE instr({column} || '/', ?1 || '/') = 1", old, new)
 
     def matching(self, fields: Iterable[str]) -> str:
         """Return the condition that these fields have the values which follow it."""
@@ -2725,6 +2758,7 @@ RUNS = Table(
         "wake_sent_at": "rung",
         "retry_until": "chase",
     },
+    names=["bot"],
 )
 
 
@@ -2749,6 +2783,18 @@ class LogEntry(NamedTuple):
 
 
 LOG = Table("events", LogEntry, "id AUTOINCREMENT")
+RENAMED_FROM = "from "  # begins the detail of an entry for a rename
+
+
+def entries_about(bot: str, entries: Sequence[LogEntry]) -> list[LogEntry]:
+    """Return a bot's entries, also those from before it was renamed."""
+    own = []
+    for entry in reversed(entries):
+        if entry.bot == bot:
+            own.append(entry)
+            if (entry.action, entry.session) == ("renamed", ""):
+                bot = entry.detail.removeprefix(RENAMED_FROM)
+    return own[::-1]
 
 
 def create_tables(db: sqlite3.Connection) -> None:
@@ -3053,17 +3099,26 @@ def repair_state(state: State) -> str:
     with file_lock(state.fleet.lock("state"), wait=60):
         if not state_damage(state):
             return ""
-        with closing(sqlite3.connect(state.path, timeout=60)) as damaged, new_state(state.path, aside) as fresh:
-            # Writers wait until the new file is in place. One too far gone for this has none.
-            with suppress(sqlite3.DatabaseError):
-                damaged.execute("BEGIN IMMEDIATE")
-            lost = [name for name in TABLES if not _copy_rows(damaged, fresh, name)]
-            for table in TABLES.values():
-                for statement in table.repairs:
-                    fresh.execute(statement)
+        lost = rebuild_state(state, aside)
     gaps = f"some or all of its {', '.join(lost)} could not be read" if lost else "all its rows were saved"
     advice = [TABLES[name].if_lost for name in lost if TABLES[name].if_lost]
     return "; ".join([f"state.db was damaged, and is kept as {aside}: {gaps}", *advice])
+
+
+def rebuild_state(state: State, aside: Path) -> list[str]:
+    """Copy the rows into a new state.db of today's format, and return the tables that could not be read whole.
+
+    The caller holds the lock `state`.
+    """
+    with closing(sqlite3.connect(state.path, timeout=60)) as source, new_state(state.path, aside) as fresh:
+        # Writers wait until the new file is in place. One too far gone for this has none.
+        with suppress(sqlite3.DatabaseError):
+            source.execute("BEGIN IMMEDIATE")
+        lost = [name for name in TABLES if not _copy_rows(source, fresh, name)]
+        for table in TABLES.values():
+            for statement in table.repairs:
+                fresh.execute(statement)
+    return lost
 
 
 def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: str) -> bool:
@@ -3079,9 +3134,11 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, table: st
                 break
             if not found:
                 return order == "ASC"
-            at, *row = found
-            columns = ", ".join(column[0] for column in cursor.description[1:])
-            target.execute(f"INSERT OR IGNORE INTO {table} ({columns}) VALUES ({', '.join('?' * len(row))})", row)
+            at = found[0]
+            cells = list(zip((column[0] for column in cursor.description), found, strict=True))[1:]
+            row = {column: value for column, value in cells if column in TABLES[table].columns.values()}
+            places = ", ".join("?" * len(row))
+            target.execute(f"INSERT OR IGNORE INTO {table} ({', '.join(row)}) VALUES ({places})", list(row.values()))
     return False
 
 
@@ -3110,7 +3167,7 @@ def mark_state(state: State) -> None:
 #
 # The kit is this module and its pack. The launcher, `.obk/bin/obk`, ties one fleet to one kit.
 
-PACK_FOLDERS = ("rules", "skills", "templates")
+PACK_FOLDERS = ("rules", "skills", "templates", "docs")
 PACK_MARK = "templates/launcher.sh"
 GIT_EXCLUDES = "\n# Added by obk\n/.obk/\n/*/*/claude-memory/\n"
 
@@ -3123,42 +3180,59 @@ def find_pack(state: State, given: str | None = None) -> Path:
     """Return the pack to use, in a place that lasts."""
     if named := given or os.environ.get("OBK_PACK") or state.recall("pack"):
         path = real_path(os.path.expanduser(named))
-        pack = _unzip_pack(path) if path.is_file() else path
+        pack = path
+        if path.is_file() and (files := kit_in_archive(path)):
+            pack = lasting_copy(files)
         if not (pack / PACK_MARK).is_file():
             raise ObkError(
                 "no-pack", f"{path} is not obk's pack: it has no {PACK_MARK}; name it with `obk init --pack`"
             )
         return pack
-    if not (beside := _pack_beside(lasting_module())):
+    if not (beside := pack_beside(lasting_module())):
         raise ObkError(
             "no-pack",
-            f"this needs obk's pack (its rules, skills and templates), and there is none beside {module_path()};"
+            f"this needs obk's pack (rules, skills, templates and docs), and there is none beside {module_path()};"
             " name the kit's folder or zip with `obk init --pack PATH`, or in OBK_PACK",
         )
     return beside
 
 
-def _pack_beside(module: Path) -> Path | None:
+def pack_beside(module: Path) -> Path | None:
     return next((pack for pack in (module.parent, module.parent / "obk_pack") if (pack / PACK_MARK).is_file()), None)
 
 
-def _unzip_pack(archive: Path) -> Path:
+def kit_in_archive(archive: Path) -> dict[str, bytes]:
+    """Return the kit's files in a zip, a wheel or a tar archive. Empty if it has no pack."""
+    import tarfile
     import zipfile
     import zlib
 
     try:
-        with zipfile.ZipFile(archive) as zipped:
-            names = [name for name in zipped.namelist() if not name.endswith("/") and ".." not in name.split("/")]
-            tops = [name.removesuffix(PACK_MARK) for name in names if f"/{name}".endswith(f"/{PACK_MARK}")]
-            if not tops:
-                return archive
-            folders = tuple(f"{tops[0]}{folder}/" for folder in PACK_FOLDERS)
-            files = {name.removeprefix(tops[0]): zipped.read(name) for name in names if name.startswith(folders)}
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise ObkError(
-            "no-pack", f"{archive}: cannot unzip it ({error}); give the kit's folder, or a whole zip"
-        ) from None
-    return _lasting_copy(files)
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                files = {each.name: file.read() for each in tar if each.isfile() and (file := tar.extractfile(each))}
+        else:
+            with zipfile.ZipFile(archive) as zipped:
+                files = {name: zipped.read(name) for name in zipped.namelist() if not name.endswith("/")}
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+        fix = "give the kit's folder, or a whole archive"
+        raise ObkError("no-pack", f"{archive}: cannot unzip it ({error}); {fix}") from None
+    tops = [name.removesuffix(PACK_MARK) for name in files if f"/{name}".endswith(f"/{PACK_MARK}")]
+    if not tops:
+        return {}
+    folders = tuple(f"{tops[0]}{folder}/" for folder in PACK_FOLDERS)
+    names = [name for name in files if name.startswith(folders) and ".." not in name.split("/")]
+    kit = {name.removeprefix(tops[0]): files[name] for name in names}
+    return kit | without_unset({"obk.py": files.get(f"{tops[0].removesuffix('obk_pack/')}obk.py")})
+
+
+def kit_files(module: Path) -> dict[str, bytes]:
+    """Return a module and the pack beside it."""
+    files = {"obk.py": module.read_bytes()}
+    if pack := pack_beside(module):
+        paths = (path for folder in PACK_FOLDERS for path in (pack / folder).rglob("*") if path.is_file())
+        files |= {path.relative_to(pack).as_posix(): path.read_bytes() for path in paths}
+    return files
 
 
 def user_folder(variable: str, usual: str) -> Path:
@@ -3175,7 +3249,7 @@ def copy_mark(copy: Path, fleet: Fleet) -> Path:
     return copy / "fleets" / checksum(bytes(fleet.root))
 
 
-def _lasting_copy(files: dict[str, bytes]) -> Path:
+def lasting_copy(files: dict[str, bytes]) -> Path:
     """Put files under the user's data folder, in a folder named after their content."""
     folder = kit_copies() / checksum(repr(sorted(files.items())).encode())
     for name, content in files.items():
@@ -3193,11 +3267,7 @@ def lasting_module() -> Path:
     module = module_path()
     if module.name == "obk.py" and not _in_cache(module):
         return module
-    files = {"obk.py": module.read_bytes()}
-    if pack := _pack_beside(module):
-        paths = (path for folder in PACK_FOLDERS for path in (pack / folder).rglob("*") if path.is_file())
-        files |= {path.relative_to(pack).as_posix(): path.read_bytes() for path in paths}
-    return _lasting_copy(files) / "obk.py"
+    return lasting_copy(kit_files(module)) / "obk.py"
 
 
 def template(pack: Path, name: str, /, **values: str) -> str:
@@ -3303,9 +3373,9 @@ def is_npm_kit_instructions(path: Path) -> bool:
 # ---- allow rules -----------------------------------------------------------------------------------------------------
 #
 # A rule is written as Claude Code writes them: `Tool`, or `Tool(what)`. For a command it names the first words, and
-# `:*` or ` *` lets anything follow.
+# `:*` or ` *` lets anything follow. `mcp__NAME__*` is for all the tools of one MCP server.
 
-RULE_SHAPE = r"([A-Za-z][\w-]*)(?:\((.*)\))?"
+RULE_SHAPE = r"(mcp__[\w-]+__\*$|[A-Za-z][\w-]*)(?:\((.*)\))?"
 PLAIN_COMMAND = r"""(?:[A-Za-z0-9_./:=@%+,^* -]|(?<![^ ])~|'[^']*'|"[^"$`\\]*")*"""
 FILE_TOOLS = ("Read", "Edit", "Write", "MultiEdit", "NotebookEdit")
 # Programs that run whatever follows them: a script, or another program.
@@ -5854,10 +5924,6 @@ def check_version(state: State, harness: Harness, asked: Data, variables: Mappin
     Return what a start stores so that this file is not asked again. A refusal is never stored, since a version
     manager's shim stays the same file through an update. `asked` remembers answers during one command.
     """
-
-    def numbers(version: str) -> list[int]:
-        return list(map(int, re.findall(r"\d+", version)))
-
     program = harness.program(variables)
     facts = os.stat(program)
     file = f"{real_path(program)} {facts.st_size} {facts.st_mtime_ns}"
@@ -5869,7 +5935,7 @@ def check_version(state: State, harness: Harness, asked: Data, variables: Mappin
             with suppress(*EXPECTED_ERRORS):
                 asked[file] = harness.version(variables)
     version = asked[file]
-    if version and numbers(version) < numbers(harness.oldest):
+    if version and version_numbers(version) < version_numbers(harness.oldest):
         fix = f"update it to {harness.oldest} or newer with `{harness.name} update`, then run `obk up`"
         raise ObkError("no-harness", f"{harness.title} {version} at {program} is too old; {fix}")
     return Fact(name, json.dumps({file: version}))
@@ -6236,9 +6302,9 @@ class Tmux(Host):
         return self._tmux("-V").out
 
     def check(self) -> None:
-        version = re.search(r"(\d+)\.(\d+)", self.version())
-        if version and (int(version[1]), int(version[2])) < self.OLDEST:
-            raise ObkError("host", f"tmux {version[0]} is too old; install 3.2 or newer")
+        version = self.version().strip()
+        if () < version_numbers(version) < self.OLDEST:
+            raise ObkError("host", f"{version} is too old; install 3.2 or newer")
         self.fleet.local.mkdir(mode=0o700, exist_ok=True)
         link = self.socket().parent
         if link != self.fleet.local:
@@ -6616,10 +6682,10 @@ class Orca(Host):
         if not dig(status, "runtime", "reachable"):
             raise self._not_running()
         self.hides_saved_tabs = dig(status, "app", "desktopWindowStatus") in ("openable", "blocked")
-        version = re.match(r"(\d+)\.(\d+)\.(\d+)", str(dig(status, "runtime", "appVersion")))
+        version = str(dig(status, "runtime", "appVersion"))
         # A headless Orca may not know its version, and then says 0.0.0-dev.
-        if version and (0, 0, 0) < tuple(map(int, version.groups())) < self.OLDEST:
-            raise ObkError("host", f"Orca {version[0]} is too old; update it to 1.4.251 or newer, or use `--host tmux`")
+        if () < version_numbers(version) < self.OLDEST:
+            raise ObkError("host", f"Orca {version} is too old; update it to 1.4.251 or newer, or use `--host tmux`")
 
     def warnings(self) -> list[str]:
         try:
@@ -7342,7 +7408,7 @@ def parse_time(text: str | None, flag: str, unset: float) -> float:
 # Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, Skill, skill_folders, skill_grant_value,
 #   find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote, read_sources,
 #   clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files, build_bots, about_bot,
-#   named_role, role_report.
+#   named_role, role_report, profile_path.
 
 
 # ---- rules -----------------------------------------------------------------------------------------------------------
@@ -7360,6 +7426,7 @@ class RuleUnit(NamedTuple):
     title: str
     always: bool
     body: str
+    harness: str  # only bots that run on this one get it; empty for any
 
 
 def read_unit(path: Path, name: str) -> RuleUnit:
@@ -7371,7 +7438,10 @@ def read_unit(path: Path, name: str) -> RuleUnit:
         )
     # Units written for the npm kit have slots for this computer's paths, which a committed file must not hold.
     body = (parts[2] or "").replace('"${OBK_CLI:-obk}"', "obk").replace(" --bots <bots>", "").replace("<bots>", "../..")
-    return RuleUnit(name, title, text_setting(front, "applies", path).lower() == "all", body.strip())
+    harness = word_setting(front, "harness", path)
+    if harness:
+        harness_named(harness, str(path))
+    return RuleUnit(name, title, word_setting(front, "applies", path) == "all", body.strip(), harness)
 
 
 def kit_units(pack: Path) -> dict[str, RuleUnit]:
@@ -7550,7 +7620,8 @@ def show_units(answer: Data) -> Iterator[str]:
             everyone = "every bot, by the defaults"
         else:
             everyone = ""
-        rows.append((unit["name"], unit["title"], everyone or ", ".join(unit["bots"]) or "-"))
+        only = f" (on {unit['harness']} only)" if unit["harness"] else ""
+        rows.append((unit["name"], unit["title"], (everyone or ", ".join(unit["bots"]) or "-") + only))
     yield from table(rows)
 
 
@@ -7578,7 +7649,7 @@ def rules_list(ctx: Context, bot_name: str | None, defaults: bool) -> Data:
             with ctx.findings.catch("config"):
                 unit = find_unit(ctx.fleet, kit, name, named_in)
                 who = {"always": unit.always and name in kit, "default": name in by_default, "bots": holders}
-                listed.append({"name": name, "title": unit.title, **who})
+                listed.append({"name": name, "title": unit.title, "harness": unit.harness or None, **who})
     return {"units": listed}
 
 
@@ -8377,7 +8448,9 @@ class BotPlan:
     def _plan_rules(self) -> None:
         if "units" not in self.ctx.cache:
             self.ctx.cache["units"] = kit_units(self.ctx.pack)
-        self.units = bot_units(self.ctx.fleet, self.bot, self.ctx.cache["units"])
+        harnesses = ["", *(harness.name for harness in self.permissions.wanted_harnesses())]
+        units = bot_units(self.ctx.fleet, self.bot, self.ctx.cache["units"])
+        self.units = [unit for unit in units if unit.harness in harnesses]
         path = self.bot.home / "AGENTS.md"
         present = read_optional(path)
         wanted = with_block(present, rules_block(self.bot, self.units), path)
@@ -8663,6 +8736,8 @@ def show_roster(answer: Data) -> Iterator[str]:
                 settings.append("paused")
             lines.append(f"session {session['name']}: {', '.join(settings)}")
         yield from (f"  {line}" for line in lines)
+    if answer["retired"]:
+        yield f"Retired, until `obk unretire`: {', '.join(answer['retired'])}"
 
 
 @command(
@@ -8679,6 +8754,7 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
     bots = ctx.fleet.select(bot_name, findings=ctx.findings)
     books = read_books(ctx.fleet, (bot.name for bot in bots), ctx.findings)
     report_unreadable_sessions(bots, ctx.findings)
+    retired = [] if bot_name else [home.name for home in ctx.fleet.retired_homes()]
     for bot in bots:
         book = books[bot.name]
         sessions = [
@@ -8691,7 +8767,8 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
         with ctx.findings.catch("config", bot.name):
             lists["mcp_servers"] = [each._asdict() for each in parse_servers(bot)]
         listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
-    return {"roster": listed}
+        retired += (f"{bot.name}/{name}" for name in unretirable_sessions(bot, book))
+    return {"roster": listed, "retired": retired}
 
 
 # ---- new bots --------------------------------------------------------------------------------------------------------
@@ -8702,10 +8779,16 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
 TEAM_FLAGS = (
     Flag("team", "NAME", "a line-up, as `obk team show` lists them"),
     Flag(
-        "--harness", "NAME", f"what its bots run on: {one_of(HARNESSES)} (default: as Bot Father)", dest="harness_name"
+        "--harness",
+        "NAME",
+        f"what its bots run on: {one_of(HARNESSES)} (default: as Bot Father)",
+        many=True,
+        tip="write BOT=NAME for one bot, and repeat it for another",
+        dest="harnesses",
     ),
     Flag("--prefix", "WORD", "goes before each bot's name, as for a second team of one kind"),
     Flag("--repo", "NAME", "one of `obk repo list`, in which each of its bots gets a worktree"),
+    Flag("--path", "PATH", "your checkout of that repository, if it is not on the list yet"),
 )
 
 
@@ -8721,6 +8804,7 @@ def seed_bot(ctx: Context, written: Data) -> list[str]:
         # It inherits nothing from a bot of this name whose folder was deleted.
         store_grants(ctx.state, first_grants(written), taken=stored_grants(ctx.state, name))
         drop_timers(ctx.state, name)
+        CLAIMS.delete(ctx.state, "bot = ?", name)
         ctx.fleet.variables_file(name).unlink(missing_ok=True)
         made = seed_files(home, {".gitignore": "work/\n"})
         data |= written
@@ -8816,6 +8900,8 @@ def show_new_bots(answer: Data) -> Iterator[str]:
     if answer["dry_run"] or plan[0]["sessions"]:
         for written in plan:
             yield from [*planned_lines(written), ""]
+    if repo := answer.get("repo"):
+        yield f"The repository {repo['name']} is {repo['path']}."
     yield from show_build_warnings(answer)
     if answer["dry_run"]:
         yield "Nothing has been made."
@@ -8856,36 +8942,60 @@ def bot_create(
     return about_bot(ctx.fleet, name) | make_bots(ctx, [written], dry_run, may_be_there=False)
 
 
+def team_harnesses(fleet: Fleet, roles: Sequence[str], prefix: str, given: Iterable[str]) -> dict[str, Harness]:
+    """Return each role's harness, by the values of --harness."""
+    names: dict[str, str] = {}
+    for bot, _, name in (each.rpartition("=") for each in given):
+        role = bot if bot in roles else bot.removeprefix(prefix)
+        if role and role not in roles:
+            raise ObkError("not-found", f"--harness: the line-up has no bot {bot!r} ({known_names(role, roles)})")
+        if names.setdefault(role, name) != name:
+            raise ObkError("usage", f"--harness is given twice for {role or 'all'}; write it like {roles[0]}={name}")
+    return {role: chosen_harness(fleet, names.get(role) or names.get("")) for role in roles}
+
+
 @command(
     "team create",
     *TEAM_FLAGS,
     DRY_RUN_FLAG,
-    example="developers --dry-run",
+    example="developers --harness developer=codex --harness reviewer=claude --repo shop --path ~/src/shop",
     callers=Callers.ASKED_FATHER,
     show=show_new_bots,
 )
 def team_create(
-    ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, repo: str | None, dry_run: bool
+    ctx: Context,
+    team: str | None,
+    harnesses: list[str],
+    prefix: str | None,
+    repo: str | None,
+    path: str | None,
+    dry_run: bool,
 ) -> Data:
-    """Make a whole line-up of bots, with their sessions, skills and grants. Starts nothing."""
+    """Make a whole line-up of bots, with their sessions, skills, grants and repository. Starts nothing."""
     if team is None:
         raise ObkError("usage", "which line-up? `obk team show` lists them")
     prefix = f"{prefix.rstrip('-')}-" if prefix else ""
-    plan = []
     line_up = read_template(ctx.pack, "teams", team)
-    if repo and "in_repository" not in line_up:
-        raise ObkError("usage", f"the line-up {team} works in no repository; leave out --repo")
-    for role, part in line_up["in_repository" if repo else "bots"].items():
-        written = from_template(ctx.fleet, ctx.pack, role, prefix + role, chosen_harness(ctx.fleet, harness_name))
-        part = part.replace("{{prefix}}", prefix).replace("{{repo}}", repo or "")
-        written["charter"] += f"\n{charter_text(part)}"
+    if (repo or path) and "in_repository" not in line_up:
+        raise ObkError("usage", f"the line-up {team} works in no repository; leave out --repo and --path")
+    place = chosen_repo(ctx, repo, path) if repo or path else None
+    parts = line_up["in_repository" if place else "bots"]
+    plan = []
+    for role, harness in team_harnesses(ctx.fleet, list(parts), prefix, harnesses).items():
+        written = from_template(ctx.fleet, ctx.pack, role, prefix + role, harness)
+        part = parts[role].replace("{{prefix}}", prefix)
         if reviewer := dig(line_up, "reviewers", role):
             written["reviewer"] = prefix + reviewer
-        if repo:
-            place = {"repo": named_repo(ctx.state, repo).name, "worktree": True}
-            written["sessions"] = [named_item(each) | place for each in written["sessions"]]
+        if place:
+            part = part.replace("{{repo}}", place.name)
+            there = {"repo": place.name, "worktree": True}
+            written["sessions"] = [named_item(each) | there for each in written["sessions"]]
+        written["charter"] += f"\n{charter_text(part)}"
         plan.append(written)
-    return {"team": team, **make_bots(ctx, plan, dry_run, may_be_there=True)}
+    answer = {"team": team, **make_bots(ctx, plan, dry_run, may_be_there=True)}
+    if place and not dry_run:
+        store_repo(ctx.state, place)
+    return answer | {"repo": place and {"name": place.name, "path": str(Path(place.path, place.workdir))}}
 
 
 def show_teams(answer: Data) -> Iterator[str]:
@@ -8900,10 +9010,12 @@ def show_teams(answer: Data) -> Iterator[str]:
 
 
 @command("team show", *TEAM_FLAGS, example="developers", callers=Callers.FATHER, show=show_teams)
-def team_show(ctx: Context, team: str | None, harness_name: str | None, prefix: str | None, repo: str | None) -> Data:
+def team_show(
+    ctx: Context, team: str | None, harnesses: list[str], prefix: str | None, repo: str | None, path: str | None
+) -> Data:
     """List the line-ups and roles that the kit offers. With a name, show all that `obk team create` would make."""
     if team is not None:
-        return team_create(ctx, team, harness_name, prefix, repo, dry_run=True)
+        return team_create(ctx, team, harnesses, prefix, repo, path, dry_run=True)
 
     def listed(kind: str) -> list[Data]:
         return [
@@ -9189,7 +9301,10 @@ def skills_mark(bot: str) -> str:
 
 def default_commands(bot: str) -> list[str]:
     unasked = (Callers.EVERY_BOT, Callers.FATHER) if bot == FATHER else (Callers.EVERY_BOT,)
-    return sorted(words for words, each in COMMANDS.items() if each.callers in unasked)
+    commands = [words for words, each in COMMANDS.items() if each.callers in unasked]
+    if bot == FATHER:
+        commands.append("restart --stale")  # unlike any other restart, it cuts no turn short
+    return sorted(commands)
 
 
 def help_commands(bot: str) -> list[str]:
@@ -9921,7 +10036,7 @@ def log(ctx: Context, bot_name: str | None, since: str | None, limit: int, verif
     events = LOG.select(ctx.state, "1 ORDER BY id")
     fault = log_fault(ctx.state) if verify else ""
     start = timestamp(parse_time(since, "--since", 0))
-    chosen = [each for each in events if bot_name in (None, each.bot) and each.at >= start]
+    chosen = [each for each in (events if bot_name is None else entries_about(bot_name, events)) if each.at >= start]
     answer: Data = {"events": [each._asdict() for each in chosen[-limit:]]}
     answer |= {"count": len(events), "head": events[-1].hash if events else None}
     fix = "something besides obk wrote to .obk/state.db; review the grants with `obk permission list`"
@@ -10195,10 +10310,13 @@ def env_list(ctx: Context, bot_name: str | None) -> Data:
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
 #   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, SAMPLE_BYTES, Claim, CLAIMS,
 #   goes_on_from, keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS,
-#   new_token, surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, prepare_to_start,
-#   is_inside, defer, show_deferred, in_key_order, restart_needed, show_restart_needed, attach, TEMP_NAME, TEMP_BOT,
-#   TempRequest, maker_session, approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover,
-#   leftover_words, way_to_wait, own_temp, SAVE_SECONDS, Supervisor.
+#   new_token, surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, show_up,
+#   prepare_to_start, start_bots, check_closable, is_inside, defer, show_deferred, close_sessions, settled_statuses,
+#   remove_session_files, check_project_free, move_home, restart_mark, check_can_restart, restart_blocker,
+#   check_not_father, check_name_free, unretirable_sessions, in_key_order, forget_earlier_session, restart_needed,
+#   show_restart_needed, attach, TEMP_NAME, TEMP_BOT, TempRequest, maker_session, approval_of, temp_settings,
+#   inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words, way_to_wait, own_temp, SAVE_SECONDS,
+#   Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -10468,13 +10586,13 @@ SAMPLE_BYTES = 1 << 16
 
 
 class Claim(NamedTuple):
-    """A conversation that a bot has held in a repository, where nothing in its record tells it from the user's own."""
+    """A bot's conversation whose record does not show that: it was held in a repository, or under another name."""
 
     conversation: str
     bot: str
 
 
-CLAIMS = Table("claims", Claim, "conversation")
+CLAIMS = Table("claims", Claim, "conversation", names=["bot"])
 
 
 def kept_folder(fleet: Fleet, bot: str, conversation: str) -> Path:
@@ -12181,28 +12299,35 @@ def forget_sessions(state: State, bot: str, session: str | None = None) -> None:
                 state.remember(owed_mark(run.label), None)
                 RUNS.delete(state, "token = ?", run.token)
                 drop_setback(state, run.label)
-                remove_run_files(state.fleet, run)
-                for path in (instructions_file(state.fleet, run.label), bell_of(state.fleet, run)):
-                    path.unlink(missing_ok=True)
+                remove_session_files(state.fleet, run)
+
+
+def remove_session_files(fleet: Fleet, run: Run) -> None:
+    remove_run_files(fleet, run)
+    for path in (instructions_file(fleet, run.label), bell_of(fleet, run)):
+        path.unlink(missing_ok=True)
 
 
 def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
     run = ctx.state.run(bot=bot_name, session=name)
     bot = ctx.fleet.bot(bot_name)
+    session = bot.session(name) if bot.has(name) else None
     with Book.editing(ctx.fleet, bot_name) as book:
+        settings = session and session.written
         if "temporary" in book.entry(name):
+            settings = None
             with suppress(OSError):  # only if it is empty
                 (bot.home / "work" / name).rmdir()
         if run and run.conversation and run.conversation not in book.conversations():
             book.end(name, run.conversation, "retired")
-        if name in book.names() and bot.has(name) and bot.session(name).harness in HARNESSES:
-            note_unclaimed(ctx, bot.session(name), book, run)
-        book.retire(name, work_dir=bot.session(name).work_dir if bot.has(name) else "")
+        if name in book.names() and session and session.harness in HARNESSES:
+            note_unclaimed(ctx, session, book, run)
+        book.retire(name, work_dir=session and session.work_dir, settings=settings)
         archive_entries(ctx.state, bot_name, book.take_oldest())
     with editing_bot(ctx.fleet, bot_name) as data:
         data.update(without_sessions(data, [name]))
     with ctx.state.transaction():
-        if bot.has(name) or run or any(grant.session == name for grant in stored_grants(ctx.state, bot_name)):
+        if session or run or any(grant.session == name for grant in stored_grants(ctx.state, bot_name)):
             forget_sessions(ctx.state, bot_name, name)
             ctx.state.log("retired", bot_name, name)
     return_mail(ctx.state, bot_name, name)
@@ -12212,6 +12337,38 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
 def foreign_tabs(bot: str, tabs: Iterable[Tab], statuses: Iterable[SessionStatus]) -> list[Tab]:
     ours = {status.tab for status in statuses}
     return [tab for tab in tabs if tab.bot == bot and tab not in ours]
+
+
+def check_project_free(ctx: Context, bot: str, tabs: Iterable[Tab], statuses: Iterable[SessionStatus]) -> None:
+    if bot in ctx.host.projects() and (foreign := foreign_tabs(bot, tabs, statuses)):
+        why = f"its Orca project holds {len(foreign)} tab(s) that obk did not open, and would take them with it"
+        raise ObkError("in-use", f"{bot} was left as it is: {why}; close them, then try again")
+
+
+def move_home(state: State, bot: str, before: Path, after: Path) -> None:
+    """Move a bot's folder, unless an interrupted command has."""
+    fleet = state.fleet
+    if os.path.lexists(before) and not os.path.lexists(after):
+        after.parent.mkdir(exist_ok=True)
+        with file_lock(fleet.lock(f"{bot}.book")), file_lock(fleet.lock(f"{bot}.bot")):
+            before.rename(after)
+
+
+def retirement_mark(place: Path) -> str:
+    """Return the name of the fact that has what this computer knew of a retired bot. Its claims get that name too."""
+    return f"retired {place.name}"
+
+
+def note_retirement(state: State, bot: str, place: Path) -> None:
+    """Keep for `unretire` what `forget_bot` is about to drop. Of its variables, only the names are kept."""
+    timers = TIMERS.select(state, "bot = ? AND terms NOT NULL", bot)
+    known = {
+        "timers": [{key: getattr(each, key) for key in ("name", "terms", "harness", "reports_to")} for each in timers],
+        "budgets": [each.tokens for each in BUDGETS.select(state, "bot = ?", bot)],
+        "variables": list(bot_variables(state.fleet, bot)),
+        "rules": [grant.value for grant in stored_grants(state, bot) if grant.kind == GrantKind.RULE],
+    }
+    state.remember(retirement_mark(place), json.dumps(known))
 
 
 def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
@@ -12224,9 +12381,7 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
     while os.path.lexists(places[-1]):
         places.append(ctx.fleet.root / "retired" / f"{name}-{len(places) + 1}")
     ctx.host.check()
-    if working := [str(each.id) for each in open_missions(ctx.state) if name in (each.bot, each.review_bot)]:
-        fix = "let them end, or use `obk mission cancel`, which saves their edits"
-        raise ObkError("in-use", f"{name} has open missions ({', '.join(working)}); {fix}")
+    check_no_missions(ctx.state, name)
     there = is_bot_folder(home)
     project = name in ctx.host.projects()
     place = inside(places[-1], ctx.fleet.root)
@@ -12236,9 +12391,7 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
         statuses = []
         tabs = ctx.host.tabs()
     check_closable(ctx, statuses)
-    if project and (foreign := foreign_tabs(name, tabs, statuses)):
-        why = f"its Orca project holds {len(foreign)} tab(s) that obk did not open, and would take them with it"
-        raise ObkError("in-use", f"{name} was left as it is: {why}; close them, then try again")
+    check_project_free(ctx, name, tabs, statuses)
     if is_inside(statuses):
         return defer(ctx, argv)
     answer = {"bot": name, **end_sessions(ctx, statuses)}
@@ -12247,10 +12400,10 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
     if project:
         ctx.host.remove_project(name)
     if there:
-        place.parent.mkdir(exist_ok=True)
-        with file_lock(ctx.fleet.lock(f"{name}.book")), file_lock(ctx.fleet.lock(f"{name}.bot")):
-            home.rename(place)
-        move_worktrees(ctx.state, home, place)
+        note_retirement(ctx.state, name, place)
+        move_home(ctx.state, name, home, place)
+        follow_worktrees(ctx.state, home / "work", place / "work")
+    CLAIMS.rename(ctx.state, name, retirement_mark(place))
     forget_bot(ctx.state, name, there)
     if there:
         moved = place
@@ -12288,7 +12441,7 @@ def show_retired(answer: Data) -> Iterator[str]:
         yield f"{fate}: process {each['pid']}, {each['command']}" + (f" ({each['why']})" if "why" in each else "")
     if "moved" in answer:
         yield f"Retired {answer['bot']}; its folder " + (
-            f"is now {answer['moved']}." if answer["moved"] else "was gone."
+            f"is now {answer['moved']}, and `obk unretire` brings it back." if answer["moved"] else "was gone."
         )
     elif not failures_in(answer):
         names = ", ".join(label_of(answer["bot"], name) for name in [*answer["retiredWith"], answer["session"]])
@@ -12576,7 +12729,7 @@ def unpause(ctx: Context, bot_name: str, session_name: str | None) -> Data:
     show=show_deferred(show_retired),
 )
 def retire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
-    """End a session or a bot, and stop what it left running. The book keeps its conversations."""
+    """End a session or a bot, and stop what it left running. Its conversations and settings are kept."""
     check_not_father(bot_name, session_name, "retired")
     if not re.fullmatch(NAME_PATTERN, bot_name):
         ctx.fleet.bot(bot_name)
@@ -12584,6 +12737,135 @@ def retire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
         if session_name is None:
             return retire_bot(ctx, bot_name, ctx.argv)
         return retire_session(ctx, bot_name, session_name, ctx.argv)
+
+
+# ---- unretire --------------------------------------------------------------------------------------------------------
+#
+# What was retired comes back as its files have it, and they only ask. So it waits for the grants that it needs.
+
+
+def retired_home(fleet: Fleet, name: str) -> Path:
+    """Return the folder of the last bot of this name that was retired. A second one's ends in -2."""
+    homes = fleet.retired_homes()
+    later = [home for home in homes if re.fullmatch(f"{name}-[0-9]+", home.name)]
+    own = [home for home in homes if home.name == name]
+    own += [home for home in later if read_yaml(home / "bot.yaml").get("name") != home.name]
+    if not own:
+        known = known_names(name, (home.name for home in homes), "the retired ones are")
+        raise ObkError("not-found", f"there is no retired bot {name!r} ({known}); for a session, give --session")
+    return max(own, key=lambda home: (len(home.name), home.name))
+
+
+def unretire_bot(ctx: Context, name: str) -> list[str]:
+    """Bring back a bot's folder, duties and budget. Return the names of the variables that it had."""
+    state = ctx.state
+    home = ctx.fleet.home(name)
+    mark = f"unretiring {name}"  # so that an interrupted command can be finished
+    if not state.recall(mark):
+        place = retired_home(ctx.fleet, name)
+        check_name_free(state, name, f"first give that one another name with `obk bot rename --bot {name}`")
+        state.remember(mark, place.name)
+    place = inside(ctx.fleet.root / "retired" / str(state.recall(mark)), ctx.fleet.root)
+    move_home(state, name, place, home)
+    follow_worktrees(state, place / "work", home / "work")
+    known = json_object(state.recall(retirement_mark(place)) or "")
+    rules = {*known.get("rules", ())}
+    with suppress(*EXPECTED_ERRORS):  # `unretire` goes on to report a bot.yaml that cannot be read
+        rules.update(ctx.fleet.bot(name).allow)
+    with state.transaction():
+        # Its harnesses' files still have the rules that it was granted.
+        state.remember(withdrawn_mark(name), json.dumps(sorted(rules)))
+        for timer in known.get("timers", ()):
+            TIMERS.insert(state, Timer(name, began=time.time() // 60 * 60, **timer), "REPLACE")
+        for tokens in known.get("budgets", ()):
+            BUDGETS.insert(state, Budget(name, tokens), "REPLACE")
+        CLAIMS.rename(state, retirement_mark(place), name)
+        state.remember(retirement_mark(place), None)
+        state.remember(mark, None)
+        state.log("unretired", name)
+    return list(known.get("variables", ()))
+
+
+def check_name_free(state: State, name: str, fix: str) -> None:
+    """Refuse a name that a bot has, and forget one of that name whose folder was deleted."""
+    if os.path.lexists(state.fleet.home(name)) or state.live_runs(bot=name):
+        raise ObkError("exists", f"there is already a bot {name}; {fix}")
+    CLAIMS.delete(state, "bot = ?", name)
+    forget_bot(state, name, was_there=False)
+
+
+def unretirable_sessions(bot: Bot, book: Book) -> list[str]:
+    """Return the lasting sessions that the book has as retired."""
+    names = (str(entry.get("name")) for entry in book.retired() if "temporary" not in entry)
+    return [name for name in dict.fromkeys(names) if not bot.has(name)]
+
+
+def retired_settings(ctx: Context, bot: Bot, entry: Data) -> Data:
+    """Return a retired session's keys for bot.yaml. None were kept for a temporary one, or by obk 0.1.0."""
+    name = str(entry["name"])
+    if isinstance(entry.get("settings"), dict):
+        return dict(entry["settings"]) | {"name": name}
+    ctx.findings.warn("session", f"the settings of {name} were not kept; see `obk session change --help`", bot.name)
+    conversation = str(entry.get("session"))
+    known = HARNESSES if re.fullmatch(CONVERSATION_ID, conversation) else {}
+    records = kept_records(ctx.fleet, bot.name, conversation) if known else []
+    theirs = (
+        each for each in known if find_records(ctx.state, each, conversation) or any(map(known[each].origin, records))
+    )
+    return in_key_order({"name": name, "harness": next(theirs, None), "work_dir": entry.get("work_dir")})
+
+
+def unretire_session(ctx: Context, bot_name: str, name: str) -> None:
+    # The book is written last, so an interrupted command leaves the entry retired.
+    with Book.editing(ctx.fleet, bot_name) as book, changing_bot(ctx.state, bot_name) as (data, permissions):
+        bot = permissions.bot
+        entry = book.last_retired(name)
+        if not entry:
+            known = known_names(name, unretirable_sessions(bot, book), "its retired ones are")
+            raise ObkError("not-found", f"{bot_name} has no retired session {name!r} ({known})")
+        if bot.has(name) and name in book.names():
+            fix = f"first give that one another name with `obk bot rename {session_flags(bot_name, name)}`"
+            raise ObkError("exists", f"{bot_name} already has a session {name}; {fix}")
+        if not bot.has(name):
+            data["sessions"] = [*as_list(data.get("sessions")), retired_settings(ctx, bot, entry)]
+            ctx.state.log("unretired", bot_name, name)
+        book.restore(name)
+        book.note(name, temporary=None)
+
+
+def show_unretired(answer: Data) -> Iterator[str]:
+    yield f"{label_of(answer['bot'], answer['session'])} is back, with its conversations."
+    yield from show_up(answer)
+    for name in answer["variables"]:
+        yield f"Its variable {name} was not kept. For the owner to set it: obk env set --bot {answer['bot']} {name}"
+    yield from show_asked(answer)
+    yield from way_to_accept(answer)
+    if answer["asked"] or answer["variables"]:
+        yield f"Then start it: obk up {session_flags(answer['bot'], answer['session'])}"
+
+
+@command(
+    "unretire", THE_BOT, WHOLE_BOT_FLAG, example="--bot api-bot", callers=Callers.ASKED_FATHER, show=show_unretired
+)
+def unretire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
+    """Bring a retired bot or session back with its conversations. Its grants are asked for again."""
+    check_name(bot_name, "a bot")
+    prepare_to_start(ctx)
+    variables = []
+    with ctx.fleet.tabs_locked():
+        if session_name is None:
+            variables = unretire_bot(ctx, bot_name)
+        else:
+            unretire_session(ctx, bot_name, session_name)
+    bots = ctx.fleet.select(bot_name, session_name, ctx.findings)
+    recall_mail(ctx.state, [session.label for bot in bots for session in bot.sessions])
+    skip_paused_times(ctx.state, bot_name, session_name)
+    with ctx.findings_apart():
+        build_bots(ctx, [bot_name])
+    grants = fleet_grants_report(ctx, bot_name)
+    answer = {"bot": bot_name, "session": session_name, "variables": variables}
+    answer |= {key: grants[key] for key in ("asked", "obsolete", "seen")}
+    return answer | start_bots(ctx, [] if grants["asked"] or variables else bots, whole=False)
 
 
 # ---- adding and changing sessions ------------------------------------------------------------------------------------
@@ -12815,6 +13097,7 @@ def session_adopt(ctx: Context, bot_name: str, session_name: str | None, convers
             book.note(session.name, seal=None)  # so it counts as a person's choice
             for name in book.names():
                 book.note_unclaimed(name)
+        CLAIMS.delete(ctx.state, "conversation = ?", conversation)
         ctx.state.log("adopted", session.bot, session.name, conversation)
         running = bool(run and run.process())
     return {"bot": session.bot, "session": session.name, "conversation": conversation, "was": had, "restart": running}
@@ -13411,7 +13694,9 @@ class Event(NamedTuple):
     facts: Data
 
 
-EVENTS = Table("news", Event, "id AUTOINCREMENT", indexes=["CREATE INDEX latest ON news (about, kind)"])
+EVENTS = Table(
+    "news", Event, "id AUTOINCREMENT", indexes=["CREATE INDEX latest ON news (about, kind)"], names=["about"]
+)
 
 
 def add_event(state: State, kind: str, about: str, facts: Data, at: float | None = None) -> None:
@@ -14954,7 +15239,9 @@ def session_send(
     answer |= {"event": report, "cursor": str(event.id), "answer": None}
     if not (why := why_no_answer(report)):
         return answer | {"answer": report["last_message"]}
-    go_on = f"once that is answered: {way_to_wait(answer)}" if event.kind == EventKind.ATTENTION else "see `obk status`"
+    go_on = "see `obk status`"
+    if event.kind == EventKind.ATTENTION:
+        go_on = f"see `obk inbox`, and once that is answered: {way_to_wait(answer)}"
     return answer | {"trouble": f"{why}; {go_on}"}
 
 
@@ -15061,8 +15348,8 @@ def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeou
 #   - A notice has a count and senders, and no letter's text.
 #
 # Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, RECOVERY_SENDER, Letter, LETTERS,
-#   unread_counts, overdue_mail, Mailbox, letter_text, letter_page, return_mail, RETRY_SECONDS, COURIER, bell_of,
-#   is_notice, retry_waking, deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line,
+#   unread_counts, overdue_mail, Mailbox, letter_text, letter_page, return_mail, recall_mail, RETRY_SECONDS, COURIER,
+#   bell_of, is_notice, retry_waking, deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line,
 #   message_reply.
 
 
@@ -15135,6 +15422,7 @@ LETTERS = Table(
         "CREATE INDEX wakes ON letters (sender, mailbox, signalled)",
     ],
     stored_as={"mute": "hush"},
+    names=["sender", "receiver", "mailbox", "file"],
 )
 LETTER_TEXTS = Table(
     "bodies",
@@ -15324,6 +15612,14 @@ def return_mail(state: State, bot: str, session: str | None = None) -> None:
                 takers.add(back)
                 Mailbox(state, back).receive_returned(letter)
     retry_waking(state, [run for run in state.runs() if run.label in takers])
+
+
+def recall_mail(state: State, labels: Container[str]) -> None:
+    """Give sessions that are back from retirement the letters which were returned, and which nobody has read since."""
+    with state.transaction():
+        for letter in LETTERS.select(state, "read IS NULL AND mailbox != receiver"):
+            if letter.receiver in labels:
+                Mailbox(state, letter.receiver).receive_returned(letter)
 
 
 # ---- waking ----------------------------------------------------------------------------------------------------------
@@ -16020,7 +16316,7 @@ class Setback(NamedTuple):
         return (self.cause, self.phase) == (Cause.BUDGET, Phase.WAITING)
 
 
-SETBACKS = Table("setbacks", Setback, "label")
+SETBACKS = Table("setbacks", Setback, "label", names=["label"])
 
 
 def setback_of(state: State, label: str) -> Setback | None:
@@ -16584,6 +16880,7 @@ JOBS = Table(
     Job,
     "id AUTOINCREMENT",
     stored_as={"start_id": "born", "child_start_id": "child_born", "reader_start_id": "reader_born"},
+    names=["owner"],
 )
 
 
@@ -16745,7 +17042,7 @@ def notify_of_match(state: State, job: Job, until: int) -> None:
     with state.transaction():
         if update_job(state, job, "NOT matched", matched=True):
             post_job_letter(state, job_now(state, job), f"printed {clipped(str(job.match), 80)!r}", until)
-    wake_owner(state, job)
+    wake_owner(state, job_now(state, job))  # which may have been renamed
 
 
 def notify_of_end(state: State, job: Job) -> None:
@@ -17392,7 +17689,7 @@ def job_stop(ctx: Context, given_id: str | None) -> Data:
 #
 # Entry points: DUTY_KEYS, GRACE_SECONDS, DutyOutcome, DutyState, OUTCOME_WORDS, Timer, TIMERS, all_timers, timer_of,
 #   drop_timers, skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, owed_mark,
-#   send_owed_answer, step_duty, has_come, duty_report, runs_as.
+#   send_owed_answer, duty_locked, step_duty, has_come, duty_report, runs_as, readable_duties.
 
 
 # ---- schedules -------------------------------------------------------------------------------------------------------
@@ -17566,7 +17863,9 @@ class Timer(NamedTuple):
     to_owner: bool = False  # its answer goes to the owner instead
 
 
-TIMERS = Table("timers", Timer, "bot, name", if_lost="duties may be off now, see `obk duty list`")
+TIMERS = Table(
+    "timers", Timer, "bot, name", names=["bot", "reports_to"], if_lost="duties may be off now, see `obk duty list`"
+)
 
 
 def all_timers(state: State) -> list[Timer]:
@@ -18304,8 +18603,8 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #   - What the user commits names a repository, and never its path.
 #
 # Entry points: BRANCH_PREFIX, unquoted, Git, Worktree, GATE_FIX, Mode, MODES, chosen_mode, Part, Repo, repos,
-#   named_repo, reviewing_bot, prepare_part, line_job, job_transcript, has_passed, workplace, checked_worktree,
-#   prepare_workplace, move_worktrees, repository_advice.
+#   named_repo, reviewing_bot, prepare_part, line_job, job_transcript, has_passed, store_repo, chosen_repo, workplace,
+#   checked_worktree, prepare_workplace, follow_worktrees, repository_advice.
 
 
 # ---- git and worktrees -----------------------------------------------------------------------------------------------
@@ -18683,6 +18982,13 @@ class Worktree:
         for entry in self._entries():
             self.git.run("update-ref", "--no-deref", "HEAD", commit, GIT_DIR=str(entry))
 
+    def return_to(self, branch: str) -> None:
+        """Put it back on a branch that is free, and is still at its commit."""
+        for entry in self._entries():
+            is_there = self.git.run("rev-parse", "HEAD", GIT_DIR=str(entry)) == self.git.tip(branch)
+            if is_there and not self.git.checkout_of(branch):
+                self.git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}", GIT_DIR=str(entry))
+
     def follow(self, commit: str) -> None:
         """Bring its index up to a commit that obk made, so that its own `git status` is right."""
         for entry in self._entries():
@@ -18862,7 +19168,7 @@ class Repo(NamedTuple):
         return self.path == other.path and Path(other.workdir).is_relative_to(self.workdir)
 
 
-REPOS = Table("repos", Repo, "name")
+REPOS = Table("repos", Repo, "name", names=["reviewer"])
 
 
 def repos(state: State) -> dict[str, Repo]:
@@ -19076,13 +19382,34 @@ def save_repo(ctx: Context, name: str, path: str | None, workdir: str | None, ch
             if before and top != before.path and os.path.lexists(before.path):
                 check_unused(ctx.state, repo.name)
             repo = repo._replace(path=top, workdir=below)
-        if repo != before:
-            REPOS.insert(ctx.state, repo, "INSERT OR REPLACE")
-            gate = "a verify command" if repo.verify else "no verify command"
-            ctx.state.log(
+        store_repo(ctx.state, repo)
+    return repo
+
+
+def store_repo(state: State, repo: Repo) -> None:
+    gate = "a verify command" if repo.verify else "no verify command"
+    with state.transaction():
+        if repo != repos(state).get(repo.name):
+            REPOS.insert(state, repo, "INSERT OR REPLACE")
+            state.log(
                 "repo", detail=f"{repo.name} is {Path(repo.path, repo.workdir)}: autonomy {repo.autonomy}, {gate}"
             )
-    return repo
+
+
+def chosen_repo(ctx: Context, name: str | None, path: str | None) -> Repo:
+    """Return the repository of this name or at this path. One that is not on the list is for the caller to store."""
+    if not path:
+        return named_repo(ctx.state, name or "")
+    place = repo_place(ctx.fleet, path, "")
+    known = repos(ctx.state)
+    for repo in known.values():
+        if (repo.path, repo.workdir) == place and name in (None, repo.name):
+            return repo
+    name = name or name_like(Path(*place).name)
+    check_name(name, "a repository")
+    if name in known:
+        raise ObkError("exists", f"the repository {name} is {known[name].path}; give --repo another name")
+    return Repo(name, *place, verify="", autonomy=Mode.BRANCH)
 
 
 @command(
@@ -19216,8 +19543,9 @@ def workplace(state: State, session: Session) -> Workplace | None:
     return Workplace(checkout, top, state.fleet.view(session.bot) / link)
 
 
-def lasting_branch(session: Session) -> str:
-    return f"{BRANCH_PREFIX}{session.bot}/{session.worktree_name}"
+def lasting_branch(folder: Path) -> str:
+    """Return the branch for the worktree in a bot's `work/SESSION`."""
+    return f"{BRANCH_PREFIX}{folder.parents[1].name}/{folder.name}"
 
 
 def checked_worktree(state: State, session: Session) -> Worktree | None:
@@ -19234,7 +19562,7 @@ def checked_worktree(state: State, session: Session) -> Worktree | None:
         how = ", as with `git worktree move`" if (place.top / ".git").is_file() else ""
         raise ObkError("exists", f"{why}; move that folder away first{how}")
     git.named_commit("HEAD")
-    branch = lasting_branch(session)
+    branch = lasting_branch(worktree.folder)
     if git.checkout_of(branch) and not worktree.is_known():
         raise ObkError("in-use", f"its branch {branch} is checked out elsewhere; `git worktree list` shows where")
     return worktree
@@ -19251,7 +19579,7 @@ def prepare_workplace(permissions: Permissions, session: Session) -> None:
     if permissions.maker(session.worktree_name):
         why = f"its worktree {worktree.folder} is gone"
         raise ObkError("not-found", f"{why}; `obk mission resume` makes a mission's again")
-    branch = lasting_branch(session)
+    branch = lasting_branch(worktree.folder)
     seed_files(session.home, {".gitignore": "work/\n"})
     worktree.check_out(worktree.git.tip(branch) or worktree.git.named_commit("HEAD"), branch)
     state = permissions.state
@@ -19265,14 +19593,32 @@ def prepare_workplace(permissions: Permissions, session: Session) -> None:
         start_job(state, job, takes_input=False)
 
 
-def move_worktrees(state: State, home: Path, moved_to: Path) -> None:
-    """Tell git where a retired bot's worktrees are, and free their branches for a later bot of its name."""
+def follow_worktrees(state: State, before: Path, after: Path) -> list[Path]:
+    """Tell git where the worktrees at or just below a moved folder are, and return them."""
+    moved = []
     for path in dict.fromkeys(repo.path for repo in repos(state).values()):
-        for folder in filter(os.path.isfile, moved_to.glob("work/*/.git")):
+        for link in filter(os.path.isfile, [after / ".git", *after.glob("*/.git")]):
             with suppress(*EXPECTED_ERRORS):  # a checkout that has gone must not keep the bot
-                worktree = Worktree(state.fleet, Git(path), home / "work" / folder.parent.name)
-                worktree.release("HEAD")
-                worktree.repair(folder.parent)
+                old = Worktree(state.fleet, Git(path), before / link.parent.relative_to(after))
+                old.repair(link.parent)
+                new = Worktree(state.fleet, old.git, link.parent)
+                if new.is_known():
+                    follow_branch_name(old, new)
+                    moved.append(new.folder)
+    return moved
+
+
+def follow_branch_name(old: Worktree, new: Worktree) -> None:
+    """Have a moved worktree's branch named after its folder. A retired bot leaves its branches to a later one."""
+    git = new.git
+    before, after = (lasting_branch(each.folder) for each in (old, new))
+    retired = new.fleet.root / "retired"
+    if new.folder.is_relative_to(retired):
+        new.release("HEAD")
+    elif old.folder.is_relative_to(retired):
+        new.return_to(after)
+    elif git.checkout_of(before) == new.folder:
+        git.ask("branch", "--move", before, after)  # if that name is taken, it keeps its own
 
 
 def repository_advice(state: State, session: Session) -> str:
@@ -19309,9 +19655,9 @@ def repository_advice(state: State, session: Session) -> str:
 #     verdict and any approval.
 #   - What lands has the very tree that the gate judged.
 #
-# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, unready_members, may_see, hold_report,
-#   hold_words, IS_HELD, short, movable_missions, delivery_standing, step_mission, mission_report, mission_line,
-#   mission_resume, mission_approve.
+# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, check_no_missions, unready_members, may_see,
+#   hold_report, hold_words, IS_HELD, short, movable_missions, delivery_standing, step_mission, mission_report,
+#   mission_line, mission_resume, mission_approve.
 
 
 # ---- a mission's state -----------------------------------------------------------------------------------------------
@@ -19559,6 +19905,7 @@ MISSIONS = Table(
     "id AUTOINCREMENT",
     indexes=["CREATE INDEX open_missions ON missions (id) WHERE ended IS NULL"],
     stored_as={"pending_text": "errand", "told_at": "told", "verify_command": "verified"},
+    names=["bot", "review_bot", "starter", "submitter", "approver"],
 )
 STEPS = Table("steps", Step, indexes=["CREATE INDEX steps_of ON steps (mission)"])
 
@@ -19569,6 +19916,12 @@ def missions(state: State, where: str, *values: object) -> list[Mission]:
 
 def open_missions(state: State) -> list[Mission]:
     return missions(state, "ended IS NULL")
+
+
+def check_no_missions(state: State, bot: str) -> None:
+    if working := [str(each.id) for each in open_missions(state) if bot in (each.bot, each.review_bot)]:
+        fix = "let them end, or use `obk mission cancel`, which saves their edits"
+        raise ObkError("in-use", f"{bot} has open missions ({', '.join(working)}); {fix}")
 
 
 def unready_members(state: State) -> list[str]:
@@ -19847,7 +20200,7 @@ def make_member(locked: LockedMission, name: str, member: str) -> None:
         was_restored = book.conversation(name)
         add_temporary(state, book, data, session, grants, **made)
         if locked.steps(StepKind.REOPENED):
-            book.restore(name, (row for path in archive_files(bot.home) for row in record_rows(path)))
+            book.restore(name)
             if was_restored:  # by an obk that was killed before it wrote bot.yaml
                 book.begin(name, was_restored)
 
@@ -21869,6 +22222,322 @@ def mission_list(ctx: Context, bot_name: str | None, objective: str | None, limi
     return {"objectives": objectives, "missions": reports, "clock": bool(ctx.state.known_process(CLOCK))}
 
 
+# ==== renaming ========================================================================================================
+#
+# Gives a bot or a session another name, with all that is kept under the old one.
+#
+# Invariants:
+#   - Every refusal comes before the first close. From then on a fact marks the rename as under way, and each step can
+#     be repeated, so the same command finishes one that was interrupted.
+#   - Settings that name it are changed. People's and bots' own words are only pointed out.
+#
+# Entry points: none.
+
+# What that fact says.
+RENAME_BEGUN = "begun"
+RENAME_STORED = "stored"  # state.db has the new name
+MAX_MENTIONS = 30
+# Where people and bots write of one another.
+PROSE_FILES = (
+    "bots/*/bot.yaml", "bots/*/*.md", "bots/*/handoff/*.md", "bots/*/claude-memory/*.md", "defaults.yaml",
+    "profiles/*.md", "rules/*.md", "skills/*/SKILL.md",
+)  # fmt: skip
+
+
+class Rename(NamedTuple):
+    bot: str
+    session: str | None  # None for the whole bot
+    to: str
+
+    @property
+    def old(self) -> str:
+        return label_of(self.bot, self.session)
+
+    @property
+    def new(self) -> str:
+        return label_of(self.bot, self.to) if self.session else self.to
+
+    @property
+    def new_bot(self) -> str:
+        return self.bot if self.session else self.to
+
+    @property
+    def reverse(self) -> Rename:
+        return Rename(self.bot, self.to, self.session) if self.session else Rename(self.to, None, self.bot)
+
+    @property
+    def mark(self) -> str:
+        return f"renaming {self.old} to {self.to}"
+
+    def of_session(self, name: str) -> str:
+        return self.to if name == self.session else name
+
+
+def is_under_way(state: State, rename: Rename) -> bool:
+    """Return whether an interrupted command has got so far that the old name no longer works."""
+    stage = state.recall(rename.mark)
+    return stage == RENAME_STORED or (stage == RENAME_BEGUN and not is_bot_folder(state.fleet.home(rename.bot)))
+
+
+def check_renamable(ctx: Context, rename: Rename) -> None:
+    state = ctx.state
+    bot = ctx.fleet.bot(rename.bot)
+    if rename.session:
+        bot.session(rename.session)
+        if Permissions(state, bot).maker(rename.session):
+            raise ObkError("refused", f"{rename.old} is temporary, and its maker knows it by that name; leave it so")
+        if bot.has(rename.to) or state.live_runs(bot=bot.name, session=rename.to):
+            raise ObkError("exists", f"{bot.name} already has a session {rename.to}; choose another name")
+        if bot.session(rename.session).worktree is True and os.path.lexists(bot.home / "work" / rename.to):
+            raise ObkError("exists", f"{bot.home / 'work' / rename.to} is where its worktree would go; move that away")
+    else:
+        check_no_missions(state, bot.name)
+        check_name_free(state, rename.to, "choose another name")
+    for timer in TIMERS.select(state, "bot = ? AND temp NOT NULL", bot.name):
+        raise ObkError("in-use", f"the duty {timer.name} of {bot.name} is running; wait for its report")
+    check_edit(bot.where, bot.written | {"name": rename.new_bot})
+
+
+def close_for_rename(ctx: Context, rename: Rename, statuses: Sequence[SessionStatus]) -> Data:
+    """Close the sessions, and mark those that are to start again."""
+    running = [status for status in statuses if status.pid and status.session.written and not status.session.paused]
+    if running:
+        check_can_restart(ctx, running)
+    check_closable(ctx, statuses)
+    for status in statuses:
+        if busy := restart_blocker(ctx, status):
+            why = f"{status.session.label} has to be restarted, and {busy.why}"
+            raise ObkError("in-use", f"nothing was renamed: {why}; {busy.fix}, then try again")
+    if is_inside(statuses):
+        return defer(ctx, ctx.argv)
+    for status in running:
+        ctx.state.remember(restart_mark(rename.bot, status.session.name), timestamp())
+    ctx.host.variables = fleet_variables(ctx.state)  # tmux's server ends with its last tab
+    return {"closed": close_sessions(ctx, statuses)}
+
+
+def rename_in_state(state: State, rename: Rename) -> None:
+    """Rename it in state.db. The caller has a transaction open."""
+    facts = {}
+    if not rename.session:
+        facts = {mark(rename.bot): mark(rename.to) for mark in (withdrawn_mark, skills_mark)}
+    for run in state.runs(bot=rename.bot):
+        if is_within(run.label, rename.bot, rename.session):
+            name = rename.of_session(run.session)
+            facts[restart_mark(run.bot, run.session)] = restart_mark(rename.new_bot, name)
+            facts[owed_mark(run.label)] = owed_mark(label_of(rename.new_bot, name))
+            remove_session_files(state.fleet, run)
+            state.update_run(run, session=name)
+    for old, new in facts.items():
+        if value := state.recall(old):
+            state.remember(new, value)
+            state.remember(old, None)
+    for table in TABLES.values():
+        table.rename(state, rename.old, rename.new)
+    before = stored_grants(state, rename.bot)
+    after = set()
+    for grant in before:
+        value = rename.of_session(grant.value) if grant.kind == GrantKind.MAKER else grant.value
+        after.add(Grant(rename.new_bot, rename.of_session(grant.session), grant.kind, value))
+    store_grants(state, taken=before - after)
+    state.log("renamed", rename.new_bot, rename.session and rename.to, f"{RENAMED_FROM}{rename.old}")
+    store_grants(state, given=after - before)
+    state.remember(rename.mark, RENAME_STORED)
+
+
+def move_path(before: Path, after: Path) -> None:
+    """Move a file or a folder if it is there. A folder joins one that has its new name, and nothing is written over."""
+    if before.is_dir() and after.is_dir():
+        for child in list(before.iterdir()):
+            move_path(child, after / child.name)
+        with suppress(OSError):
+            before.rmdir()
+    elif os.path.lexists(before) and not os.path.lexists(after):
+        before.rename(after)
+
+
+def claim_conversations(state: State, bot: str) -> None:
+    """Record which conversations are a bot's own, while their records still show that by its folder's name."""
+    catalog = Catalog(state)
+    groups = (group for group in catalog.groups(bot, None, Findings()) if group.home == state.fleet.home(bot))
+    own = [each for group in groups for each in group.conversations if catalog.proves(bot, each)]
+    with state.transaction():
+        for conversation in own:
+            CLAIMS.insert(state, Claim(conversation, bot), "REPLACE")
+
+
+def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
+    """Rename a bot whose sessions are closed. Return its worktrees."""
+    fleet = ctx.fleet
+    old, _, new = rename
+    places: list[Callable[[str], Path]] = [
+        fleet.variables_file,
+        lambda bot: fleet.local / "kept" / bot,
+        lambda bot: archive_files(fleet.home(bot))[-1],
+        lambda bot: fleet.messages / bot,
+        lambda bot: profile_path(fleet, bot),
+    ]
+    if old in ctx.host.projects():
+        ctx.host.remove_project(old)
+    move_home(ctx.state, old, fleet.home(old), fleet.home(new))
+    with ctx.state.transaction():
+        if ctx.state.recall(rename.mark) == RENAME_BEGUN:
+            rename_in_state(ctx.state, rename)
+    for place in places:
+        move_path(place(old), place(new))
+    remove_path(fleet.view(old))
+    for name in fleet.bot_names():
+        with ctx.findings.catch("config", name), editing_bot(fleet, name) as data:
+            if name == new and "name" in data:
+                data["name"] = new
+            if data.get("reviewer") == old:
+                data["reviewer"] = new
+    return follow_worktrees(ctx.state, fleet.home(old) / "work", fleet.home(new) / "work")
+
+
+def rename_in_archive(home: Path, old: str, new: str) -> None:
+    """Give the new name to a session's past conversations. Rows before a retirement are an earlier session's."""
+    for path in filter(os.path.isfile, archive_files(home)):
+        lines = path.read_bytes().splitlines(keepends=True)
+        for at in reversed(range(len(lines))):
+            row = json_object(lines[at])
+            if row.get("name") == old and "past" not in row:
+                break
+            if row.get("name") == old:
+                lines[at] = json.dumps(row | {"name": new}).encode() + b"\n"
+        write_file(inside(path, real_path(path.parent)), b"".join(lines))
+
+
+def rename_in_bot(data: Data, old: str, new: str) -> None:
+    """Rename a session in bot.yaml's data, and in the settings that name it."""
+    if item_index(as_list(data.get("sessions")), old) is not None:
+        change_session(data, old, {"name": new})
+    for key, setting in (("sessions", "worktree"), ("duties", "session")):
+        for item in as_list(data.get(key)):
+            if dig(item, setting) == old:
+                item[setting] = new
+
+
+def rename_session(ctx: Context, rename: Rename, old: str) -> list[Path]:
+    """Rename a session that is closed. Return its worktree, if it has one."""
+    state = ctx.state
+    new = rename.to
+    with Book.editing(ctx.fleet, rename.bot) as book, changing_bot(state, rename.bot) as (data, permissions):
+        bot = permissions.bot
+        switched_on = [
+            duty.name
+            for duty in readable_duties(bot, Findings())
+            if duty.terms == timer_of(state, bot.name, duty.name).terms
+        ]
+        if state.recall(rename.mark) == RENAME_BEGUN:
+            forget_earlier_session(state, book, bot.session(old).replace(name=new))
+            rename_in_state(state, rename)
+        rename_in_bot(data, old, new)
+        bot = with_bot_data(permissions, data).bot
+        for name in switched_on:  # its session's name is among the terms
+            TIMERS.update(state, {"terms": find_duty(bot, name).terms}, "bot = ? AND name = ?", bot.name, name)
+        if old in book.names() and new in book.names():
+            book.retire(new)
+        book.rename(old, new)
+        for name in book.names():
+            if dig(book.entry(name), "temporary", "maker") == old:
+                book.entry(name)["temporary"]["maker"] = new
+        rename_in_archive(bot.home, old, new)
+    move_path(bot.home / "handoff" / f"{old}.md", bot.home / "handoff" / f"{new}.md")
+    if bot.session(new).worktree is not True:
+        return []
+    move_path(bot.home / "work" / old, bot.home / "work" / new)
+    return follow_worktrees(state, bot.home / "work" / old, bot.home / "work" / new)
+
+
+def mentions(fleet: Fleet, rename: Rename) -> Iterator[Data]:
+    """Yield each line of the fleet's own text that has the old name."""
+    paths = [path for pattern in PROSE_FILES for path in sorted(fleet.root.glob(pattern))]
+    for bot in fleet.select(None):
+        files = (dig(item, "prompt_file") for key in ("sessions", "duties") for item in as_list(bot.written.get(key)))
+        paths += [bot.home / str(file) for file in files if file]
+    for path in dict.fromkeys(map(real_path, paths)):
+        names = [rename.old]
+        if not rename.session:
+            names.append(display_name(rename.bot))
+        elif path.is_relative_to(fleet.home(rename.bot)):
+            names.append(rename.session)
+        # A key of that name, as in `reviewer: critic`, is no mention.
+        named = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, names))})(?![\w-]|:( \S+)?$)")
+        lines = []
+        with suppress(*EXPECTED_ERRORS):
+            lines = read_text(path).splitlines() if path.is_relative_to(fleet.root) else []
+        is_built = False
+        for number, line in enumerate(lines, 1):
+            if line.startswith(BLOCK_BEGIN):
+                is_built = not is_built
+            elif not is_built and (found := named.search(line)):
+                text = clipped(line[max(found.start() - SNIPPET_BEFORE, 0) :], 2 * SNIPPET_BEFORE)
+                yield {"file": str(path), "line": number, "text": text}
+
+
+def show_renamed(answer: Data) -> Iterator[str]:
+    if "mentions" not in answer:
+        return
+    yield f"{answer['was']} is now {label_of(answer['bot'], answer['session'])}."
+    yield from show_up(answer)
+    if answer["mentions"]:
+        yield "These lines still have the old name. Change those that mean it, as with `obk bot change --charter`:"
+    for each in answer["mentions"][:MAX_MENTIONS]:
+        yield f"  {os.path.relpath(each['file'], answer['bots'])}:{each['line']}  > {each['text']}"
+    if len(answer["mentions"]) > MAX_MENTIONS:
+        yield f"  --json has all {len(answer['mentions'])}."
+
+
+@command(
+    "bot rename",
+    THE_BOT,
+    Flag("--to", "NAME", "the new name: lower-case words joined by hyphens", required=True),
+    Flag("--session", "NAME", "rename this session instead of the bot"),
+    example="--bot reviewer --to critic",
+    callers=Callers.ASKED_FATHER,
+    show=show_deferred(show_renamed),
+)
+def bot_rename(ctx: Context, bot_name: str, to: str, session_name: str | None) -> Data:
+    """Give a bot or a session another name. Its conversations, mail, duties and grants come along.
+
+    What is running must be idle, and is restarted.
+    """
+    state = ctx.state
+    rename = Rename(bot_name, session_name, to)
+    check_not_father(bot_name, session_name, "renamed")
+    check_name(to, "a session" if session_name else "a bot")
+    prepare_to_start(ctx)
+    answer: Data = {"closed": []}
+    with ExitStack() as locks:
+        for timer in TIMERS.select(state, "bot = ? ORDER BY name", bot_name):
+            locks.enter_context(duty_locked(ctx.fleet, bot_name, timer.name))
+        locks.enter_context(ctx.fleet.tabs_locked())
+        if not is_under_way(state, rename):
+            check_renamable(ctx, rename)
+            statuses, tabs = settled_statuses(ctx, bot_name, session_name)
+            if not session_name:
+                check_project_free(ctx, bot_name, tabs, statuses)
+            answer = close_for_rename(ctx, rename, statuses)
+            if answer.get("deferred") or failures_in(answer):
+                return answer
+            if not session_name:
+                claim_conversations(state, bot_name)
+            state.remember(rename.reverse.mark, None)
+            state.remember(rename.mark, RENAME_BEGUN)
+        worktrees = rename_session(ctx, rename, session_name) if session_name else rename_bot(ctx, rename)
+    for folder in worktrees:
+        says = f"its worktree is now {folder}; what holds the old path, such as a virtualenv, must be made again"
+        ctx.findings.warn("repo", says, rename.new_bot)
+    build_bots(ctx, [rename.new_bot])
+    bot = ctx.fleet.bot(rename.new_bot)
+    sessions = [session for session in bot.sessions if state.recall(restart_mark(bot.name, session.name))]
+    answer |= start_bots(ctx, [bot._replace(sessions=sessions)], whole=False)
+    state.remember(rename.mark, None)
+    about = {"bot": bot.name, "session": session_name and to, "was": rename.old}
+    return about | answer | {"mentions": list(mentions(ctx.fleet, rename))}
+
+
 # ==== the clock =======================================================================================================
 #
 # Sees what is due, and starts a process for each such thing: a step. It does nothing slow itself, so a step that hangs
@@ -22176,7 +22845,7 @@ class Budget(NamedTuple):
         return f"{self.bot or 'the fleet'} may use {limit_words(self.tokens)}"
 
 
-BUDGETS = Table("budgets", Budget, "bot")
+BUDGETS = Table("budgets", Budget, "bot", names=["bot"])
 
 
 def limit_words(tokens: int | None) -> str:
@@ -22828,8 +23497,10 @@ def show_notify(answer: Data) -> Iterator[str]:
         yield "Each new item of the inbox goes to the attached terminal and the desktop."
     if answer["command"]:
         yield f"It also goes, as JSON, to the standard input of: {answer['command']}"
-    if "tested" in answer:
-        yield f"A test went to {', '.join(answer['tested'])}." if answer["tested"] else "A test reached nothing."
+    if answer.get("tested"):
+        yield f"A test went to {', '.join(answer['tested'])}."
+    elif "tested" in answer:
+        yield "A test reached nothing. Attach a terminal with `obk attach`, install notify-send, or give a --command."
 
 
 @command(
@@ -23137,7 +23808,7 @@ class InboxScreen:
 # Invariants:
 #   - Nothing here changes anything but the ledger, and it all works with the host down.
 #
-# Entry points: state_since, LedgerSource, count_calls.
+# Entry points: state_since, Catalog, LedgerSource, count_calls, SNIPPET_BEFORE.
 
 
 # ---- status ----------------------------------------------------------------------------------------------------------
@@ -23361,12 +24032,16 @@ class Catalog:
         for kept in sorted((self.fleet.local / "kept").glob("*/*/*.jsonl")):
             self._add_kept(kept)
         self.adopters: dict[str, str] = {}
-        self.retirements: dict[str, float] = {}
-        for entry in LOG.select(state, "action = 'adopted' OR (action, session) = ('retired', '') ORDER BY id"):
+        self.departures: dict[str, list[float]] = {}  # when earlier bots gave up each name
+        whole_bot = "session = '' AND action IN ('retired', 'unretired', 'renamed')"
+        for entry in LOG.select(state, f"action = 'adopted' OR ({whole_bot}) ORDER BY id"):
             if entry.action == "adopted":
                 self.adopters[entry.detail] = entry.bot
+            elif entry.action == "unretired":
+                self.departures[entry.bot] = self.departures.get(entry.bot, [])[:-1]
             else:
-                self.retirements[entry.bot] = epoch_seconds(entry.at) or 0
+                name = entry.bot if entry.action == "retired" else entry.detail.removeprefix(RENAMED_FROM)
+                self.departures.setdefault(name, []).append(epoch_seconds(entry.at) or 0)
 
     def _mains(self, conversation: str) -> list[RecordFile]:
         return [each for each in self.records.get(conversation, ()) if conversation in each.path.name]
@@ -23419,12 +24094,12 @@ class Catalog:
 
     def proves(self, bot: str, conversation: str) -> bool:
         """Return whether more than a bot's book, which it can edit, shows a conversation to be its own."""
-        if self.last_written(conversation) < self.retirements.get(bot, 0):  # an earlier bot had that name
+        if CLAIMS.first(self.state, "conversation = ? AND bot = ?", conversation, bot):
+            return True
+        if self.last_written(conversation) < max(self.departures.get(bot, ()), default=0):
             return bool(self.state.runs(bot=bot, conversation=conversation))
         if conversation in self.adopters:
             return self.adopters[conversation] == bot
-        if CLAIMS.first(self.state, "conversation = ? AND bot = ?", conversation, bot):
-            return True
         origin = self.origin(conversation) or Path()
         moved = origin.parts[-2:] == ("bots", bot) and not os.path.exists(origin)
         return (
@@ -23438,8 +24113,7 @@ class Catalog:
         check_scope(bot, session)
         fleet = self.fleet
         claims: dict[str, list[ConversationGroup]] = {}
-        homes = [home for home in sorted(fleet.root.glob("retired/*")) if is_bot_folder(home)]
-        homes += map(fleet.home, fleet.bot_names())
+        homes = [*fleet.retired_homes(), *map(fleet.home, fleet.bot_names())]
         groups = [
             each
             for home in homes
@@ -24444,7 +25118,7 @@ def bot_digest(ctx: Context, bot: str, since: float, turns: list[Data], tallies:
     state = ctx.state
     duties = []
     trouble = []
-    for entry in LOG.select(state, "bot = ? AND at >= ? ORDER BY id", bot, timestamp(since)):
+    for entry in entries_about(bot, LOG.select(state, "at >= ? ORDER BY id", timestamp(since))):
         name, outcome, why = [*entry.detail.replace(":", "", 1).split(" ", 2), "", ""][:3]
         if entry.action == "duty" and outcome in OUTCOME_WORDS and outcome != DutyOutcome.RUNNING:
             duties.append({"at": entry.at, "name": name, "outcome": outcome, "why": why})
@@ -25348,8 +26022,12 @@ def kit_address() -> str | None:
     """Return where this kit was cloned from, less any credentials."""
     with suppress(*EXPECTED_ERRORS):
         address = git_in(module_path().parent, "config", "--local", "remote.origin.url").out.strip()
-        return re.sub(r"(?<=//)[^/]*@", "", address) if is_remote(address) else None
+        return without_credentials(address) if is_remote(address) else None
     return None
+
+
+def without_credentials(address: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@", "", address)
 
 
 def show_report(answer: Data) -> Iterator[str]:
@@ -25387,12 +26065,12 @@ def report_problem(ctx: Context, text: str | None, text_file: str | None) -> Dat
 
 # ==== installing ======================================================================================================
 #
-# Sets a fleet up on a computer, has it start at login, and takes it off again.
+# Sets a fleet up on a computer, has it start at login, updates its kit, and takes it off again.
 
 
 # ---- init ------------------------------------------------------------------------------------------------------------
 
-FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "grooming")
+FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "fleet-running", "grooming")
 
 
 def seed_fleet(ctx: Context, harness: str) -> Data:
@@ -25687,6 +26365,184 @@ def autostart_status(ctx: Context) -> Data:
     for obstacle in service.obstacles() if report["on"] else ():
         ctx.findings.warn(AUTOSTART, obstacle)
     return report
+
+
+# ---- update ----------------------------------------------------------------------------------------------------------
+#
+# A git checkout moves on in place. An archive is copied beside the other kits, so that the folder before stays whole.
+# Either way the fleet takes up a kit by running its `up`, and goes back by running that of the one before.
+
+KIT_ARCHIVE = "kit archive"  # this fact names the last one, which may be replaced by a newer
+UP_SECONDS = 1800
+
+
+class NewKit(NamedTuple):
+    source: str
+    version: str
+    is_newer: bool
+    install: Callable[[], Path]  # puts it in place, and returns its module
+    take_back: Callable[[], object]
+
+
+def version_in(module: str) -> str:
+    found = re.search(r'(?m)^__version__ = "(.*)"', module)
+    return found[1] if found else ""
+
+
+def check_updatable(module: Path, archive: str | None) -> None:
+    """Refuse to update a kit that something else has put in place, and say how that is done."""
+    pack = pack_beside(module)
+    if pack == module.parent:
+        return
+    source = archive
+    for record in module.parent.glob("obk-*.dist-info/direct_url.json"):
+        known = json_object(record.read_bytes())
+        if "vcs_info" in known:
+            source = source or f"git+{known.get('url')}"
+    source = shell_word(source) if source else "NEW_WHEEL"
+    if not pack:
+        how = "obk.py stands alone here; put the newer one in its place"
+        line = f"python3 {shell_word(module)} init --harness HARNESS --pack {shell_word(archive or 'NEW_PACK')}"
+    elif any((folder / "pipx_metadata.json").exists() for folder in module.parents):
+        how = "pipx has installed this obk"
+        line = f"pipx install --force {source}"
+    elif any((folder / "uv-receipt.toml").exists() for folder in module.parents):
+        how = "uv has installed this obk"
+        line = f"uv tool install --force {source}"
+    else:
+        how = f"this obk is a package in {module.parent}; use the pip of that environment"
+        line = f"pip install --force-reinstall {source}"
+    raise ObkError("by-hand", f"{how}, so run `{line}`, and then `obk up`", command=line)
+
+
+def kit_from_git(kit: Path) -> NewKit:
+    """Return what the checkout's branch follows. One that is on no branch follows the releases' tags."""
+    git = Git(str(kit))
+    source = git.remotes().get(REMOTE)
+    if not source:
+        raise ObkError("not-found", f"{kit} has no remote {REMOTE}; add one, or name an archive with --from")
+    git.run("fetch", "--quiet", "--tags", REMOTE)
+    before = git.named_commit("HEAD")
+    tags = git.run("tag", "--list", "--sort=-version:refname", "v[0-9]*").split()
+    target = next(filter(git.has, ["@{upstream}", *tags[:1], f"{REMOTE}/HEAD"]), before)
+    commit = git.named_commit(target)
+    is_newer = not git.contains(before, commit)
+
+    def install() -> Path:
+        if git.is_dirty() or not git.contains(commit, before):
+            fix = f"merge {target} there yourself, and run `obk up`"
+            raise ObkError("conflict", f"{kit} has changes of your own, so it was left as it is; {fix}")
+        git.run("merge", "--quiet", "--ff-only", commit)
+        return kit / "obk.py"
+
+    version = version_in(git.run("show", f"{commit if is_newer else before}:obk.py"))
+    return NewKit(without_credentials(source), version, is_newer, install, lambda: git.run("reset", "--keep", before))
+
+
+def kit_from_archive(path: Path) -> NewKit:
+    files = kit_files(path / "obk.py") if path.is_dir() else kit_in_archive(path)
+    version = version_in(files.get("obk.py", b"").decode(errors="replace"))
+    if not (version and PACK_MARK in files):
+        raise ObkError("no-pack", f"{path} does not hold obk.py and its pack; name an archive of the whole kit")
+    if version_numbers(version) < version_numbers(__version__):
+        fix = "`obk help installing` says how to go back"
+        raise ObkError("refused", f"{path} has obk {version}, which is older than this {__version__}; {fix}")
+    is_newer = files != kit_files(module_path())
+    return NewKit(str(path), version, is_newer, lambda: lasting_copy(files) / "obk.py", lambda: None)
+
+
+def run_up(fleet: Fleet, module: Path) -> dict[str, str]:
+    """Run a kit's `up`. Return its failures by what they are about, since releases word them differently."""
+    try:
+        argv: list[str | Path] = [sys.executable, "-I", module, "up", "--json", "--bots", fleet.root]
+        result = run_program(argv, limit=UP_SECONDS)
+    except EXPECTED_ERRORS as error:
+        return {"": str(explain(error))}
+    answer = json_object(result.out)
+    if "tabs" not in answer:
+        return {"": dig(answer, "error", "message") or clipped("".join(result.err.splitlines()[-1:]), SNIPPET_LENGTH)}
+    items = ((key, each) for key, part in answer.items() for each in as_list(part) if dig(each, "trouble"))
+    return {f"{key} {each.get('bot')} {each.get('name')}": each["trouble"] for key, each in items}
+
+
+def undo_migration(state: State) -> None:
+    """Bring state.db back to today's format, if a newer obk has moved it on. That has only added to it."""
+    state.close()
+    with file_lock(state.fleet.lock("state"), wait=60):
+        with closing(sqlite3.connect(state.path, timeout=60)) as db:
+            is_newer = stored_format(db) > STATE_FORMAT
+        if is_newer:
+            rebuild_state(state, backup_name(state.path))
+
+
+def switch_kit(ctx: Context, kit: NewKit) -> Data:
+    """Move the fleet to a new kit, and back if its `up` fails at anything that works with this one."""
+    state = ctx.state
+    known = run_up(ctx.fleet, module_path())
+    if "" in known:
+        raise ObkError("failed", f"nothing was updated, since `obk up` fails as it is: {known['']}")
+    module = kit.install()
+    pack = state.recall("pack")
+    state.remember("pack", None)
+    state.log("update", detail=f"from {__version__} to {kit.version}")
+    state.is_changed = False  # this process may not be able to read it afterwards
+    failures = run_up(ctx.fleet, module)
+    new = [why for about, why in failures.items() if about not in known]
+    if not new:
+        for why in failures.values():
+            ctx.findings.warn("update", f"as before the update, {why}")
+        return {"updated": True, "kit": str(module.parent)}
+    kit.take_back()
+    undo_migration(state)
+    state.remember("pack", pack)
+    state.log("update", detail=f"back to {__version__}")
+    trouble = f"`up` of obk {kit.version} failed ({new[0]}), so the fleet is back on {__version__}"
+    for about, why in run_up(ctx.fleet, module_path()).items():
+        if about not in known:
+            ctx.findings.fail("update", why)
+    return {"trouble": trouble}
+
+
+def show_update(answer: Data) -> Iterator[str]:
+    newer = f"obk {answer['version']}" if answer["version"] != answer["was"] else f"a later build of {answer['was']}"
+    if answer["updated"]:
+        yield f"The fleet now runs {newer}, from {answer['kit']}. No session was restarted."
+        yield "To give the running sessions any new rules: obk restart --stale"
+    elif not answer["available"]:
+        yield f"obk {answer['was']} is the newest at {answer['source']}."
+    elif "trouble" not in answer:
+        yield f"{answer['source']} has {newer}, and this is {answer['was']}. Without --check, this command takes it."
+
+
+@command(
+    "update",
+    Flag("--check", "", "only say whether there is a newer one"),
+    Flag("--from", "ARCHIVE", "a zip, tar archive or folder of the kit; remembered", dest="archive"),
+    example="--check",
+    callers=Callers.ASKED_FATHER,
+    show=show_update,
+)
+def update(ctx: Context, check: bool, archive: str | None) -> Data:
+    """Take a newer obk from where this one came, and run its `up`. If that fails, the fleet goes back."""
+    module = module_path()
+    archive = archive and str(real_path(os.path.expanduser(archive)))
+    check_updatable(module, archive)
+    if os.environ.get("OBK_PACK") and not check:
+        raise ObkError("refused", "OBK_PACK would keep the fleet on the old pack; unset it, then try again")
+    with file_lock(ctx.fleet.lock("update"), wait=0):
+        if not archive and (module.parent / ".git").exists():
+            kit = kit_from_git(module.parent)
+        elif archive := archive or ctx.state.recall(KIT_ARCHIVE):
+            kit = kit_from_archive(Path(archive))
+        else:
+            fix = "get a newer one, and name its zip, tar archive or folder with `obk update --from PATH`"
+            raise ObkError("not-found", f"{module.parent} is no git checkout, so obk cannot tell its source; {fix}")
+        answer: Data = {"was": __version__, "version": kit.version, "source": kit.source}
+        answer |= {"available": kit.is_newer, "updated": False}
+        if check or not kit.is_newer:
+            return answer
+        ctx.state.remember(KIT_ARCHIVE, archive)
+        return answer | switch_kit(ctx, kit)
 
 
 # ---- uninstall -------------------------------------------------------------------------------------------------------
@@ -26225,7 +27081,9 @@ def mcp(ctx: Context, client: str | None) -> Data:
 
 # The first words of the commands, by task. A word that begins several says what they are about.
 TASKS: dict[str, dict[str, str]] = {
-    "Start and stop": dict.fromkeys(("init", "up", "attach", "down", "restart", "pause", "unpause", "retire"), ""),
+    "Start and stop": dict.fromkeys(
+        ("init", "up", "attach", "down", "restart", "pause", "unpause", "retire", "unretire"), ""
+    ),
     "See what is going on": {
         "inbox": "All that needs you. To settle one item",
         **dict.fromkeys(("status", "digest", "health", "wait", "roster", "usage", "search", "log"), ""),
@@ -26257,6 +27115,7 @@ TASKS: dict[str, dict[str, str]] = {
         "mcp": "",
         "completion": "",
         "report": "",
+        "update": "",
         "uninstall": "",
     },
 }
@@ -26285,11 +27144,49 @@ def overview() -> Iterator[str]:
             yield f"  {word:12}{': '.join(filter(None, parts))}"
     yield from ["", "To begin:   obk init --bots ~/my-bots --harness claude"]
     yield "For more:   obk message --help, obk message send --help"
+    yield "The manual: obk help topics, obk help recipes"
 
 
 def family_help(word: str) -> list[str]:
     rows = [(f"  obk {each.words}", first_sentence(each)) for each in family(word).values()]
     return [*table(rows), "", f"For the options of one: obk {word} COMMAND --help"]
+
+
+def manual_pages(bound: Fleet | None) -> dict[str, Path]:
+    fleet = bound or Fleet(Path())
+    with suppress(ObkError):  # only a vendored obk.py needs the fleet, which knows its pack
+        fleet = bound or Fleet.find(None)
+    with closing(Context(fleet)) as ctx:
+        pages = {path.stem: path for path in sorted((ctx.pack / "docs").glob("*.md"))}
+        if not pages:
+            raise ObkError("no-pack", f"{ctx.pack} has no docs/; name this release's pack with `obk init --pack PATH`")
+    return pages
+
+
+def topic_help(topic: str, bound: Fleet | None) -> list[str]:
+    """Return the help of the command or commands of this name, and then the manual's page."""
+    lines = []
+    if topic in COMMANDS:
+        lines = command_parser(COMMANDS[topic]).format_help().splitlines()
+    elif family(topic):
+        lines = family_help(topic)
+    try:
+        pages = manual_pages(bound)
+    except ObkError:
+        if lines:
+            return lines
+        raise
+    if topic == "topics":
+        titles = [(f"  {name}", read_text(path).partition("\n")[0].lstrip("# ")) for name, path in pages.items()]
+        return ["Pages of the manual, for `obk help TOPIC`:", *table(titles)]
+    if topic in pages:
+        page = [*read_text(pages[topic]).splitlines(), "", "To follow a link to NAME.md: obk help NAME"]
+        return [*lines, "", *page] if lines else page
+    if not lines:
+        like = close_names(topic, [*pages, *COMMANDS])
+        fix = f"did you mean {one_of(like)}?" if like else "`obk help topics` lists the pages"
+        raise ObkError("usage", f"there is no topic or command {topic!r}; {fix}")
+    return lines
 
 
 def no_such_command(words: Sequence[str]) -> ObkError:
@@ -26558,6 +27455,10 @@ def run_handler(ctx: Context, chosen: Command, values: Data) -> Data:
 
 def run_command(argv: Sequence[str], bound: Fleet | None) -> int:
     if argv[:1] == ["help"]:
+        words = split_words(argv[1:])[0]
+        if len(words) == 1:
+            say(topic_help(words[0].lower().partition("#")[0].removesuffix(".md"), bound), sys.stdout)
+            return 0
         argv = [*own_words(argv[1:]), "--help"]
     chosen, rest = split_command(argv)
     if "--version" in own_words(rest):

@@ -46,7 +46,11 @@ def quoted_commands():
 def test_every_command_that_the_pack_and_the_docs_quote_parses():
     quoted = {each for each in quoted_commands() if each[0] not in ("hook", "hook HARNESS", "complete")}
     assert sum(whole for _, whole in quoted) > 30
+    topics = {"", "TOPIC", "NAME", "topics", *(page.stem for page in KIT.glob("docs/*.md"))}
     for line, whole in quoted:
+        if line.split()[0] == "help":
+            assert " ".join(shlex.split(line, comments=True)[1:]) in {*topics, *obk.COMMANDS}, line
+            continue
         chosen, rest = obk.split_command(shlex.split(line, comments=True))
         flags = {word.partition("=")[0] for word in obk.own_words(rest) if word.startswith("--")}
         assert flags <= {"--bots", "--json", "--help", *(flag.name for flag in chosen.flags)}, line

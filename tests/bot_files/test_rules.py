@@ -121,3 +121,14 @@ def test_a_file_over_32_kib_and_a_claude_md_of_the_users_get_a_warning(world):
     said = world.run("rules", "build").stdout
     assert "first 32 KiB" in said and "instead of AGENTS.md" in said
     assert world.read("bots/dev/CLAUDE.md") == "Mine.\n"
+
+
+def test_a_unit_for_one_harness_goes_only_to_bots_that_run_on_it(world):
+    world.write("rules/tides.md", "---\ntitle: Tides\nharness: Pi\n---\nMind the moon.\n")
+    world.obk("rules", "add", "--defaults", "--rule", "tides")
+    assert ("sandbox" in world.read(AGENTS), "moon" in world.read(AGENTS)) == (False, False)
+    world.add("dev/night", "codex")
+    world.obk("rules", "build")
+    assert ("## Codex's sandbox" in world.read(AGENTS), "moon" in world.read(AGENTS)) == (True, False)
+    world.replace("rules/tides.md", "Pi", "emacs")
+    assert "there is no harness 'emacs'" in world.obk("rules", "build", "--bot", "dev", status=1)["rules"][0]["trouble"]

@@ -54,7 +54,7 @@ def test_each_command_has_help_with_an_example_that_parses(words, capsys):
 
 def test_the_commands_page_has_a_row_for_every_command_and_no_other():
     cells = re.findall(r"(?m)^\| (`obk .*?) \|", (KIT / "docs/commands.md").read_text())
-    lines = [line for cell in cells for line in re.findall("`obk (.*?)`", cell)]
+    lines = [line for cell in cells for line in re.findall("`obk (?!help)(.*?)`", cell)]
     assert {obk.split_command(line.split())[0].words for line in lines} == set(obk.COMMANDS)
 
 
@@ -96,3 +96,17 @@ def test_up_shows_its_progress_on_a_terminal_and_erases_it(fleet):
     progress, _, answer = on_terminal(fleet, "up", NO_COLOR="1").rpartition("\r\x1b[K")
     assert "Opening tabs: 1 of 2" in progress and "Starting sessions: 0 of 2" in progress and "\n" not in progress
     assert answer.startswith("dev/daily") and fleet.run("up").stderr == ""
+
+
+def test_help_prints_each_page_of_the_manual_after_any_command_of_that_name(capsys):
+    assert obk.main(["help", "topics"]) == 0
+    topics = re.findall(r"(?m)^  (\S+)", capsys.readouterr().out)
+    assert topics == [page.stem for page in sorted(KIT.glob("docs/*.md"))]
+    for topic in topics:
+        assert obk.main(["help", topic]) == 0
+        out = capsys.readouterr().out
+        assert (KIT / f"docs/{topic}.md").read_text() in out
+        assert out.startswith("usage: obk") == (topic in obk.COMMANDS)
+    for words in (["status"], ["message"], ["message", "send"]):
+        assert (obk.main(["help", *words]), capsys.readouterr()) == (obk.main([*words, "--help"]), capsys.readouterr())
+    assert (obk.main(["help", "dutes"]), "did you mean duties?" in capsys.readouterr().err) == (2, True)

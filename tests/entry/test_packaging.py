@@ -17,6 +17,7 @@ def assert_outlives(world, *gone):
     for folder in gone:
         shutil.rmtree(folder)
     world.program = [world.bots / ".obk/bin/obk"]
+    assert world.run("help", "mail").stdout.startswith("# Mail")
     world.obk("down")
     world.up()
     assert "heron" in world.say(FATHER, "hello").text

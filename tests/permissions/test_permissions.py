@@ -61,6 +61,7 @@ def test_rules_that_allow_too_much_are_told_from_those_that_do_not():
         "Bash(make test:*)", "Bash(make test *)", "Bash(make)", "Bash(CI=1 make test:*)", "Bash(sh -c true)",
         "Bash(python3 /srv/report.py:*)", "Bash(nice /usr/bin/make test:*)", "Bash('/srv/my tools/lint' all:*)",
         "Bash(obk pause:*)", "Read(//srv/notes/**)", "Edit(~/notes/**)", "WebFetch(domain:example.com)", "mcp__a__b",
+        "mcp__a__*",
     ]  # fmt: skip
     assert list(filter(obk.rule_fault, narrow)) == []
 

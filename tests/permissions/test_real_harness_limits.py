@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shlex
 import signal
 import socket
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 import obk
 from rigs.model import ESCALATE
+from rigs.project import offers, server_command
 
 pytestmark = pytest.mark.real
 
@@ -72,6 +74,16 @@ def test_claude_code_runs_default_and_allowed_commands_unasked_and_asks_about_th
     world.obk("permission", "allow", "--bot", "dev", "--rule", "Bash(obk retire:*)")
     world.obk("restart", "--bot", "dev")
     assert "Retired dev/spare" in run(world, RETIRE)
+
+
+@pytest.mark.thorough
+def test_claude_code_takes_one_rule_for_all_the_tools_of_a_server(world):
+    add(world, DEV, "claude")
+    world.obk("bot", "change", "--bot", "dev", "--mcp-server", f"notes={shlex.join(server_command(world, 'notes'))}")
+    world.obk("permission", "allow", "--bot", "dev", "--rule", "mcp__notes__*")
+    world.up()
+    world.until(lambda: offers(world.say(DEV, f"turn {len(world.model.requests)}"), "notes"))
+    assert "No such tool" not in run(world, "mcp__notes__notes_tool{}")
 
 
 def test_one_claude_bots_dont_ask_again_does_not_reach_another(world):

@@ -223,6 +223,22 @@ def test_a_team_works_in_worktrees_of_the_repository(fleet):
     ]
 
 
+def test_a_team_gets_a_harness_for_each_bot_and_its_repository_in_one_command(fleet):
+    shop = add_project(fleet)
+    fleet.obk("repo", "remove", "shop")
+    team = ("developers", "--harness", "developer=codex", "--harness", "claude", "--path", shop)
+    assert f"The repository the-shop is {shop}." in fleet.run("team", "show", *team).stdout
+    assert "did you mean developer?" in fleet.refusal("team", "create", *team, "--harness", "develper=pi")
+    assert "twice" in fleet.refusal("team", "create", *team, "--harness", "pi", status=2)
+    assert fleet.obk("repo", "list")["repos"] == []
+    fleet.obk("team", "create", *team, "--repo", "shop", env=fleet.acting_as(FATHER))
+    assert {tab["outcome"] for tab in fleet.up().values()} <= {"started", "waiting"}
+    assert [bot["harness"] for bot in fleet.obk("roster")["roster"][1:]] == ["codex", "claude"]
+    assert fleet.obk("team", "create", *team, "--prefix", "web")["repo"]["name"] == "shop"
+    other = ("--prefix", "api", "--repo", "shop", "--path", shop / "web")
+    assert "give --repo another name" in fleet.refusal("team", "create", "developers", *other)
+
+
 def test_a_checkout_that_holds_the_bots_folder_is_only_for_a_worktree(make_world):
     world = make_world(bots="the shop/bots")
     world.seed()

@@ -12,7 +12,7 @@ def copy_kit(folder, pack=True):
     folder.mkdir(parents=True)
     for name in ("obk.py", "pyproject.toml", "README.md"):
         shutil.copy(KIT / name, folder)
-    for name in ("rules", "skills", "templates") if pack else ():
+    for name in ("rules", "skills", "templates", "docs") if pack else ():
         shutil.copytree(KIT / name, folder / name)
     return folder
 
