@@ -17375,6 +17375,9 @@ def follow_older_processes(ctx: Context) -> None:
     """
     os.chdir(ctx.fleet.root)  # out of its starter's work dir, where `retire` would report it
     searched = dict.fromkeys(jobs(ctx.state, "ended IS NULL OR owed"), 0)  # how much of each one's output
+    if searched:
+        note = "obk was upgraded while jobs ran. A TypeError that their keepers log as they end is harmless."
+        say([f"{timestamp()} {note}"], sys.stderr)
     old_courier = ctx.state.known_process(COURIER)
     retry_waking(ctx.state, ctx.state.runs())
     while searched or old_courier:
@@ -22676,14 +22679,19 @@ def stalled_steps(state: State) -> list[ClockStep]:
     ]
 
 
-def replace_clock_tab(ctx: Context, loop: int) -> int:
-    """Take over from the clock of obk 0.1.0, which is a loop in a tab of its own."""
-    with ctx.state.transaction():
-        known = ctx.state.known_process(CLOCK)
-        if known and known.pid == loop:
-            ctx.state.remember(CLOCK, None)
-            mark_up(ctx.state)
-    start_clock(ctx.state)
+def replace_older_clock(state: State) -> None:
+    """Take over from the clock of obk 0.1.0. Its tick fails on a migrated state.db, and it then sleeps for a minute."""
+    with state.transaction():
+        known = state.known_process(CLOCK)
+        if known and not known.argv[-1].endswith(CLOCK_LOG):
+            state.remember(CLOCK, None)
+            mark_up(state)
+    start_clock(state)
+
+
+def replace_clock_tab(ctx: Context) -> int:
+    """End the clock of obk 0.1.0, which is a loop in a tab of its own, when that calls for its next tick."""
+    replace_older_clock(ctx.state)
     own = [tab for tab in ctx.host.tabs() if tab.id == ctx.host.own_tab(f"{FATHER}.{CLOCK}")[0]]
     ctx.host.close([tab for tab in own if os.getpid() in {each.pid for each in ctx.host.in_front(tab)}])
     return CLOCK_DONE
@@ -27504,6 +27512,7 @@ def run_own_step(ctx: Context, step: str, words: Sequence[str]) -> int | None:
     elif step == READER and not words:
         read_listed_records()
     elif step == MIGRATED and not words:
+        replace_older_clock(ctx.state)
         follow_older_processes(ctx)
     elif step == "exited" and len(words) == 1:
         note_exit(ctx, words[0])
@@ -27512,7 +27521,7 @@ def run_own_step(ctx: Context, step: str, words: Sequence[str]) -> int | None:
     elif step == "step" and len(words) == 2 and words[0] in STEP_KINDS:
         take_step(ctx, *words)
     elif step == CLOCK and len(words) == 1:
-        return replace_clock_tab(ctx, int(words[0]))
+        return replace_clock_tab(ctx)
     elif step == "later":
         await_turn_end(ctx)
         print(timestamp(), ctx.caller.label, "ran", json.dumps(words), flush=True)
