@@ -940,6 +940,9 @@ class Processes:
             yield process
             pid = process.parent
 
+    def own_lineage(self) -> set[int]:
+        return {each.pid for each in self.lineage(os.getpid())}
+
     def family(self, pids: Iterable[int]) -> list[Process]:
         """Return these processes and all their descendants."""
         found = set(pids)
@@ -993,6 +996,16 @@ class Processes:
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[5]), start_id, argv.rstrip("\0").split("\0"))
 
 
+def own_process() -> Process:
+    return next(Processes().lineage(os.getpid()))
+
+
+def send_signal(pid: int, number: int) -> None:
+    """Signal a process, or with a negative pid a group, unless it has gone."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
 def stop_processes(to_stop: Sequence[Process], grace: float = 3) -> list[Process]:
     """Ask processes to end, then kill them. Return those that are still there."""
     import signal
@@ -1003,8 +1016,7 @@ def stop_processes(to_stop: Sequence[Process], grace: float = 3) -> list[Process
 
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in living():
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(process.pid, number)
+            send_signal(process.pid, number)
         wait_until(lambda: not living(), grace)
     return living()
 
@@ -2112,6 +2124,13 @@ class Fleet:
         """Return the fleet's lock, under which tabs are opened and closed."""
         return file_lock(self.lock("fleet"), wait=600)
 
+    def bot_locked(self, bot: str) -> AbstractContextManager[None]:
+        """Return the lock of a bot's bot.yaml, and of all that is built from that."""
+        return file_lock(self.lock(f"{bot}.bot"), wait=60)
+
+    def book_locked(self, bot: str) -> AbstractContextManager[None]:
+        return file_lock(self.lock(f"{bot}.book"), wait=20)
+
     def bot_names(self, only: str | None = None) -> list[str]:
         homes = sorted((self.root / "bots").iterdir())
         names = [home.name for home in homes if is_bot_folder(home)]
@@ -2337,7 +2356,7 @@ def change_session(data: Data, name: str, changes: Data) -> Data:
 @contextmanager
 def editing_bot(fleet: Fleet, name: str, template: str = "") -> Iterator[Data]:
     home = fleet.home(name)
-    with file_lock(fleet.lock(f"{name}.bot"), wait=60), editing_yaml(home / "bot.yaml", home, template) as data:
+    with fleet.bot_locked(name), editing_yaml(home / "bot.yaml", home, template) as data:
         yield data
 
 
@@ -2376,14 +2395,18 @@ class Book:
 
     @staticmethod
     def read(fleet: Fleet, bot: str) -> Book:
-        path = fleet.home(bot) / "sessions.yaml"
+        return Book.in_folder(fleet.home(bot))
+
+    @staticmethod
+    def in_folder(home: Path) -> Book:
+        path = home / "sessions.yaml"
         return Book(path, read_yaml(path))
 
     @staticmethod
     @contextmanager
     def editing(fleet: Fleet, bot: str) -> Iterator[Book]:
         path = fleet.home(bot) / "sessions.yaml"
-        with file_lock(fleet.lock(f"{bot}.book"), wait=20), editing_yaml(path, path.parent, BOOK_HEADER) as data:
+        with fleet.book_locked(bot), editing_yaml(path, path.parent, BOOK_HEADER) as data:
             yield Book(path, data)
 
     def names(self) -> list[str]:
@@ -2733,6 +2756,10 @@ class Run(NamedTuple):
     @property
     def label(self) -> str:
         return f"{self.bot}/{self.session}"
+
+    def as_session(self, fleet: Fleet) -> Session:
+        """Return its session without the settings, for work that must go on whatever bot.yaml says."""
+        return Session(self.bot, self.session, fleet.home(self.bot), {}, harness=self.harness)
 
     def process(self) -> Process | None:
         """Return its harness, if that is running now."""
@@ -4293,8 +4320,12 @@ class Harness:
         """Return whether the screen of a turn may be in vim's INSERT mode, where Escape only leaves that mode."""
         return False
 
+    def with_rules(self, lines: Sequence[str]) -> Sequence[str]:
+        """Return a screen with rules around its composer, where the harness draws none."""
+        return lines
+
     def read_screen(self, lines: Sequence[str]) -> Activity | None:
-        last = lines[-40:]
+        last = self.with_rules(lines)[-40:]
         # A question takes the composer's place, so with one in sight these words are only being talked about.
         top = self._composer_top(last)
         if top is not None:
@@ -4314,6 +4345,7 @@ class Harness:
 
     def draft(self, lines: Sequence[str]) -> str | None:
         """Return what stands in the composer, a placeholder included, or None where the screen shows none."""
+        lines = self.with_rules(lines)
         rules = self.frame(lines)
         text = "\n".join(lines[rules[0] + 1 : rules[1]]) if len(rules) == 2 else None
         if text is None or not text.startswith(self.prompt_mark):
@@ -4377,6 +4409,11 @@ def key_codes(binding: str) -> str:
         # Kitty's form, which each harness reads whether or not the terminal has offered it.
         codes += f"\x1b[{ord(key)};{1 + sum(MODIFIERS[each] for each in held)}u" if held else key
     return codes
+
+
+def is_routine(question: str | None) -> bool:
+    """Return whether a question is one that `session answer` deals with."""
+    return str(question).startswith(ROUTINE_QUESTIONS)
 
 
 def folder_in(value: object) -> Path | None:
@@ -4970,16 +5007,10 @@ class Claude(Harness):
 
     def is_inserting(self, lines: Sequence[str]) -> bool:
         # A status line can hide the mode's name. But in that mode Claude Code 2.1 does not offer to interrupt.
-        shown = self._with_rules(lines)
+        shown = self.with_rules(lines)
         return " to interrupt" not in " ".join(shown[max(self.frame(shown), default=0) :])
 
-    def read_screen(self, lines: Sequence[str]) -> Activity | None:
-        return super().read_screen(self._with_rules(lines))
-
-    def draft(self, lines: Sequence[str]) -> str | None:
-        return super().draft(self._with_rules(lines))
-
-    def _with_rules(self, lines: Sequence[str]) -> Sequence[str]:
+    def with_rules(self, lines: Sequence[str]) -> Sequence[str]:
         """Return the screen with the usual composer, in place of that for a screen reader.
 
         That one comes last, after the footer and the session's name, and its mark is `$`.
@@ -5528,12 +5559,9 @@ class Codex(Harness):
         # Before any start-up question Codex 0.177 draws a composer with no status line, and can print over that.
         above, hint, beside = "".join(lines[-2:]).partition("for shortcuts")
         is_bare = hint and " · " not in above and not above.startswith(" ") and "context left" not in beside
-        return None if is_bare else super().read_screen(self._with_rules(lines))
+        return None if is_bare else super().read_screen(lines)
 
-    def draft(self, lines: Sequence[str]) -> str | None:
-        return super().draft(self._with_rules(lines))
-
-    def _with_rules(self, lines: Sequence[str]) -> Sequence[str]:
+    def with_rules(self, lines: Sequence[str]) -> Sequence[str]:
         """Return the screen with rules around the composer.
 
         Codex 0.177 draws no rules around its composer if the terminal tells its background, or has NO_COLOR. The
@@ -5713,7 +5741,7 @@ class Pi(Harness):
             result = run_program([self.program(env), "--no-approve", "--list-models"], cwd=session.home, env=env)
             if result.status:
                 raise ObkError(
-                    "no-harness", f"`pi --list-models` failed ({result.error_text}); mend Pi, then run `obk up`"
+                    "no-harness", f"`pi --list-models` failed ({result.error_text}); fix Pi, then run `obk up`"
                 )
             rows = "".join(re.split(r"(?m)^provider +model .*$", result.out)[1:])
             asked[key] = ["/".join(row.split()[:2]) for row in rows.splitlines() if row.strip()]
@@ -5722,8 +5750,7 @@ class Pi(Harness):
             line = f"{self.folder_variable}={shell_word(folder)} pi" if folder else "pi"
             fix = f"run `{line}`, sign in with /login, then run `obk up`"
             raise ObkError("no-model", f"Pi has no model that it can use; {fix}")
-        wanted = {session.model, re.sub(f":({'|'.join(self.efforts)})$", "", session.model)}
-        if session.model and not any(wanted & {model, model.partition("/")[2]} for model in models):
+        if session.model and not any(self.setting_agrees("model", session.model, model) for model in models):
             raise ObkError(
                 "no-model", f"{session.where}: Pi has no model {session.model!r}; pick one of `pi --list-models`"
             )
@@ -6373,7 +6400,7 @@ class Tmux(Host):
         # A server that is starting removes the socket of the one before, and only then makes its own.
         is_starting = "No such file" in result.err and not self.state.known_process(self.SERVER)
         if result.status and not (is_starting or re.search("no server running|no current target", result.err)):
-            raise ObkError("host", f"tmux cannot list the fleet's tabs ({result.error_text}); mend that and try again")
+            raise ObkError("host", f"tmux cannot list the fleet's tabs ({result.error_text}); fix that and try again")
         tabs = []
         self._sessions = set()
         self._shown = set()
@@ -6431,7 +6458,7 @@ class Tmux(Host):
         tabs = {tab.id: tab for tab in self.tabs()}
         if server := Processes().get(self._server):
             self.state.remember_process(self.SERVER, server)
-        failure = ObkError("host", f"tmux opened no window ({result.error_text}); mend that and run `obk up` again")
+        failure = ObkError("host", f"tmux opened no window ({result.error_text}); fix that and run `obk up` again")
         for request in requests:
             if request.beside and request.token not in tabs:  # its pane is too narrow to split
                 yield request, next(self.open([request._replace(beside=None)]))[1]
@@ -6915,8 +6942,7 @@ class Orca(Host):
             # Orca 1.4.188 refuses to close such a tab, so its programs are hung up on, as a closing terminal does.
             if self._has_lost_project(tab) and (shell := self.shell_pid(tab)):
                 for process in Processes.afresh().family([shell]):
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.kill(process.pid, signal.SIGHUP)
+                    send_signal(process.pid, signal.SIGHUP)
             # Panes that the user split off stay. After a reboot Orca 1.4 can refuse --tab and still close the pane.
             alone = sum(other.id == tab.id for other in self._rows) == 1
             for flags in [{"tab": True}, {}] if alone else [{}]:
@@ -7380,6 +7406,10 @@ ITS_SESSION = Flag("--session", "NAME", "its session; may be left out if it has 
 SINCE_FLAG = Flag(
     "--since", "WHEN", "from this long ago, such as 7d or 12h, or from today, yesterday, a date or a time"
 )
+
+
+def limit_flag(says: str, default: int) -> Flag:
+    return Flag("--limit", "N", f"{says}; 0 for all (default: {default})", type=whole_number, default=default)
 
 
 def parse_time(text: str | None, flag: str, unset: float) -> float:
@@ -8108,7 +8138,7 @@ def clone_to_scratch(fleet: Fleet, source: Source, pinned: bool) -> Path:
         raise ObkError("source", f"{source.repo} has no {names[-1]}; {fix}")
     result = git_in(new, "checkout", "--quiet", "--detach", commit)
     if result.status:
-        raise ObkError("source", f"cannot check out {source.name} ({result.error_text}); mend that and try again")
+        raise ObkError("source", f"cannot check out {source.name} ({result.error_text}); fix that and try again")
     skills_dir = new / source.path
     if not skills_dir.is_dir():
         raise ObkError("source", f"{source.name} has no folder {source.path} at {commit[:10]}; correct its `path`")
@@ -8561,7 +8591,7 @@ class BotPlan:
 
 def build_bot(ctx: Context, name: str, for_skills: bool = False) -> tuple[BotPlan, Data]:
     """Plan and write a bot's files from its bot.yaml as that is now. Return the plan and what `apply` reports."""
-    with file_lock(ctx.fleet.lock(f"{name}.bot"), wait=60):
+    with ctx.fleet.bot_locked(name):
         plan = BotPlan(ctx, Permissions(ctx.state, ctx.fleet.bot(name)))
         reports = plan.apply()
     [skills] = reports["skills"]
@@ -8719,7 +8749,7 @@ def bot_change(
     changes |= {"caps": caps, "beyondDefaults": permissions.rules()}
     built = build_bots(ctx, [bot_name])
     if "mcp_servers" in changes:
-        changes["restart"] = any(restart_needed(ctx.state, session) for session in permissions.bot.sessions)
+        changes["restart"] = restart_needed(ctx.state, *permissions.bot.sessions)
     return about_bot(ctx.fleet, bot_name) | changes | built
 
 
@@ -9190,10 +9220,10 @@ def profile_note(ctx: Context, bot_name: str, text: str | None, drop: str | None
 #   - Nothing beyond the baseline applies without a grant in state.db, where no bot can write.
 #   - Each grant and each revocation has an entry in the log, written in the same transaction.
 #
-# Entry points: GrantKind, NETWORK_WARNING, Grant, GRANTS, stored_grants, store_grants, grant_words, repo_grant_value,
-#   opens_network, withdrawn_mark, skills_mark, default_commands, Permissions, with_temporaries, grants_report,
-#   fleet_grants_report, asked_digest, show_asked, way_to_accept, changing_bot, with_bot_data, check_maker,
-#   permission_accept.
+# Entry points: GrantKind, NETWORK_WARNING, Grant, stored_grants, stored_makers, store_grants, grant_words,
+#   request_words, repo_grant_value, opens_network, withdrawn_mark, skills_mark, default_commands, Permissions,
+#   with_temporaries, grants_report, fleet_grants_report, asked_report, asked_digest, show_asked, way_to_accept,
+#   changing_bot, with_bot_data, check_maker, permission_accept.
 
 
 # ---- grants ----------------------------------------------------------------------------------------------------------
@@ -9258,6 +9288,12 @@ def stored_grants(state: State, bot: str | None = None) -> set[Grant]:
     return set(GRANTS.select(state, "bot = coalesce(?, bot)", bot))
 
 
+def stored_makers(state: State, bot: str | None = None) -> dict[str, str]:
+    """Return who made each temporary session, by its label. A maker in the same bot has only its session's name."""
+    made = GRANTS.select(state, "kind = ? AND bot = coalesce(?, bot)", GrantKind.MAKER, bot)
+    return {label_of(grant.bot, grant.session): grant.value for grant in made}
+
+
 def store_grants(state: State, given: Iterable[Grant] = (), taken: Iterable[Grant] = ()) -> None:
     """Record grants and take others back, each together with its entry in the log."""
     given = sorted(given)
@@ -9275,6 +9311,10 @@ def store_grants(state: State, given: Iterable[Grant] = (), taken: Iterable[Gran
 
 def grant_words(grant: Grant) -> str:
     return GRANT_WORDS[grant.kind].format(grant.value)
+
+
+def request_words(grant: Grant) -> str:
+    return grant_words(grant) + (grant.session and f" for {grant.session}")
 
 
 def repo_grant_value(repo: str, in_worktree: bool) -> str:
@@ -9600,6 +9640,11 @@ def fleet_grants_report(ctx: Context, only: str | None) -> Data:
     return answer | {"seen": asked_digest(answer["asked"])}
 
 
+def asked_report(ctx: Context, only: str | None) -> Data:
+    """Return the part of that which `show_asked` and `way_to_accept` word."""
+    return {key: value for key, value in fleet_grants_report(ctx, only).items() if key != "granted"}
+
+
 def asked_digest(asked: Sequence[Data]) -> str:
     return checksum(json.dumps(asked).encode())[:8]
 
@@ -9838,7 +9883,7 @@ def after_grants(ctx: Context, name: str) -> Data:
     """Put a bot's grants into effect, and tell how they stand."""
     built = build_bots(ctx, [name])
     bot = ctx.fleet.bot(name)
-    running = any(restart_needed(ctx.state, session) for session in bot.sessions)
+    running = restart_needed(ctx.state, *bot.sessions)
     now = {"allow": bot.allow, "restart": running, **grants_report(Permissions(ctx.state, bot))}
     return about_bot(ctx.fleet, name) | built | now
 
@@ -10024,7 +10069,7 @@ def show_log(answer: Data) -> Iterator[str]:
     "log",
     BOT_FLAG,
     SINCE_FLAG,
-    Flag("--limit", "N", "the last N events; 0 for all (default: 100)", type=whole_number, default=100),
+    limit_flag("the last N events", 100),
     Flag("--verify", "", "check that no event was changed or taken out, and that each grant has one"),
     example="--bot api-bot --limit 20",
     callers=Callers.EVERY_BOT,
@@ -10203,7 +10248,7 @@ def given_value(name: str) -> str:
 def change_variables(ctx: Context, bot: Bot, changes: Mapping[str, str | None]) -> Data:
     """Set variables, or with None take them out."""
     path = ctx.fleet.variables_file(bot.name)
-    with file_lock(ctx.fleet.lock(f"{bot.name}.bot"), wait=60):
+    with ctx.fleet.bot_locked(bot.name):
         variables = {name: value for name, value in (read_json(path) | dict(changes)).items() if value is not None}
         path.parent.mkdir(mode=0o700, exist_ok=True)
         if variables:
@@ -10212,7 +10257,7 @@ def change_variables(ctx: Context, bot: Bot, changes: Mapping[str, str | None]) 
             path.unlink(missing_ok=True)
     for name, value in changes.items():
         ctx.state.log("env", bot.name, detail=f"{name} {'unset' if value is None else 'set'}")
-    running = any(restart_needed(ctx.state, session) for session in bot.sessions)
+    running = restart_needed(ctx.state, *bot.sessions)
     return env_list(ctx, bot.name) | {"restart": running}
 
 
@@ -10488,7 +10533,7 @@ def fleet_statuses(
     sessions = {session.label: session for each in bots for session in each.sessions}
     for run in started:
         if run.label not in sessions:
-            sessions[run.label] = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+            sessions[run.label] = run.as_session(ctx.fleet)
     books = read_books(ctx.fleet, (session.bot for session in sessions.values()), findings)
     report_unreadable_sessions(bots, findings)
     statuses = observe(ctx, list(sessions.values()), books, tabs)
@@ -10710,8 +10755,7 @@ def _is_in_book(home: Path, conversation: str) -> bool:
 def sessions_with(home: Path, conversation: str) -> list[str]:
     """Return the sessions whose current conversation this is, by the book in a bot's folder."""
     with suppress(*EXPECTED_ERRORS):
-        path = home / "sessions.yaml"
-        book = Book(path, read_yaml(path))
+        book = Book.in_folder(home)
         return [name for name in book.names() if str(book.entry(name).get("session")) == conversation]
     return []
 
@@ -10845,7 +10889,7 @@ def trimmed_book(state: State, bot: str) -> Book:
 
 def trim_large_book(state: State, bot: str, path: Path) -> None:
     """Archive retired entries one by one, since obk 0.1.0 let a book grow too large to be read whole."""
-    with file_lock(state.fleet.lock(f"{bot}.book"), wait=20):
+    with state.fleet.book_locked(bot):
         text = unix_text(os.fsdecode(path.read_bytes()))
         heading = re.search(r"(?m)^retired:\n(?=( *)- )", text)
         if not heading:
@@ -11103,7 +11147,7 @@ def claim_run(
             Path(found["folder"]).mkdir(mode=0o700, parents=True, exist_ok=True)
         if run.record:
             run = run._replace(**found)
-            session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+            session = run.as_session(ctx.fleet)
             record = restore_record(ctx.fleet, run, own_records(ctx.state, session, str(run.conversation), run))
             ctx.state.update_run(run, record=str(record))
             lines.append(f"set -- {shell_word(record)}")
@@ -11211,8 +11255,7 @@ def note_exit(ctx: Context, token: str) -> None:
     if not (run and run.pid):
         return
     # npm's `codex` only starts the real one, which would outlive it and keep the conversation open.
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(run.pid, signal.SIGHUP)
+    send_signal(-run.pid, signal.SIGHUP)
     note_gone(ctx.state, run)
     retry_waking(ctx.state, ctx.state.runs(token=token))
     announce_changes(ctx.state)
@@ -11220,6 +11263,20 @@ def note_exit(ctx: Context, token: str) -> None:
 
 def instructions_file(fleet: Fleet, label: str) -> Path:
     return fleet.local / "prompts" / f"{checksum(label.encode())}.md"
+
+
+def prepare_prompt(
+    fleet: Fleet, session: Session, prompt: str, place: Workplace | None
+) -> tuple[str, str, Path | None]:
+    """Return how a start prompt travels, the words that open a new conversation, and any file written for it."""
+    way = harness_of(session).prompt_way(prompt)
+    if way == AS_INSTRUCTIONS:
+        instructions = instructions_file(fleet, session.label)
+        write_file(instructions, prompt.encode())
+        return way, OPENING_WORDS, instructions
+    if way == AS_ARGUMENT and without_attachments(prompt, place.top if place else session.home) == prompt:
+        return way, prompt, None
+    return BY_HOOK, OPENING_WORDS, None
 
 
 def prepare_run(
@@ -11239,19 +11296,7 @@ def prepare_run(
         session.work_path.mkdir(parents=True, exist_ok=True)
     unclaimed = note_unclaimed(ctx, session, book, last)
     choice = choose_conversation(ctx, status, book, processes)
-    way = harness.prompt_way(prompt)
-    if way == AS_ARGUMENT and without_attachments(prompt, place.top if place else session.home) != prompt:
-        way = BY_HOOK
-    instructions = None
-    if way == AS_INSTRUCTIONS:
-        instructions = instructions_file(ctx.fleet, session.label)
-        write_file(instructions, prompt.encode())
-    if choice.resumes:
-        first_words = ""
-    elif way == AS_ARGUMENT:
-        first_words = prompt
-    else:
-        first_words = OPENING_WORDS
+    way, first_words, instructions = prepare_prompt(ctx.fleet, session, prompt, place)
     address = harness.address(session, entry.get("address") if choice.resumes else None)
     if session.edit_only:
         servers = [BotServer("obk", [str(ctx.fleet.launcher), "mcp"], [])]
@@ -11261,7 +11306,7 @@ def prepare_run(
         choice.conversation,
         bool(choice.resumes),
         address,
-        first_words,
+        "" if choice.resumes else first_words,
         instructions,
         servers,
         place,
@@ -11722,7 +11767,7 @@ class Startup:
         elif not status.pid and run and (run.pid or (tab and tab.dead)):
             # The host may learn of the exit a moment after we do, and only then is the screen final.
             if start.unchanged_for("gone") > 0.3:
-                why = "it quit as it started; mend what its screen says, then run `obk up`"
+                why = "it quit as it started; fix what its screen says, then run `obk up`"
                 start.fail(why, self.last_lines(tab))
         elif not status.pid and not (run and run.sent_at):
             start.fail("another command closed or retired it as it started; see `obk status`")
@@ -11849,7 +11894,7 @@ def show_up(answer: Data) -> Iterator[str]:
     yield from show_tabs(answer)
     yield from show_build_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == StartOutcome.WAITING), None)
-    is_known = any(tab.get("blockedReason", "").startswith(ROUTINE_QUESTIONS) for tab in answer["tabs"])
+    is_known = any(is_routine(tab.get("blockedReason")) for tab in answer["tabs"])
     if is_known and "maker" not in answer:
         yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
     if first and "maker" not in answer and "next" not in answer:
@@ -11928,11 +11973,7 @@ def start_bots(ctx: Context, bots: Sequence[Bot], whole: bool, beside: Tab | Non
             ctx.findings.warn("config", wrong)
     with ctx.findings.catch("config"):
         for scope in (FLEET, *(bot.name for bot in bots)):
-            asked_budget(ctx.fleet, scope)
-        for key in ("keep_conversations", "recover"):
-            flag_setting(ctx.fleet.defaults(), key, ctx.fleet.root / "defaults.yaml")
-        for bot in bots:
-            flag_setting(bot.written, "recover", bot.where)
+            check_policies(ctx.fleet, scope)
     settle_jobs(ctx.state)
     if not ctx.unattended:
         for tab in answer["tabs"]:
@@ -11965,8 +12006,8 @@ def up(ctx: Context, bot_name: str | None, session_name: str | None, host_kind: 
     bots = ctx.fleet.select(bot_name, session_name, ctx.findings)
     choose_host(ctx, host_kind)
     if dry_run:
-        grants = fleet_grants_report(ctx, bot_name)
-        return {"bot": bot_name, **preview_up(ctx, bots), **{key: grants[key] for key in ("asked", "obsolete", "seen")}}
+        asked = asked_report(ctx, bot_name)
+        return {"bot": bot_name, **preview_up(ctx, bots), **asked}
     prepare_to_start(ctx)
     if bot_name is None:
         share_variables(ctx)
@@ -12106,7 +12147,7 @@ def check_would_return(ctx: Context, status: SessionStatus, book: Book, pausing:
 
 def is_inside(statuses: Iterable[SessionStatus]) -> bool:
     """Return whether this command runs in one of these sessions."""
-    return bool({status.pid for status in statuses} & {each.pid for each in Processes().lineage(os.getpid())})
+    return bool({status.pid for status in statuses} & Processes().own_lineage())
 
 
 def defer(ctx: Context, argv: Sequence[str]) -> Data:
@@ -12220,7 +12261,7 @@ def left_running(
     session = status.session
     processes = Processes.afresh()
     folder = real_path(session.work_path)
-    spared = {each.pid for each in processes.lineage(os.getpid())}
+    spared = processes.own_lineage()
     folders = {pid: cwd for pid, cwd in processes.folders().items() if pid not in spared}
     there = [pid for pid, cwd in folders.items() if cwd.is_relative_to(folder)]
     repository = real_path(status.run.directory) if status.run and status.run.directory else folder
@@ -12350,7 +12391,7 @@ def move_home(state: State, bot: str, before: Path, after: Path) -> None:
     fleet = state.fleet
     if os.path.lexists(before) and not os.path.lexists(after):
         after.parent.mkdir(exist_ok=True)
-        with file_lock(fleet.lock(f"{bot}.book")), file_lock(fleet.lock(f"{bot}.bot")):
+        with fleet.book_locked(bot), fleet.bot_locked(bot):
             before.rename(after)
 
 
@@ -12862,10 +12903,8 @@ def unretire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
     skip_paused_times(ctx.state, bot_name, session_name)
     with ctx.findings_apart():
         build_bots(ctx, [bot_name])
-    grants = fleet_grants_report(ctx, bot_name)
-    answer = {"bot": bot_name, "session": session_name, "variables": variables}
-    answer |= {key: grants[key] for key in ("asked", "obsolete", "seen")}
-    return answer | start_bots(ctx, [] if grants["asked"] or variables else bots, whole=False)
+    answer = {"bot": bot_name, "session": session_name, "variables": variables, **asked_report(ctx, bot_name)}
+    return answer | start_bots(ctx, [] if answer["asked"] or variables else bots, whole=False)
 
 
 # ---- adding and changing sessions ------------------------------------------------------------------------------------
@@ -12911,7 +12950,7 @@ def check_no_approval(approval: str | None) -> None:
 
 def forget_earlier_session(state: State, book: Book, session: Session) -> None:
     """Forget a session of this name that was deleted by hand, so that it passes on no conversation and no grant."""
-    run = state.run(bot=session.bot, session=session.name)
+    run = state.run_of(session.label)
     if run and run.process():
         fix = f"close it first with `obk down {session.flags}`"
         raise ObkError("in-use", f"an earlier {session.label} is still running; {fix}")
@@ -12969,14 +13008,19 @@ def moved_settings(before: Session, to: Harness) -> Data:
     return dropped | {"approval": before.approval if keeps else next(iter(to.approvals))}
 
 
-def restart_needed(state: State, session: Session) -> bool:
-    run = state.run(bot=session.bot, session=session.name)
-    if not (run and run.process()):
-        return False
-    with suppress(*EXPECTED_ERRORS):
+def restart_needed(state: State, *sessions: Session) -> bool:
+    """Return whether any of these is running on settings that are out of date."""
+    for session in sessions:
+        run = state.run_of(session.label)
+        if not (run and run.process()):
+            continue
         status = SessionStatus(session, run, run.harness, run.conversation, pid=run.pid, by_host=bool(run.by_host))
-        return bool(stale_reasons(state, status, Book.read(state.fleet, session.bot)))
-    return True
+        try:
+            if stale_reasons(state, status, Book.read(state.fleet, session.bot)):
+                return True
+        except EXPECTED_ERRORS:
+            return True
+    return False
 
 
 def show_restart_needed(answer: Data) -> Iterator[str]:
@@ -13056,7 +13100,7 @@ def check_adoptable(ctx: Context, session: Session, conversation: str) -> None:
         home, name = others[0]
         whose = f"{home.name if home == ctx.fleet.home(home.name) else home}/{name}"
         raise ObkError("in-use", f"{conversation} is the conversation of {whose}; clear or retire that session first")
-    run = ctx.state.run(bot=session.bot, session=session.name)
+    run = ctx.state.run_of(session.label)
     processes = Processes()
     own = processes.family([run.pid] if run and run.pid and processes.alive(run.pid, run.start_id) else [])
     if not holders:
@@ -13085,7 +13129,7 @@ def session_adopt(ctx: Context, bot_name: str, session_name: str | None, convers
     with ctx.fleet.tabs_locked():
         check_adoptable(ctx, session, conversation)
         harness = harness_of(session)
-        run = ctx.state.run(bot=session.bot, session=session.name)
+        run = ctx.state.run_of(session.label)
         write_file(adoption_mark(ctx.fleet, session.bot, conversation), b"")
         for record in find_records(ctx.state, harness.name, conversation)[:1]:
             keep_record(ctx.fleet, session.bot, harness, conversation, record)
@@ -13533,8 +13577,7 @@ class Supervisor:
         if not run:
             wait_until(self.listed, wait)
             return self.listed()
-        home = self.ctx.fleet.home(self.bot)
-        return self.listed() or Session(self.bot, self.name, home, {}, harness=run.harness)
+        return self.listed() or run.as_session(self.ctx.fleet)
 
     def put_back(self) -> None:
         """Write a temporary session into bot.yaml again, if git has taken it out."""
@@ -13627,8 +13670,7 @@ class Supervisor:
         at_rest = (status.pid and status.state == SessionState.IDLE) or run.ended == RunEnd.DIED
         if not at_rest or run.activity != SessionState.IDLE or run.pending_end:
             return False
-        grants = stored_grants(state, self.bot)
-        helpers = [each for each in grants if (each.kind, each.value) == (GrantKind.MAKER, self.name)]
+        helpers = self.name in stored_makers(state, self.bot).values()
         letter_coming = jobs(state, "owner = ? AND owed", self.label) or Mailbox(state, self.label).pending()
         in_background = status.pid and run_harness(run).has_background_work(status.pid)
         return has_failed(state, run) or not (helpers or letter_coming or in_background)
@@ -14577,7 +14619,7 @@ def await_decision(ctx: Context, harness: Harness, event: HookEvent) -> None:
     if not (run and run.pid and event.kind == HookKind.QUESTION and event.conversation == run.conversation):
         return
     pid = run.pid
-    question = add_question(state, run, event, Processes().get(os.getpid()))
+    question = add_question(state, run, event, own_process())
 
     def waiting_since() -> float | None:
         activity = harness.activity(pid, None)
@@ -14710,7 +14752,7 @@ def session_clear(ctx: Context, bot_name: str, session_name: str | None, timeout
             time.sleep(PASTE_SECONDS)
 
         def now() -> str | None:
-            run = ctx.state.run(bot=session.bot, session=session.name)
+            run = ctx.state.run_of(session.label)
             return run.booked if run and run.booked == run.conversation != was else None
 
         if not wait_until(now, CLEAR_SECONDS):
@@ -15025,7 +15067,7 @@ def event_report(ctx: Context, event: Event) -> Data:
         "session": session or None,
     } | event.facts
     caller = ctx.caller
-    made = caller.bot == bot and Grant(bot, session, GrantKind.MAKER, caller.session) in stored_grants(ctx.state, bot)
+    made = caller.bot == bot and stored_makers(ctx.state, bot).get(event.about) == caller.session
     # A whole answer is for those who may see the session's screen.
     if event.kind == EventKind.TURN_END and not (caller.oversees or made or caller.label == event.about):
         report["last_message"] = clipped(event.facts["last_message"], SNIPPET_LENGTH)
@@ -15349,8 +15391,8 @@ def session_verify(ctx: Context, bot_name: str, session_name: str | None, timeou
 #
 # Entry points: LETTER_PAGE, MAX_SUBJECT_LENGTH, Mute, JOB_SENDER, MISSION_SENDER, RECOVERY_SENDER, Letter, LETTERS,
 #   unread_counts, overdue_mail, Mailbox, letter_text, letter_page, return_mail, recall_mail, RETRY_SECONDS, COURIER,
-#   bell_of, is_notice, retry_waking, deliver, answer_bell, confirm_notice, refuse_stale_notice, find_address, one_line,
-#   message_reply.
+#   bell_of, is_notice, retry_waking, wake_later, deliver, answer_bell, confirm_notice, refuse_stale_notice,
+#   find_address, one_line, message_reply.
 
 
 # ---- letters and mailboxes -------------------------------------------------------------------------------------------
@@ -15611,7 +15653,7 @@ def return_mail(state: State, bot: str, session: str | None = None) -> None:
                 back = letter.sender if letter.sender[0] == "@" or state.run_of(letter.sender) else OWNER
                 takers.add(back)
                 Mailbox(state, back).receive_returned(letter)
-    retry_waking(state, [run for run in state.runs() if run.label in takers])
+    wake_later(state, *takers)
 
 
 def recall_mail(state: State, labels: Container[str]) -> None:
@@ -15776,6 +15818,11 @@ def retry_waking(state: State, runs: Iterable[Run]) -> None:
             detach(state.fleet, [state.fleet.launcher, COURIER], "courier.log")
 
 
+def wake_later(state: State, *addresses: str) -> None:
+    """Do the same for the sessions among these addresses."""
+    retry_waking(state, filter(None, map(state.run_of, dict.fromkeys(addresses))))
+
+
 def deliver(ctx: Context, letter: Letter, session: Session | None, interrupt: bool) -> Data:
     """Wake a letter's receiver. Return why the letter waits, and what came of interrupting."""
     if letter.mute or not session:
@@ -15784,7 +15831,7 @@ def deliver(ctx: Context, letter: Letter, session: Session | None, interrupt: bo
     why_not = interrupt_turn(ctx, session) if interrupt else ""
     waking = wake(ctx, session)
     if waking.retry:
-        retry_waking(ctx.state, ctx.state.runs(bot=session.bot, session=session.name))
+        wake_later(ctx.state, session.label)
     return {"waits": waking.why_waiting, "interrupted": interrupt and not why_not} | without_unset(
         {"notInterrupted": why_not}
     )
@@ -15799,14 +15846,14 @@ def retry_others(state: State, receiver: str) -> None:
 def courier(ctx: Context) -> None:
     os.chdir(ctx.fleet.root)  # out of its starter's work dir, where `retire` would report it
     with ctx.state.transaction():
-        if ctx.state.known_process(COURIER) or not (me := Processes().get(os.getpid())):
+        if ctx.state.known_process(COURIER):
             return
-        ctx.state.remember_process(COURIER, me)
+        ctx.state.remember_process(COURIER, own_process())
     began = time.monotonic()
     while runs := runs_to_retry(ctx.state):
         ctx.refresh()
         for run in runs:
-            session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+            session = run.as_session(ctx.fleet)
             mailbox = Mailbox(ctx.state, run.label)
             # Until the turn for a notice has begun, nobody else would see the harness die.
             if mailbox.told_since(max(run.since or 0, time.time() - ECHO_SECONDS)) and not in_turn(run):
@@ -15883,7 +15930,7 @@ MAX_SHOWN_LETTERS = 1000
 
 
 def is_known(ctx: Context, outsider: str) -> bool:
-    known = {OWNER, *(grant.value for grant in stored_grants(ctx.state) if grant.kind == GrantKind.MAKER)}
+    known = {OWNER, *stored_makers(ctx.state).values()}
     return outsider in known or bool(
         LETTERS.select(ctx.state, "sender = ?1 OR (mailbox = ?1 AND read) LIMIT 1", outsider)
     )
@@ -16189,13 +16236,7 @@ def show_letters(answer: Data) -> list[str]:
     SESSION_FLAG,
     Flag("--unread", "", "only those not yet read"),
     Flag("--mine", "", "only those to or from you"),
-    Flag(
-        "--limit",
-        "N",
-        "how many read letters to show, the latest; 0 for all (default: 20)",
-        type=whole_number,
-        default=20,
-    ),
+    limit_flag("how many read letters to show, the latest", 20),
     example="--unread",
     callers=Callers.EVERY_BOT,
     show=show_letters,
@@ -16282,8 +16323,8 @@ CAUSE_WORDS = {
     Cause.USAGE_LIMIT: ("its account has reached a usage limit", "wait, or raise the limit"),
     Cause.CONTEXT: ("its conversation is too long for the model", "give it a new one with `obk session clear`"),
     Cause.SIGN_IN: ("its harness is not signed in", "sign in again"),
-    Cause.ERROR: ("its turn failed", "mend what the error says"),
-    Cause.DIED: ("its harness died", "mend what its screen says"),
+    Cause.ERROR: ("its turn failed", "fix what the error says"),
+    Cause.DIED: ("its harness died", "fix what its screen says"),
     Cause.BUDGET: ("a budget is used up", "raise it in `obk inbox`"),
 }
 
@@ -16448,10 +16489,10 @@ def rest_setback(state: State, label: str) -> None:
         Mailbox(state, OWNER).withdraw(RECOVERY_SENDER, stuck_subject(label))
 
 
-def release_setback(state: State, label: str, mended_at: float) -> None:
-    """Have a session tried again now, if it was stopped before a time at which the cause may have been mended."""
+def release_setback(state: State, label: str, fixed_at: float) -> None:
+    """Have a session tried again now, if it was stopped before a time at which the cause may have been fixed."""
     setback = setback_of(state, label)
-    if not setback or setback.phase == Phase.RETRYING or mended_at < setback.at <= time.time():
+    if not setback or setback.phase == Phase.RETRYING or fixed_at < setback.at <= time.time():
         return
     run = state.run_of(label)
     if run and state.fleet.recovers(run.bot):
@@ -16681,7 +16722,7 @@ def retry(ctx: Context, run: Run, setback: Setback) -> None:
     """Wake a running session, so that it goes on with its lost turn and its mail."""
     state = ctx.state
     mailbox = Mailbox(state, run.label)
-    session = Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness)
+    session = run.as_session(ctx.fleet)
     with suppress(*EXPECTED_ERRORS):  # the retry shows whether it matters
         if setback.cause == Cause.CONTEXT and not setback.compacted:
             change_setback(state, setback, compacted=True)
@@ -16763,15 +16804,13 @@ def is_supervised(state: State, label: str) -> bool:
 
 def askers(state: State, setback: Setback) -> list[str]:
     """Return those who wait for a session's work, and have not been told of its setback."""
-    bot, _, name = setback.label.partition("/")
+    bot = setback.label.partition("/")[0]
     unread = [letter for letter in Mailbox(state, setback.label).unread() if not letter.mute]
     letters = [each for each in [*letters_in_lost_turn(state, setback), *unread] if each.at > (setback.told_at or 0)]
     found = [letter.sender for letter in letters]
     if not setback.told_at:
-        makers = (
-            each.value for each in stored_grants(state, bot) if (each.session, each.kind) == (name, GrantKind.MAKER)
-        )
-        found += [maker if maker.startswith("@") else label_of(bot, maker) for maker in makers]
+        if maker := stored_makers(state, bot).get(setback.label):
+            found.append(maker if maker.startswith("@") else label_of(bot, maker))
         found += [mission.starter for mission in open_missions(state) if setback.label in mission.labels]
     return [each for each in found if each not in (OWNER, setback.label) and can_take_mail(state.fleet, each)]
 
@@ -16795,7 +16834,7 @@ def report_setback(state: State, setback: Setback) -> None:
             return
         for address in dict.fromkeys(receivers):
             Mailbox(state, address).post(RECOVERY_SENDER, stuck_subject(setback.label), text, None, quiet=False)
-    retry_waking(state, [run for run in state.runs() if run.label in receivers])
+    wake_later(state, *receivers)
 
 
 # ==== jobs ============================================================================================================
@@ -16809,8 +16848,8 @@ def report_setback(state: State, setback: Setback) -> None:
 #   - A letter is posted in the transaction that marks it as sent and moves `given`, so none comes twice or repeats
 #     output.
 #
-# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, Job, JOBS, jobs, job_now, new_job, add_job, running_jobs,
-#   JobOutput, job_words, way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
+# Entry points: LETTER_OUTPUT_BYTES, JobState, UNTRUSTED, Job, OPEN_JOB, JOBS, jobs, job_now, new_job, add_job,
+#   running_jobs, JobOutput, job_words, way_to_earlier, start_job, settle_jobs, stop_jobs, drop_jobs.
 
 
 # ---- a job's state and output ----------------------------------------------------------------------------------------
@@ -16875,6 +16914,7 @@ class Job(NamedTuple):
         return Processes().alive(self.pid, self.start_id)
 
 
+OPEN_JOB = "ended IS NULL OR owed"  # in SQL: it runs, or its letter is yet to be sent
 JOBS = Table(
     "jobs",
     Job,
@@ -16906,14 +16946,15 @@ def job_now(state: State, job: Job) -> Job:
 
 def new_job(owner: str, words: Sequence[str], folder: str, timeout: float | None) -> Job:
     """Return a job that sends no letter, and that this process answers for."""
-    me = next(Processes().lineage(os.getpid()))
+    me = own_process()
     return Job(0, owner, json.dumps(words), json.dumps(folder), time.time(), timeout, None, False, me.pid, me.start_id)
 
 
 def add_job(state: State, job: Job) -> Job:
-    """Store a job, within a transaction, and return it with its number."""
-    job = job._replace(id=JOBS.last_id(state) + 1)
-    JOBS.insert(state, job)
+    """Store a job, and return it with its number."""
+    with state.transaction():
+        job = job._replace(id=JOBS.last_id(state) + 1)
+        JOBS.insert(state, job)
     return job
 
 
@@ -17034,15 +17075,11 @@ def post_job_letter(state: State, job: Job, happened: str, until: int | None = N
     update_job(state, job, given=max(job.given, page["next"]))
 
 
-def wake_owner(state: State, job: Job) -> None:
-    retry_waking(state, filter(None, [state.run_of(job.owner)]))
-
-
 def notify_of_match(state: State, job: Job, until: int) -> None:
     with state.transaction():
         if update_job(state, job, "NOT matched", matched=True):
             post_job_letter(state, job_now(state, job), f"printed {clipped(str(job.match), 80)!r}", until)
-    wake_owner(state, job_now(state, job))  # which may have been renamed
+    wake_later(state, job_now(state, job).owner)  # which may have been renamed
 
 
 def notify_of_end(state: State, job: Job) -> None:
@@ -17050,7 +17087,7 @@ def notify_of_end(state: State, job: Job) -> None:
         if update_job(state, job, "owed AND ended", owed=False):
             job = job_now(state, job)
             post_job_letter(state, job, job_words(job))
-    wake_owner(state, job)
+    wake_later(state, job.owner)
 
 
 # ---- starting and stopping -------------------------------------------------------------------------------------------
@@ -17130,13 +17167,12 @@ def stop_command(pid: int) -> None:
 
     processes = Processes.afresh()
     stop_processes(processes.family(session_members(processes, pid)))
-    with suppress(ProcessLookupError, PermissionError):  # what they started meanwhile
-        os.killpg(pid, signal.SIGKILL)
+    send_signal(-pid, signal.SIGKILL)  # what they started meanwhile
 
 
 def settle_jobs(state: State) -> None:
     """Do for the jobs whose keepers are gone what those could not."""
-    for job in jobs(state, "ended IS NULL OR owed"):
+    for job in jobs(state, OPEN_JOB):
         if not job.keeper():
             # Unless a keeper has taken it over since we read the row.
             if update_job(state, job, f"ended IS NULL AND pid = {job.pid}", ended=time.time(), outcome=JobState.LOST):
@@ -17171,8 +17207,7 @@ def stop_jobs(state: State, to_stop: Sequence[Job]) -> None:
     for job in to_stop:
         update_job(state, job, "ended IS NULL AND child IS NULL", ended=time.time(), outcome=JobState.STOPPED)
     for keeper in keepers():
-        with suppress(ProcessLookupError):
-            os.kill(keeper.pid, signal.SIGUSR2)
+        send_signal(keeper.pid, signal.SIGUSR2)
     if not wait_until(lambda: not keepers(), 15):
         stop_processes(keepers(), 1)
     for each in to_stop:
@@ -17237,9 +17272,9 @@ class Keeper:
 
         state = self.state
         job = self.job
-        me = Processes().get(os.getpid())
+        me = own_process()
         with state.transaction():
-            if not (me and update_job(state, job, "ended IS NULL AND child IS NULL", pid=me.pid, start_id=me.start_id)):
+            if not update_job(state, job, "ended IS NULL AND child IS NULL", pid=me.pid, start_id=me.start_id):
                 return None
             try:
                 folder = json.loads(job.folder)
@@ -17374,7 +17409,7 @@ def follow_older_processes(ctx: Context) -> None:
     Such a keeper still stores its job's output and its end. It is the letters that can fail on a table's new columns.
     """
     os.chdir(ctx.fleet.root)  # out of its starter's work dir, where `retire` would report it
-    searched = dict.fromkeys(jobs(ctx.state, "ended IS NULL OR owed"), 0)  # how much of each one's output
+    searched = dict.fromkeys(jobs(ctx.state, OPEN_JOB), 0)  # how much of each one's output
     if searched:
         note = "obk was upgraded while jobs ran. A TypeError that their keepers log as they end is harmless."
         say([f"{timestamp()} {note}"], sys.stderr)
@@ -17391,7 +17426,7 @@ def follow_older_processes(ctx: Context) -> None:
                 searched[followed] = search_output(ctx.state, job, searched[followed])
             if not has_keeper:
                 settle_jobs(ctx.state)
-                wake_owner(ctx.state, job)
+                wake_later(ctx.state, job.owner)
                 del searched[followed]
         time.sleep(LINGER_SECONDS)
 
@@ -17649,14 +17684,13 @@ def job_send(
     if job.state != JobState.RUNNING or not job.child:
         raise ObkError("not-running", f"job {job.id} {job_words(job)}, so nothing was sent; see `obk job list`")
     since = JobOutput(ctx.fleet, job).size()
-    me = next(Processes().lineage(os.getpid()))
+    me = own_process()
     if own := is_owner(ctx, job):
         update_job(ctx.state, job, reader=me.pid, reader_start_id=me.start_id)
     if not silent:
         feed_job(ctx.fleet, job, (text if text.endswith("\n") else text + "\n").encode(), max(timeout, REPLY_SECONDS))
     if close:
-        with suppress(ProcessLookupError):
-            os.kill(job.pid, signal.SIGUSR1)
+        send_signal(job.pid, signal.SIGUSR1)
     printed = await_reply(ctx.state, job, since, until, timeout)
     job = job_now(ctx.state, job)._replace(given=job.given if own else since)
     answer = job_answer(ctx, job, unseen_output(ctx.fleet, job), tells_end=bool(job.ended))
@@ -18618,9 +18652,10 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 
 BRANCH_PREFIX = "obk/"
 GIT_SETTINGS = (
-    "core.fsmonitor=false", "core.sparseCheckout=false", "core.quotePath=true", "submodule.recurse=false", "gc.auto=0",
-    "maintenance.auto=false", "rerere.enabled=false", "core.safecrlf=false",
+    "-c", "core.fsmonitor=false", "-c", "core.quotePath=true", "-c", "submodule.recurse=false", "-c", "gc.auto=0",
+    "-c", "maintenance.auto=false", "-c", "rerere.enabled=false", "-c", "core.safecrlf=false",
 )  # fmt: skip
+WHOLE_CHECKOUT = ("-c", "core.sparseCheckout=false")  # for all but the user's own checkout
 BUILD_FOLDERS = (".build", "node_modules", "dist", "target", "DerivedData", "__pycache__", ".venv")
 INCLUDE_FILE = ".worktreeinclude"
 # In git's record of a worktree.
@@ -18654,8 +18689,7 @@ class Git:
             )
 
     def ask(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> ProgramResult:
-        settings = (word for setting in GIT_SETTINGS for word in ("-c", setting))
-        return git_in(cwd or self.path, *settings, *words, stdin=stdin, variables=variables)
+        return git_in(cwd or self.path, *GIT_SETTINGS, *WHOLE_CHECKOUT, *words, stdin=stdin, variables=variables)
 
     def run(self, *words: str | Path, cwd: Path | None = None, stdin: str = "", **variables: str) -> str:
         result = self.ask(*words, cwd=cwd, stdin=stdin, **variables)
@@ -18793,8 +18827,7 @@ class Git:
             self.move(branch, commit, before)
             return
         flags = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
-        settings = [word for each in GIT_SETTINGS if "sparse" not in each for word in ("-c", each)]
-        result = git_in(folder, *settings, "merge", "--quiet", *flags, commit)
+        result = git_in(folder, *GIT_SETTINGS, "merge", "--quiet", *flags, commit)
         if result.status:
             names = clipped(", ".join(re.findall(r"(?m)^\t(.+)", result.err)), 200)
             why = (
@@ -19282,8 +19315,7 @@ def try_lines(ctx: Context, repo: Repo) -> list[Data]:
 
 
 def run_to_end(state: State, job: Job) -> Job:
-    with state.transaction():
-        job = add_job(state, job)
+    job = add_job(state, job)
     try:
         start_job(state, job, takes_input=False)
         wait_until(lambda: not job_now(state, job).keeper() or job_now(state, job).ended, CHECK_SECONDS * 2)
@@ -19591,9 +19623,7 @@ def prepare_workplace(permissions: Permissions, session: Session) -> None:
     if repo.setup:
         # The session starts meanwhile, and hears of its end by letter.
         job = line_job(repo, worktree, Part.SETUP, repo.setup, session.label, CHECK_SECONDS)
-        with state.transaction():
-            job = add_job(state, job._replace(owed=True))
-        start_job(state, job, takes_input=False)
+        start_job(state, add_job(state, job._replace(owed=True)), takes_input=False)
 
 
 def follow_worktrees(state: State, before: Path, after: Path) -> list[Path]:
@@ -19751,7 +19781,7 @@ HOLD_FIXES = {
     Hold.GATE: NO_ROUNDS_LEFT,
     Hold.REVIEW: NO_ROUNDS_LEFT,
     Hold.CHECKS: "`obk mission resume {id}` asks GitHub again, and gives it more rounds if the check still fails",
-    Hold.SETUP: GATE_FIX + "; then run `obk mission resume {id}`, with --text if its worker is to mend it",
+    Hold.SETUP: GATE_FIX + "; then run `obk mission resume {id}`, with --text if its worker is to fix it",
     Hold.CONFLICT: "`obk mission resume {id}` has its worker resolve that, or add --base with a merge of your own",
     Hold.PREDECESSOR: "`obk mission resume {id}` goes on without that work",
     Hold.APPROVAL: (
@@ -20038,7 +20068,7 @@ class LockedMission:
             quiet = to == self.ctx.caller.label  # its own command is about to tell it
             subject = f"Mission {mission.id} {subject}"
             Mailbox(self.state, to).post(mission.sender, subject, log_text(text), mission.sender, quiet)
-        retry_waking(self.state, filter(None, [self.state.run_of(to)]))
+        wake_later(self.state, to)
 
     def hold(self, kind: str, why: str, authority: str = BY_OBK, text: str = "", /, **fields: Any) -> None:
         fields |= {"hold": kind, "why": log_text(why)}
@@ -21112,11 +21142,11 @@ def retire_members(locked: LockedMission) -> None:
     for label in mission.labels:  # or its letters to them would go on to the owner
         own = LETTERS.select(locked.state, "mailbox = ? AND sender = ?", label, mission.sender)
         Mailbox(locked.state, label).mark_read(own)
-    for bot in dict.fromkeys(map(mission.bot_of, mission.members)):
-        for grant in stored_grants(locked.state, bot) if is_bot_folder(locked.fleet.home(bot)) else ():
-            is_helper = grant.kind == GrantKind.MAKER and grant.value == mission.sender
-            if is_helper and not Supervisor(locked.ctx, bot, grant.session).retire():
-                raise ObkError("in-use", f"{bot}/{grant.session} cannot close its own tab")
+    for label, maker in stored_makers(locked.state).items():
+        bot, _, session = label.partition("/")
+        is_member = maker == mission.sender and is_bot_folder(locked.fleet.home(bot))
+        if is_member and not Supervisor(locked.ctx, bot, session).retire():
+            raise ObkError("in-use", f"{label} cannot close its own tab")
     # A mission that was reopened only to land has a gate, and no worker with whom that would go.
     drop_jobs(locked.state, jobs(locked.state, "owner = ?", mission.members.get(Member.WORKER)))
 
@@ -21353,7 +21383,7 @@ def _task_keys(written: Data, where: str | Path, more: Sequence[str]) -> Data:
 
 
 def cut_text_line(reader: YamlReader, node: YamlNode) -> int | None:
-    """Return the line of the first unquoted `text` that a comment follows, as in `text: Mend issue #12`."""
+    """Return the line of the first unquoted `text` that a comment follows, as in `text: Fix issue #12`."""
     for entry in node.entries:
         value = entry.node
         is_unquoted = entry.key == "text" and value.scalar is not None and reader.text[value.start] not in "|>'\""
@@ -21768,12 +21798,8 @@ def check_not_producer(locked: LockedMission, doing: str, judges: bool = True) -
     """Refuse the worker, and the sessions that it made. Nor may a session judge what it has submitted."""
     mission = locked.mission
     caller = locked.ctx.caller
-    makers = {
-        grant.session: grant.value
-        for grant in stored_grants(locked.state, mission.bot)
-        if grant.kind == GrantKind.MAKER
-    }
-    lineage = [caller.session, makers.get(caller.session)] if caller.bot == mission.bot else []
+    maker = stored_makers(locked.state, mission.bot).get(caller.label)
+    lineage = [caller.session, maker] if caller.bot == mission.bot else []
     # A harness in the bot's folder that is no session may be one that the worker started.
     unknown = caller.bot == mission.bot and not caller.session
     submitted = judges and caller.bot and caller.label == mission.submitter
@@ -22198,13 +22224,7 @@ def show_missions(answer: Data) -> Iterator[str]:
     "mission list",
     BOT_FLAG,
     Flag("--objective", "NAME", "only those for this objective"),
-    Flag(
-        "--limit",
-        "N",
-        "how many ended missions to show, the latest; 0 for all (default: 20)",
-        type=whole_number,
-        default=20,
-    ),
+    limit_flag("how many ended missions to show, the latest", 20),
     example="--objective billing",
     callers=Callers.FATHER,
     show=show_missions,
@@ -22612,7 +22632,7 @@ def clock_wanted(state: State) -> bool:
         or SETBACKS.first(state, "next_try NOT NULL")
         or any(timer.terms or timer.temp for timer in all_timers(state))
         or open_missions(state)
-        or JOBS.first(state, "ended IS NULL OR owed")
+        or JOBS.first(state, OPEN_JOB)
         or ANNOUNCEMENTS.first(state, "failed AND next_try NOT NULL")
     )
 
@@ -22776,7 +22796,7 @@ def due_steps(ctx: Context) -> Iterator[tuple[str, object]]:
         member = session_standing(state, mission.session_bot, mission.session)
         awaited = (gate, member, delivery_standing(state, mission), mission.why and sessions)
         yield f"mission {mission.id}", (mission, now > mission.due, setbacks, awaited)
-    if lost := [job.id for job in JOBS.select(state, "ended IS NULL OR owed") if not job.keeper()]:
+    if lost := [job.id for job in JOBS.select(state, OPEN_JOB) if not job.keeper()]:
         yield "jobs all", lost
     if runs_to_look_at(state):
         yield "screens all", now // SCREEN_SECONDS
@@ -22790,7 +22810,7 @@ def runs_to_look_at(state: State) -> list[Run]:
 
 def look_for_questions(ctx: Context) -> None:
     runs = runs_to_look_at(ctx.state)
-    sessions = [Session(run.bot, run.session, ctx.fleet.home(run.bot), {}, harness=run.harness) for run in runs]
+    sessions = [run.as_session(ctx.fleet) for run in runs]
     books = read_books(ctx.fleet, (run.bot for run in runs))
     for status in observe(ctx, sessions, books, tabs_if_known(ctx, warn=False)):
         catch_up(ctx.state, status)
@@ -22838,7 +22858,8 @@ def take_step(ctx: Context, kind: str, subject: str) -> None:
 #   - No turn is cut short, and no person's prompt is held back.
 #
 # Entry points: FLEET, Budget, BUDGETS, limit_words, written_amount, budget_place, budget_tokens, asked_budget,
-#   budget_of, budgets_in_force, set_budget, settle_budgets, spending_standing, spent_today, spent_budget, check_budget.
+#   check_policies, budget_of, budgets_in_force, set_budget, settle_budgets, spending_standing, spent_today,
+#   spent_budget, check_budget.
 
 FLEET = ""  # in place of a bot's name
 SPENT = "spent"  # this fact has the latest count of today's tokens
@@ -22882,6 +22903,14 @@ def budget_tokens(given: object, code: str, where: str) -> int | None:
 def asked_budget(fleet: Fleet, bot: str) -> int | None:
     path, key = budget_place(fleet, bot)
     return budget_tokens(read_yaml(path).get(key), "config", f"{path}: `{key}`")
+
+
+def check_policies(fleet: Fleet, bot: str) -> None:
+    """Refuse a budget or a switch that cannot be read. Whoever goes by one later takes its default in silence."""
+    path = budget_place(fleet, bot)[0]
+    for key in ["recover"] if bot else ["recover", "keep_conversations"]:
+        flag_setting(read_yaml(path), key, path)
+    asked_budget(fleet, bot)
 
 
 def budget_of(state: State, bot: str) -> Budget | None:
@@ -23088,7 +23117,7 @@ def question_items(ctx: Context, statuses: Sequence[SessionStatus]) -> Iterator[
         label = status.session.label
         run = status.run
         fix = f"go to its tab: obk attach {shell_word(label)}"
-        if not (run and run.hook_seen) and str(status.waiting_for).startswith(ROUTINE_QUESTIONS):
+        if not (run and run.hook_seen) and is_routine(status.waiting_for):
             fix = f"`obk session answer` trusts this folder and obk's hooks. For anything else, {fix}"
         cause = label, status.pid, run and run.turn, status.waiting_for
         since = state_since(status, run, None) or time.time()
@@ -23159,7 +23188,7 @@ def permission_items(ctx: Context, bot: Bot) -> Iterator[InboxItem]:
     if not missing:
         return
     seen = asked_digest(grants_report(permissions)["asked"])
-    asks = [visible(grant_words(each) + (each.session and f" for {each.session}")) for each in missing]
+    asks = [visible(request_words(each)) for each in missing]
     says = f"{bot.name} asks for {clipped('; '.join(asks), SNIPPET_LENGTH)}"
     fix = f"to refuse, take it out of {bot.where}"
     if any(map(opens_network, missing)):
@@ -23486,8 +23515,7 @@ def show_banner(ctx: Context, says: str) -> list[str]:
 
 def briefing(state: State, run: Run) -> list[str]:
     """Return the lines that tell Bot Father what is new in the inbox, as its owner speaks to it."""
-    is_temporary = GRANTS.matching(["bot", "session", "kind"])
-    if run.bot != FATHER or GRANTS.first(state, is_temporary, FATHER, run.session, GrantKind.MAKER):
+    if run.bot != FATHER or run.label in stored_makers(state, FATHER):
         return []
     new = sorted(ANNOUNCEMENTS.select(state, "NOT briefed ORDER BY rowid"), key=lambda row: URGENCY.index(row.kind))
     if not new:
@@ -23947,8 +23975,7 @@ def status_headline(answer: Data) -> str:
 
 def fleet_status(ctx: Context, bot: str | None, session: str | None, mine: bool) -> Data:
     statuses = fleet_statuses(ctx, bot, session, tabs_if_known(ctx), ctx.findings)
-    grants = stored_grants(ctx.state)
-    makers = {label_of(grant.bot, grant.session): grant.value for grant in grants if grant.kind == GrantKind.MAKER}
+    makers = stored_makers(ctx.state)
     sessions = [status_report(ctx, status, makers) for status in statuses]
     if mine:
         own = own_address(ctx)
@@ -24178,8 +24205,7 @@ def _booked_groups(state: State, home: Path, findings: Findings) -> Iterator[Con
     book = Book(home, {})
     names = []
     with findings.catch("config", home.name):
-        path = home / "sessions.yaml"
-        book = Book(path, read_yaml(path))
+        book = Book.in_folder(home)
     with suppress(*EXPECTED_ERRORS):
         names = [] if gone else [session.name for session in state.fleet.bot(home.name).sessions]
     archived: dict[str, list[Data]] = {}  # each name's past conversations, until an entry of that name has them
@@ -24705,9 +24731,9 @@ def conversation_report(conversation: str, tallies: Sequence[CallTotals]) -> Dat
 
 
 class GroupUsage(NamedTuple):
-    """What was read for a shelf."""
+    """What was read for a group of conversations."""
 
-    shelf: ConversationGroup
+    group: ConversationGroup
     conversations: dict[str, list[CallTotals]]
     gaps: dict[str, int]
 
@@ -24748,17 +24774,17 @@ def count_usage(
 
 
 def bot_usage(counts: Sequence[GroupUsage]) -> Data:
-    first = counts[0].shelf
-    loose = next((each for each in counts if each.shelf.session is None), None)
+    first = counts[0].group
+    loose = next((each for each in counts if each.group.session is None), None)
     sessions = [
-        {"name": each.shelf.session, "retired": each.shelf.retired, "total": summed(each.tallies)}
+        {"name": each.group.session, "retired": each.group.retired, "total": summed(each.tallies)}
         | {"conversations": each.reports(), "not_counted": each.gaps}
         for each in counts
         if each is not loose
     ]
     report = {"bot": first.bot, "home": str(first.home), "retired": first.home.parent.name == "retired"}
     report |= {"total": summed(tally for each in counts for tally in each.tallies), "sessions": sessions}
-    report |= {"retired_total": summed(tally for each in counts if each.shelf.retired for tally in each.tallies)}
+    report |= {"retired_total": summed(tally for each in counts if each.group.retired for tally in each.tallies)}
     report |= {"unclaimed": loose.reports() if loose else [], "unclaimed_total": summed(loose.tallies if loose else ())}
     return report | {"unclaimed_not_counted": loose.gaps if loose else dict.fromkeys(GAPS, 0)}
 
@@ -24834,11 +24860,11 @@ def usage(ctx: Context, bot_name: str | None, session_name: str | None, since: s
     catalog = Catalog(ctx.state)
     counts = count_usage(catalog, catalog.groups(bot_name, session_name, ctx.findings), start, end, ctx.findings)
     tallies = [tally for count in counts for tally in count.tallies]
-    homes = sorted({count.shelf.home for count in counts})
+    homes = sorted({count.group.home for count in counts})
     return {
         "since": since and timestamp(start),
         "until": until and timestamp(end),
-        "usage": [bot_usage([count for count in counts if count.shelf.home == home]) for home in homes],
+        "usage": [bot_usage([count for count in counts if count.group.home == home]) for home in homes],
         "total": summed(tallies),
         "by_model": summed_by(tallies, "model"),
         "by_day": summed_by(tallies, "day"),
@@ -24952,7 +24978,7 @@ def show_hits(answer: Data) -> Iterator[str]:
     SINCE_FLAG,
     Flag("--phrase", "", "only these words in this order"),
     Flag("--tools", "", "also in tools' input and output, and in subagents' conversations"),
-    Flag("--limit", "N", "the latest N; 0 for all (default: 20)", type=whole_number, default=20),
+    limit_flag("the latest N", 20),
     example="'orders migration' --bot api-bot --since 30d",
     callers=Callers.EVERY_BOT,
     show=show_hits,
@@ -25038,7 +25064,7 @@ def show_session_log(answer: Data) -> Iterator[str]:
     Flag("--conversation", "ID", "an earlier one, as `obk search` names it (default: the latest)"),
     SINCE_FLAG._replace(says=f"{SINCE_FLAG.says}; this goes back past a clear"),
     Flag("--tools", "", "also tools' input and output"),
-    Flag("--limit", "N", "the latest N messages; 0 for all (default: 40)", type=whole_number, default=40),
+    limit_flag("the latest N messages", 40),
     example="--bot api-bot --session daily --since yesterday",
     callers=Callers.EVERY_BOT,
     show=show_session_log,
@@ -25193,13 +25219,7 @@ def show_digest(answer: Data) -> Iterator[str]:
     "digest",
     BOT_FLAG,
     SINCE_FLAG._replace(says=f"{SINCE_FLAG.says} (default: 1d)"),
-    Flag(
-        "--limit",
-        "N",
-        f"how many of each bot's turns to print, the latest; 0 for all (default: {SHOWN_TURNS})",
-        type=whole_number,
-        default=SHOWN_TURNS,
-    ),
+    limit_flag("how many of each bot's turns to print, the latest", SHOWN_TURNS),
     example="--since yesterday",
     callers=Callers.FATHER,
     show=show_digest,
@@ -25213,11 +25233,11 @@ def digest(ctx: Context, bot_name: str | None, since: str | None, limit: int) ->
     catalog = Catalog(ctx.state)
     counts = count_usage(catalog, catalog.groups(bot_name, None, ctx.findings), start, float("inf"), ctx.findings)
     turns = [each for each in turns_since(ctx.state, start) if bot_name in (None, each["bot"])]
-    names = {each.shelf.bot for each in counts if each.conversations} | {each["bot"] for each in turns}
+    names = {each.group.bot for each in counts if each.conversations} | {each["bot"] for each in turns}
     names |= {name for name in ctx.fleet.bot_names() if bot_name in (None, name)}
     digests = []
     for name in sorted(names):
-        tallies = [tally for each in counts if each.shelf.bot == name for tally in each.tallies]
+        tallies = [tally for each in counts if each.group.bot == name for tally in each.tallies]
         digests.append(bot_digest(ctx, name, start, [each for each in turns if each["bot"] == name], tallies))
     total = summed(tally for each in counts for tally in each.tallies)
     return {"since": timestamp(start), "limit": limit, "digest": digests, "total": total, "inbox": len(read_inbox(ctx))}
@@ -25302,11 +25322,8 @@ def check_fleet_files(health: HealthCheck) -> None:
     fleet = health.fleet
     path = fleet.root / "defaults.yaml"
     with health.trying(None, path):
-        defaults = fleet.defaults()
-        check_keys(health, None, path, "", defaults, DEFAULTS_KEYS)
-        for key in ("keep_conversations", "recover"):
-            flag_setting(defaults, key, path)
-        asked_budget(fleet, FLEET)
+        check_keys(health, None, path, "", fleet.defaults(), DEFAULTS_KEYS)
+        check_policies(fleet, FLEET)
     if os.pathsep in str(fleet.root):
         says = f"{fleet.root} has a `{os.pathsep}`, so it cannot be on a PATH and sessions do not find `obk`"
         health.add("obk-unreachable", None, f"{says}; run `obk down`, rename the folder, and run `obk up`")
@@ -25340,8 +25357,7 @@ def check_bot_file(health: HealthCheck, bot: Bot) -> None:
     parts: list[tuple[str, Data, Sequence[str]]] = [("", bot.written, BOT_KEYS)]
     parts += [(f", session {each.name}", each.written, ("name", *SETTINGS)) for each in bot.sessions]
     with health.trying(bot.name, bot.where):
-        flag_setting(bot.written, "recover", bot.where)
-        asked_budget(health.fleet, bot.name)
+        check_policies(health.fleet, bot.name)
     with health.trying(bot.name, bot.where):
         for server in parse_servers(bot):
             variables = fleet_variables(health.state) | bot_variables(health.fleet, bot.name) if server.env else {}
@@ -25413,7 +25429,7 @@ def check_grants(health: HealthCheck, permissions: Permissions) -> None:
     for fault in filter(None, map(rule_fault, permissions.rules())):
         health.add("bad-rule", bot.name, f"{bot.where}: {fault}", where=bot.where)
     if missing := permissions.missing(permissions.asked()):
-        asks = "; ".join(grant_words(each) + (each.session and f" for {each.session}") for each in missing)
+        asks = "; ".join(map(request_words, missing))
         says = f"{bot.name} asks for what nobody has granted, so this takes the owner's yes: {asks}"
         with health.ctx.findings_apart():
             seen = fleet_grants_report(health.ctx, bot.name)["seen"]
@@ -25628,7 +25644,7 @@ def check_books(health: HealthCheck, bots: Sequence[Bot]) -> None:
             book = Book.read(fleet, bot.name)
             check_book(health, bot, book)
             ended |= retired_work_dirs(bot, book)
-    own = {each.pid for each in processes.lineage(os.getpid())}
+    own = processes.own_lineage()
     if ended:
         for pid, cwd in processes.folders().items():
             folder = next((each for each in (cwd, *cwd.parents) if each in ended), None)
@@ -25810,7 +25826,7 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
     was_due = harness.wake_method == WakeMethod.BELL or seen or (run.prompt_checksum and not run.record)
     if status.state == SessionState.WAITING:
         says = f"{label} has not started yet: it asks {status.waiting_for}"
-        is_known = str(status.waiting_for).startswith(ROUTINE_QUESTIONS)
+        is_known = is_routine(status.waiting_for)
         fix = f"obk session answer {session.flags}" if is_known else f"obk attach {shell_word(label)}"
         health.add("start-question", label, says, fix)
     elif was_due and time.time() - run.sent_at > START_SECONDS:
@@ -25973,7 +25989,7 @@ def show_health(answer: Data) -> Iterator[str]:
     tool=Tool(READS, lambda answer: f"findings: {answer['trouble']}" if answer["found"] else "ok: Nothing was found."),
 )
 def health_command(ctx: Context, bot_name: str | None) -> Data:
-    """Say what is wrong, and the command that mends it. Changes nothing."""
+    """Say what is wrong, and the command that fixes it. Changes nothing."""
     answer = check_health(ctx, bot_name, with_versions=ctx.as_json)
     if count := len(list(ctx.findings)):
         answer["trouble"] = f"health has {counted(count, 'finding')}"
@@ -26105,7 +26121,7 @@ def make_repository(fleet: Fleet) -> None:
         return
     result = run_program([git, "init", "--quiet"], cwd=fleet.root, env=variables)
     if result.status:
-        raise ObkError("no-git", f"`git init` failed in {fleet.root} ({result.error_text}); mend that, then try again")
+        raise ObkError("no-git", f"`git init` failed in {fleet.root} ({result.error_text}); fix that, then try again")
 
 
 def check_place(fleet: Fleet, harness: Harness) -> None:
@@ -26179,7 +26195,7 @@ def init(ctx: Context, harness_name: str, host_kind: str | None, pack_path: str 
     if any(tab["name"] and tab["outcome"] != StartOutcome.FAILED for tab in answer["tabs"]):
         return answer | {"next": f"To talk to Bot Father, {ctx.host.way_to(father.sessions[0])}."}
     failed = failures_in(answer) or ctx.findings.failures()
-    fix = "Mend what obk reports" if failed else "Run `obk unpause --bot bot-father`"
+    fix = "Fix what obk reports" if failed else "Run `obk unpause --bot bot-father`"
     return answer | {"next": f"Bot Father is not running. {fix}, then run this command again."}
 
 
@@ -26259,7 +26275,7 @@ class Launchd(LoginService):
                     fix = "move it out and run `obk autostart on` again, or give /bin/sh Full Disk Access"
                     found.append(f"macOS keeps a login agent out of {guarded}, and {path} is in there; {fix}")
         if said := read_optional(self.errors).strip().rpartition("\n")[2]:
-            found.append(f"a start at login has failed with {said!r}; mend that, and run `obk autostart on` again")
+            found.append(f"a start at login has failed with {said!r}; fix that, and run `obk autostart on` again")
         return found
 
 

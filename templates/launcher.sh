@@ -4,7 +4,7 @@ python={{python}}
 kit={{kit}}
 fail() {
     # Never status 2: from a hook, that wakes or blocks the harness.
-    echo "obk: $1; run \`python3 PATH/TO/obk.py up\` in the bots folder to mend this launcher" >&2
+    echo "obk: $1; run \`python3 PATH/TO/obk.py up\` in the bots folder to fix this launcher" >&2
     exit 1
 }
 [ -x "$python" ] || python=$(command -v python3) || fail "its Python is gone and there is no python3 on PATH"
