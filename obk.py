@@ -7435,10 +7435,10 @@ def parse_time(text: str | None, flag: str, unset: float) -> float:
 #   - obk marks what it writes, and changes only what carries its mark.
 #   - A bot's files are planned and written under its bot.yaml's lock.
 #
-# Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, Skill, skill_folders, skill_grant_value,
-#   find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote, read_sources,
-#   clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files, build_bots, about_bot,
-#   named_role, role_report, profile_path.
+# Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, FATHER_SKILLS, Skill, skill_folders,
+#   skill_grant_value, find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote,
+#   read_sources, clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files, build_bots,
+#   about_bot, named_role, role_report, profile_path.
 
 
 # ---- rules -----------------------------------------------------------------------------------------------------------
@@ -7688,6 +7688,10 @@ def rules_list(ctx: Context, bot_name: str | None, defaults: bool) -> Data:
 # A bot gets a skill as a link in each of two folders. A record beside them says which links are obk's, and a link is
 # changed only while it is as the record has it. A running harness takes up a change within 10 s, untold.
 
+FATHER_SKILLS = (
+    "kit:obk-bot-building", "kit:obk-delegating", "kit:obk-finops", "kit:obk-fleet-review", "kit:obk-fleet-running",
+    "kit:obk-grooming",
+)  # fmt: skip
 SKILL_RECORD = ".obk-skills.yaml"
 SKILL_RECORD_HEADER = "# The skill links that obk made here. One that no longer matches its line is left alone.\n"
 
@@ -11942,6 +11946,19 @@ def warn_of_hidden_tabs(ctx: Context) -> None:
         ctx.findings.warn(ctx.host.kind, says)
 
 
+def offer_father_skills(ctx: Context) -> None:
+    """Say once that Bot Father lacks a skill which a new one would have. Its list is the user's, so obk adds none."""
+    key = "offered skills"
+    offered = (ctx.state.recall(key) or "").split()
+    with suppress(*EXPECTED_ERRORS):
+        listed = skill_entries(ctx.fleet, ctx.fleet.bot(FATHER))
+        lacking = [each for each in FATHER_SKILLS if each not in (*offered, *listed)]
+        if lacking and set(listed) & set(FATHER_SKILLS):
+            lines = ", ".join(f"`obk skills add --bot {FATHER} --skill {each}`" for each in lacking)
+            ctx.findings.warn("skill", f"Bot Father lacks skills that a new one gets; to add them, run {lines}", FATHER)
+        ctx.state.remember(key, " ".join(FATHER_SKILLS))
+
+
 def prepare_to_start(ctx: Context) -> None:
     """Write the launcher and check the host. A command that starts sessions does this before it changes anything."""
     write_local_files(ctx.fleet, ctx.pack)
@@ -12011,6 +12028,7 @@ def up(ctx: Context, bot_name: str | None, session_name: str | None, host_kind: 
     prepare_to_start(ctx)
     if bot_name is None:
         share_variables(ctx)
+        offer_father_skills(ctx)
     return start_bots(ctx, bots, whole=session_name is None)
 
 
@@ -22415,6 +22433,10 @@ def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
                 data["name"] = new
             if data.get("reviewer") == old:
                 data["reviewer"] = new
+    with fleet.bot_locked(new):
+        path = fleet.home(new) / "bot.yaml"
+        before, after = (template(ctx.pack, path.name, title=display_name(name)) for name in (old, new))
+        save_text(path, read_text(path).replace(before, after, 1), path.parent)  # the comment that obk began it with
     return follow_worktrees(ctx.state, fleet.home(old) / "work", fleet.home(new) / "work")
 
 
@@ -26094,15 +26116,13 @@ def report_problem(ctx: Context, text: str | None, text_file: str | None) -> Dat
 
 # ---- init ------------------------------------------------------------------------------------------------------------
 
-FATHER_SKILLS = ("bot-building", "delegating", "finops", "fleet-review", "fleet-running", "grooming")
-
 
 def seed_fleet(ctx: Context, harness: str) -> Data:
     files = {name: template(ctx.pack, name) for name in ("defaults.yaml", "skills.yaml")}
     files |= {".gitignore": template(ctx.pack, "gitignore"), "rules/.gitkeep": "", "skills/.gitkeep": ""}
     created = seed_files(ctx.fleet.root, files)
     father = new_bot(FATHER, harness, template(ctx.pack, "bot-father.md")) | {"sessions": [{"name": FATHER_SESSION}]}
-    created += seed_bot(ctx, father | {"skills": [f"kit:obk-{name}" for name in FATHER_SKILLS]})
+    created += seed_bot(ctx, father | {"skills": list(FATHER_SKILLS)})
     with editing_bot(ctx.fleet, FATHER) as data:
         wanted: Data = {"harness": harness, "sessions": [{"name": FATHER_SESSION}]}
         completed = [key for key in wanted if not data.get(key)]
@@ -26475,18 +26495,22 @@ def kit_from_archive(path: Path) -> NewKit:
     return NewKit(str(path), version, is_newer, lambda: lasting_copy(files) / "obk.py", lambda: None)
 
 
-def run_up(fleet: Fleet, module: Path) -> dict[str, str]:
-    """Run a kit's `up`. Return its failures by what they are about, since releases word them differently."""
+def run_up(fleet: Fleet, module: Path) -> tuple[dict[str, str], list[str]]:
+    """Run a kit's `up`. Return its failures by what they are about, since releases word them differently, and its
+    warnings. A failure of the whole is about nothing.
+    """
     try:
         argv: list[str | Path] = [sys.executable, "-I", module, "up", "--json", "--bots", fleet.root]
         result = run_program(argv, limit=UP_SECONDS)
     except EXPECTED_ERRORS as error:
-        return {"": str(explain(error))}
+        return {"": str(explain(error))}, []
     answer = json_object(result.out)
     if "tabs" not in answer:
-        return {"": dig(answer, "error", "message") or clipped("".join(result.err.splitlines()[-1:]), SNIPPET_LENGTH)}
+        last_line = clipped("".join(result.err.splitlines()[-1:]), SNIPPET_LENGTH)
+        return {"": dig(answer, "error", "message") or last_line}, []
     items = ((key, each) for key, part in answer.items() for each in as_list(part) if dig(each, "trouble"))
-    return {f"{key} {each.get('bot')} {each.get('name')}": each["trouble"] for key, each in items}
+    failures = {f"{key} {each.get('bot')} {each.get('name')}": each["trouble"] for key, each in items}
+    return failures, [each["says"] for each in answer["found"]]
 
 
 def undo_migration(state: State) -> None:
@@ -26502,7 +26526,7 @@ def undo_migration(state: State) -> None:
 def switch_kit(ctx: Context, kit: NewKit) -> Data:
     """Move the fleet to a new kit, and back if its `up` fails at anything that works with this one."""
     state = ctx.state
-    known = run_up(ctx.fleet, module_path())
+    known = run_up(ctx.fleet, module_path())[0]
     if "" in known:
         raise ObkError("failed", f"nothing was updated, since `obk up` fails as it is: {known['']}")
     module = kit.install()
@@ -26510,18 +26534,18 @@ def switch_kit(ctx: Context, kit: NewKit) -> Data:
     state.remember("pack", None)
     state.log("update", detail=f"from {__version__} to {kit.version}")
     state.is_changed = False  # this process may not be able to read it afterwards
-    failures = run_up(ctx.fleet, module)
+    failures, warnings = run_up(ctx.fleet, module)
     new = [why for about, why in failures.items() if about not in known]
     if not new:
-        for why in failures.values():
-            ctx.findings.warn("update", f"as before the update, {why}")
+        for says in [*failures.values(), *warnings]:
+            ctx.findings.warn("update", says)
         return {"updated": True, "kit": str(module.parent)}
     kit.take_back()
     undo_migration(state)
     state.remember("pack", pack)
     state.log("update", detail=f"back to {__version__}")
     trouble = f"`up` of obk {kit.version} failed ({new[0]}), so the fleet is back on {__version__}"
-    for about, why in run_up(ctx.fleet, module_path()).items():
+    for about, why in run_up(ctx.fleet, module_path())[0].items():
         if about not in known:
             ctx.findings.fail("update", why)
     return {"trouble": trouble}

@@ -47,3 +47,10 @@ def test_init_does_not_fall_back_to_tmux_when_orca_is_not_running(make_world):
     world.host.fake.set(running=False)
     assert "Orca is not running" in world.refusal("init", "--harness", "claude")
     assert world.launches() == []
+
+
+def test_a_bot_father_from_an_earlier_release_is_offered_a_new_skill_once(fleet):
+    fleet.replace("bots/bot-father/bot.yaml", "  - kit:obk-fleet-running\n", "")
+    [offer] = fleet.obk("up")["found"]
+    assert "`obk skills add --bot bot-father --skill kit:obk-fleet-running`" in offer["says"]
+    assert fleet.obk("up")["found"] == []

@@ -131,7 +131,7 @@ def test_settings_that_name_it_change_and_words_are_pointed_out(fleet):
     found = [(each["file"].removeprefix(f"{fleet.bots}/"), each["text"]) for each in answer["mentions"]]
     assert [text for file, text in found if file == "rules/merging.md"] == ["Ask Reviewer first."]
     assert any(file == "bots/developer/bot.yaml" and "sends reviewer" in text for file, text in found)
-    assert not any("AGENTS.md" in file or text == "reviewer: critic" for file, text in found)
+    assert not any("AGENTS.md" in file or text.startswith(("reviewer: critic", "#")) for file, text in found)
 
 
 @pytest.mark.parametrize("what", RENAMES)
