@@ -8935,7 +8935,9 @@ def show_new_bots(answer: Data) -> Iterator[str]:
         for written in plan:
             yield from [*planned_lines(written), ""]
     if repo := answer.get("repo"):
-        yield f"The repository {repo['name']} is {repo['path']}."
+        yield f"The repository {repo['name']} is {Path(repo['path'], repo['workdir'] or '')}."
+        if not repo["verify"]:
+            yield f"To have its missions tested, find and try its tests: obk repo add {repo['name']} --check"
     yield from show_build_warnings(answer)
     if answer["dry_run"]:
         yield "Nothing has been made."
@@ -9029,7 +9031,7 @@ def team_create(
     answer = {"team": team, **make_bots(ctx, plan, dry_run, may_be_there=True)}
     if place and not dry_run:
         store_repo(ctx.state, place)
-    return answer | {"repo": place and {"name": place.name, "path": str(Path(place.path, place.workdir))}}
+    return answer | {"repo": place and repo_report(place)}
 
 
 def show_teams(answer: Data) -> Iterator[str]:
@@ -10365,7 +10367,7 @@ def env_list(ctx: Context, bot_name: str | None) -> Data:
 #   check_not_father, check_name_free, unretirable_sessions, in_key_order, forget_earlier_session, restart_needed,
 #   show_restart_needed, attach, TEMP_NAME, TEMP_BOT, TempRequest, maker_session, approval_of, temp_settings,
 #   inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words, way_to_wait, own_temp, SAVE_SECONDS,
-#   Supervisor.
+#   starter_mark, Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -13560,6 +13562,11 @@ def temp_retire(ctx: Context, name: str, bot_name: str | None) -> Data:
 SAVE_SECONDS = 2
 
 
+def starter_mark(label: str) -> str:
+    """Return the name of the process that is starting a session, and will answer its routine questions."""
+    return f"starting {label}"
+
+
 class TaskProgress(NamedTuple):
     """How far a supervised session is."""
 
@@ -13616,15 +13623,21 @@ class Supervisor:
         self.put_back()
         bot = self.ctx.fleet.bot(self.bot)
         session = bot.session(self.name)
-        with self.ctx.findings_apart() as findings:
-            answer = start_bots(self.ctx, [bot._replace(sessions=[session])], whole=False)
-        tab = answer["tabs"][0] if answer["tabs"] else {}
+        state = self.ctx.state
+        state.remember_process(starter_mark(self.label), own_process())
+        try:
+            with self.ctx.findings_apart() as findings:
+                answer = start_bots(self.ctx, [bot._replace(sessions=[session])], whole=False)
+            tab = answer["tabs"][0] if answer["tabs"] else {}
+            if tab.get("outcome") == StartOutcome.WAITING:
+                answer_questions(self.ctx, session, ROUTINE_MENUS)
+        finally:
+            state.remember_process(starter_mark(self.label), None)
         if not tab or tab["outcome"] == StartOutcome.FAILED:
             reasons = [*failures_in(answer), *findings.failures(), *tab.get("screen", ())]
             raise ObkError("failed", "; ".join(reasons) or "it is paused")
         if tab["outcome"] == StartOutcome.WAITING:
-            answer_questions(self.ctx, session, ROUTINE_MENUS)
-            announce(self.ctx.state)
+            announce(state)
 
     def begin(self) -> None:
         """Start it for a piece of work. Where nobody would see a start fail, that is a death like any other."""
@@ -18658,8 +18671,8 @@ def groom(ctx: Context, on: bool, off: bool, now: bool, compact: bool, at: str |
 #   - What the user commits names a repository, and never its path.
 #
 # Entry points: BRANCH_PREFIX, unquoted, Git, Worktree, GATE_FIX, Mode, MODES, chosen_mode, Part, Repo, repos,
-#   named_repo, reviewing_bot, prepare_part, line_job, job_transcript, has_passed, store_repo, chosen_repo, workplace,
-#   checked_worktree, prepare_workplace, follow_worktrees, repository_advice.
+#   named_repo, reviewing_bot, prepare_part, line_job, job_transcript, has_passed, repo_report, store_repo, chosen_repo,
+#   workplace, checked_worktree, prepare_workplace, follow_worktrees, repository_advice.
 
 
 # ---- git and worktrees -----------------------------------------------------------------------------------------------
@@ -23130,7 +23143,8 @@ def question_items(ctx: Context, statuses: Sequence[SessionStatus]) -> Iterator[
         with suppress(*EXPECTED_ERRORS):
             questions = open_questions(ctx, status)
         yield from (question_item(ctx, status, *each) for each in questions)
-        if status.state == SessionState.WAITING and not questions:
+        is_untold = status.state == SessionState.WAITING and not questions
+        if is_untold and not ctx.state.known_process(starter_mark(status.session.label)):
             untold.append(status)
     screens = {}
     with suppress(*EXPECTED_ERRORS):
