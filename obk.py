@@ -2064,6 +2064,11 @@ class BotServer(NamedTuple):
     env: list[str]  # the names of the variables that it needs
 
     @property
+    def argv(self) -> list[str]:
+        """Its command as a harness must get it, since no shell reads that."""
+        return [os.path.expanduser(word) if word.startswith("~/") else word for word in self.command]
+
+    @property
     def words(self) -> str:
         variables = f" (with {', '.join(self.env)})" if self.env else ""
         return f"{self.name}: {' '.join(map(shell_word, self.command))}{variables}"
@@ -2835,6 +2840,11 @@ def stored_format(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
+def refused_mark(fleet: Fleet, number: int) -> Path:
+    """Return the file which keeps the processes that a failed update has left from migrating state.db again."""
+    return fleet.local / f"state.db.refused-{number}"
+
+
 def apply_migrations(db: sqlite3.Connection) -> None:
     found = stored_format(db)
     if found == 1:
@@ -2966,6 +2976,8 @@ class State:
             found = self._checked_format(db)
             if found == STATE_FORMAT:
                 return
+            if refused_mark(self.fleet, STATE_FORMAT).exists():
+                raise ObkError("state", f"the fleet has gone back from obk {__version__}; to take it up, run its `up`")
             with self._migrating(), db:
                 db.execute("BEGIN IMMEDIATE")
                 with (
@@ -3824,7 +3836,7 @@ class Launch(NamedTuple):
 
     def servers_as_json(self) -> str:
         """Return the servers as Claude Code and Pi take them. There, a server inherits every variable."""
-        servers = {each.name: {"command": each.command[0], "args": each.command[1:]} for each in self.servers}
+        servers = {each.name: {"command": each.argv[0], "args": each.argv[1:]} for each in self.servers}
         return json.dumps({"mcpServers": servers})
 
 
@@ -5279,9 +5291,9 @@ class Codex(Harness):
         if fleet.local.exists() and not os.access(fleet.local, os.W_OK):
             raise ObkError(
                 "sandbox",
-                "obk is inside Codex's sandbox, where it cannot see the fleet; run it as a plain command,"
-                " with no pipe or redirect, and each text in one pair of quotes with no escapes."
-                " One that no rule allows needs a yes to run outside the sandbox",
+                "obk is inside Codex's sandbox, where it cannot see the fleet. If no rule allows this command, request"
+                " escalated permissions for it. If one does, run it as a plain command, with no pipe or redirect,"
+                " and each text in one pair of quotes with no escapes",
             )
 
     def _hooks(self, *launcher: str) -> dict[str, Data]:
@@ -5420,9 +5432,9 @@ class Codex(Harness):
             words += self._repository_arguments(launch, launch.workplace)
         elif launch.resumes:
             words += ["-C", str(session.home)]
-        for name, command, variables in launch.servers:
-            server = {"command": command[0], "args": command[1:], "env_vars": variables}
-            words += ["-c", f"mcp_servers.{name}={toml_value(server)}"]
+        for server in launch.servers:
+            keys = {"command": server.argv[0], "args": server.argv[1:], "env_vars": server.env}
+            words += ["-c", f"mcp_servers.{server.name}={toml_value(keys)}"]
         return [
             *words,
             # The shared daemon would run every tab's hooks in the first tab's environment.
@@ -8763,6 +8775,8 @@ def show_roster(answer: Data) -> Iterator[str]:
         lines = [bot["charter"].partition("\n")[0]] if "charter" in bot else []
         lines += [f"{key}: {', '.join(bot[key])}" for key in ("rules", "skills") if bot[key]]
         lines += [f"MCP server {BotServer(**each).words}" for each in bot["mcp_servers"]]
+        if "reviewer" in bot:
+            lines.append(f"its missions are reviewed by {bot['reviewer']}")
         for session in bot["sessions"]:
             shown = (key for key in SETTINGS if key not in ("harness", "prompt", "prompt_file", "paused"))
             settings = [session["harness"], *(setting_words(key, session[key]) for key in shown if session.get(key))]
@@ -8788,7 +8802,7 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
     bots = ctx.fleet.select(bot_name, findings=ctx.findings)
     books = read_books(ctx.fleet, (bot.name for bot in bots), ctx.findings)
     report_unreadable_sessions(bots, ctx.findings)
-    retired = [] if bot_name else [home.name for home in ctx.fleet.retired_homes()]
+    retired = [] if bot_name else sorted(retired_bots(ctx.fleet))
     for bot in bots:
         book = books[bot.name]
         sessions = [
@@ -8800,7 +8814,9 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
         lists["mcp_servers"] = []
         with ctx.findings.catch("config", bot.name):
             lists["mcp_servers"] = [each._asdict() for each in parse_servers(bot)]
-        listed.append(without_unset(about | {"orca": book.data.get("orca")}) | lists)
+        listed.append(
+            without_unset(about | {"reviewer": bot.written.get("reviewer"), "orca": book.data.get("orca")}) | lists
+        )
         retired += (f"{bot.name}/{name}" for name in unretirable_sessions(bot, book))
     return {"roster": listed, "retired": retired}
 
@@ -10009,7 +10025,10 @@ def permission_list(ctx: Context, bot_name: str | None) -> Data:
 def show_accepted(answer: Data) -> Iterator[str]:
     yield from grant_lines("Now granted:", answer["accepted"])
     yield from obsolete_lines("The npm kit's default rules, now dropped:", answer["dropped"])
-    yield "`obk up` starts what was waiting for this." if answer["accepted"] else "The files ask for nothing new."
+    if answer["accepted"]:
+        yield "`obk up` starts what was waiting for this, and `obk restart --stale` gives it to what is running."
+    else:
+        yield "The files ask for nothing new."
 
 
 @command(
@@ -10360,14 +10379,14 @@ def env_list(ctx: Context, bot_name: str | None) -> Data:
 #
 # Entry points: START_SECONDS, SessionStatus, in_turn, read_books, observe, fleet_statuses, observe_one, tabs_if_known,
 #   current_record, stale_reasons, was_moved, rules_checksum, prompt_checksum, NOT_RUNNING, SAMPLE_BYTES, Claim, CLAIMS,
-#   goes_on_from, keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION, WATCH_SECONDS,
-#   new_token, surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs, show_up,
-#   prepare_to_start, start_bots, check_closable, is_inside, defer, show_deferred, close_sessions, settled_statuses,
-#   remove_session_files, check_project_free, move_home, restart_mark, check_can_restart, restart_blocker,
-#   check_not_father, check_name_free, unretirable_sessions, in_key_order, forget_earlier_session, restart_needed,
-#   show_restart_needed, attach, TEMP_NAME, TEMP_BOT, TempRequest, maker_session, approval_of, temp_settings,
-#   inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words, way_to_wait, own_temp, SAVE_SECONDS,
-#   starter_mark, Supervisor.
+#   kept_folder, goes_on_from, keep_record, release_record, last_home, is_compact, archive_entries, NO_CONVERSATION,
+#   WATCH_SECONDS, new_token, surroundings, why_ended, instructions_file, remove_run_files, check_start, booked_tabs,
+#   show_up, prepare_to_start, start_bots, check_closable, is_inside, defer, show_deferred, close_sessions,
+#   settled_statuses, remove_session_files, check_project_free, move_home, restart_mark, check_can_restart,
+#   restart_blocker, check_not_father, retired_bots, check_name_free, unretirable_sessions, in_key_order,
+#   forget_earlier_session, restart_needed, show_restart_needed, attach, TEMP_NAME, TEMP_BOT, TempRequest,
+#   maker_session, approval_of, temp_settings, inherited_grants, plan_temp, add_temporary, is_leftover, leftover_words,
+#   way_to_wait, own_temp, SAVE_SECONDS, starter_mark, Supervisor.
 
 
 # ---- observing -------------------------------------------------------------------------------------------------------
@@ -11828,6 +11847,7 @@ def booked_tabs(state: State, book: Book, bot: str) -> set[str]:
 
 # ---- up --------------------------------------------------------------------------------------------------------------
 
+RELEASE = "release"  # this fact is the version that last started sessions
 HOST_FLAG = Flag(
     "--host",
     "|".join(HOSTS),
@@ -11964,6 +11984,11 @@ def offer_father_skills(ctx: Context) -> None:
 def prepare_to_start(ctx: Context) -> None:
     """Write the launcher and check the host. A command that starts sessions does this before it changes anything."""
     write_local_files(ctx.fleet, ctx.pack)
+    before = ctx.state.recall(RELEASE) or ""
+    if version_numbers(before) > version_numbers(__version__):
+        says = f"this has taken the fleet back from obk {before} to {__version__}, at {module_path()}"
+        ctx.findings.warn("kit", f"{says}; if that was not meant, run the newer one's `up`")
+    ctx.state.remember(RELEASE, __version__)
     ctx.host.check()
 
 
@@ -12375,6 +12400,8 @@ def remove_from_bot(ctx: Context, bot_name: str, name: str) -> None:
     session = bot.session(name) if bot.has(name) else None
     with Book.editing(ctx.fleet, bot_name) as book:
         settings = session and session.written
+        if session and name in asking_sessions(ctx.state, bot_name):
+            settings = session.written | {"approval": Approval.ASK}
         if "temporary" in book.entry(name):
             settings = None
             with suppress(OSError):  # only if it is empty
@@ -12420,6 +12447,11 @@ def retirement_mark(place: Path) -> str:
     return f"retired {place.name}"
 
 
+def asking_sessions(state: State, bot: str) -> list[str]:
+    """Return the sessions that the owner has set to `ask`. That limit is no permission, and outlasts a retirement."""
+    return [each.session for each in stored_grants(state, bot) if each[2:] == (GrantKind.APPROVAL, Approval.ASK)]
+
+
 def note_retirement(state: State, bot: str, place: Path) -> None:
     """Keep for `unretire` what `forget_bot` is about to drop. Of its variables, only the names are kept."""
     timers = TIMERS.select(state, "bot = ? AND terms NOT NULL", bot)
@@ -12428,6 +12460,7 @@ def note_retirement(state: State, bot: str, place: Path) -> None:
         "budgets": [each.tokens for each in BUDGETS.select(state, "bot = ?", bot)],
         "variables": list(bot_variables(state.fleet, bot)),
         "rules": [grant.value for grant in stored_grants(state, bot) if grant.kind == GrantKind.RULE],
+        "asking": asking_sessions(state, bot),
     }
     state.remember(retirement_mark(place), json.dumps(known))
 
@@ -12462,6 +12495,7 @@ def retire_bot(ctx: Context, name: str, argv: Sequence[str]) -> Data:
         ctx.host.remove_project(name)
     if there:
         note_retirement(ctx.state, name, place)
+        claim_conversations(ctx.state, name)
         move_home(ctx.state, name, home, place)
         follow_worktrees(ctx.state, home / "work", place / "work")
     CLAIMS.rename(ctx.state, name, retirement_mark(place))
@@ -12805,16 +12839,17 @@ def retire(ctx: Context, bot_name: str, session_name: str | None) -> Data:
 # What was retired comes back as its files have it, and they only ask. So it waits for the grants that it needs.
 
 
-def retired_home(fleet: Fleet, name: str) -> Path:
-    """Return the folder of the last bot of this name that was retired. A second one's ends in -2."""
-    homes = fleet.retired_homes()
-    later = [home for home in homes if re.fullmatch(f"{name}-[0-9]+", home.name)]
-    own = [home for home in homes if home.name == name]
-    own += [home for home in later if read_yaml(home / "bot.yaml").get("name") != home.name]
-    if not own:
-        known = known_names(name, (home.name for home in homes), "the retired ones are")
-        raise ObkError("not-found", f"there is no retired bot {name!r} ({known}); for a session, give --session")
-    return max(own, key=lambda home: (len(home.name), home.name))
+def retired_bots(fleet: Fleet) -> dict[str, Path]:
+    """Return the folder of the last bot of each name that was retired. A second one's ends in -2."""
+    homes = {}
+    for home in sorted(fleet.retired_homes(), key=lambda home: (len(home.name), home.name)):
+        name = home.name
+        with suppress(*EXPECTED_ERRORS):
+            written = str(read_yaml(home / "bot.yaml").get("name"))
+            if re.fullmatch(f"{re.escape(written)}-[0-9]+", name):
+                name = written
+        homes[name] = home
+    return homes
 
 
 def unretire_bot(ctx: Context, name: str) -> list[str]:
@@ -12823,9 +12858,12 @@ def unretire_bot(ctx: Context, name: str) -> list[str]:
     home = ctx.fleet.home(name)
     mark = f"unretiring {name}"  # so that an interrupted command can be finished
     if not state.recall(mark):
-        place = retired_home(ctx.fleet, name)
+        homes = retired_bots(ctx.fleet)
+        if name not in homes:
+            others = known_names(name, homes, "the retired ones are")
+            raise ObkError("not-found", f"there is no retired bot {name!r} ({others}); for a session, give --session")
         check_name_free(state, name, f"first give that one another name with `obk bot rename --bot {name}`")
-        state.remember(mark, place.name)
+        state.remember(mark, homes[name].name)
     place = inside(ctx.fleet.root / "retired" / str(state.recall(mark)), ctx.fleet.root)
     move_home(state, name, place, home)
     follow_worktrees(state, place / "work", home / "work")
@@ -12840,10 +12878,15 @@ def unretire_bot(ctx: Context, name: str) -> list[str]:
             TIMERS.insert(state, Timer(name, began=time.time() // 60 * 60, **timer), "REPLACE")
         for tokens in known.get("budgets", ()):
             BUDGETS.insert(state, Budget(name, tokens), "REPLACE")
+        store_grants(state, [Grant(name, each, GrantKind.APPROVAL, Approval.ASK) for each in known.get("asking", ())])
         CLAIMS.rename(state, retirement_mark(place), name)
         state.remember(retirement_mark(place), None)
         state.remember(mark, None)
         state.log("unretired", name)
+    with suppress(*EXPECTED_ERRORS):
+        for duty in () if known else written_duties(ctx.fleet.bot(name)):  # as after obk 0.1.0, or in a clone
+            fix = f"if it was on, run `obk duty on --bot {name} --name {duty}`"
+            ctx.findings.warn("duty", f"its duty {duty} is off; {fix}", name)
     return list(known.get("variables", ()))
 
 
@@ -12888,7 +12931,10 @@ def unretire_session(ctx: Context, bot_name: str, name: str) -> None:
             fix = f"first give that one another name with `obk bot rename {session_flags(bot_name, name)}`"
             raise ObkError("exists", f"{bot_name} already has a session {name}; {fix}")
         if not bot.has(name):
-            data["sessions"] = [*as_list(data.get("sessions")), retired_settings(ctx, bot, entry)]
+            settings = retired_settings(ctx, bot, entry)
+            data["sessions"] = [*as_list(data.get("sessions")), settings]
+            if settings.get("approval") == Approval.ASK:
+                permissions.give([permissions.grant(GrantKind.APPROVAL, Approval.ASK, name)])
             ctx.state.log("unretired", bot_name, name)
         book.restore(name)
         book.note(name, temporary=None)
@@ -22407,17 +22453,8 @@ def move_path(before: Path, after: Path) -> None:
         with suppress(OSError):
             before.rmdir()
     elif os.path.lexists(before) and not os.path.lexists(after):
+        after.parent.mkdir(exist_ok=True)
         before.rename(after)
-
-
-def claim_conversations(state: State, bot: str) -> None:
-    """Record which conversations are a bot's own, while their records still show that by its folder's name."""
-    catalog = Catalog(state)
-    groups = (group for group in catalog.groups(bot, None, Findings()) if group.home == state.fleet.home(bot))
-    own = [each for group in groups for each in group.conversations if catalog.proves(bot, each)]
-    with state.transaction():
-        for conversation in own:
-            CLAIMS.insert(state, Claim(conversation, bot), "REPLACE")
 
 
 def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
@@ -22426,7 +22463,6 @@ def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
     old, _, new = rename
     places: list[Callable[[str], Path]] = [
         fleet.variables_file,
-        lambda bot: fleet.local / "kept" / bot,
         lambda bot: archive_files(fleet.home(bot))[-1],
         lambda bot: fleet.messages / bot,
         lambda bot: profile_path(fleet, bot),
@@ -22439,9 +22475,11 @@ def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
             rename_in_state(ctx.state, rename)
     for place in places:
         move_path(place(old), place(new))
+    for claim in CLAIMS.select(ctx.state, "bot = ?", new):  # the rest are those of a retired bot of its name
+        move_path(kept_folder(fleet, old, claim.conversation), kept_folder(fleet, new, claim.conversation))
     remove_path(fleet.view(old))
     for name in fleet.bot_names():
-        with ctx.findings.catch("config", name), editing_bot(fleet, name) as data:
+        with suppress(ObkError), editing_bot(fleet, name) as data:  # `mentions` finds what is left
             if name == new and "name" in data:
                 data["name"] = new
             if data.get("reviewer") == old:
@@ -22587,6 +22625,8 @@ def bot_rename(ctx: Context, bot_name: str, to: str, session_name: str | None) -
     for folder in worktrees:
         says = f"its worktree is now {folder}; what holds the old path, such as a virtualenv, must be made again"
         ctx.findings.warn("repo", says, rename.new_bot)
+    for job in jobs(state, "ended IS NULL AND instr(owner || '/', ? || '/') = 1", rename.new):
+        ctx.findings.warn("job", f"job {job.id} goes on, and any obk command in it still acts as {rename.old}")
     build_bots(ctx, [rename.new_bot])
     bot = ctx.fleet.bot(rename.new_bot)
     sessions = [session for session in bot.sessions if state.recall(restart_mark(bot.name, session.name))]
@@ -23880,7 +23920,7 @@ class InboxScreen:
 # Invariants:
 #   - Nothing here changes anything but the ledger, and it all works with the host down.
 #
-# Entry points: state_since, Catalog, LedgerSource, count_calls, SNIPPET_BEFORE.
+# Entry points: state_since, claim_conversations, LedgerSource, count_calls, SNIPPET_BEFORE.
 
 
 # ---- status ----------------------------------------------------------------------------------------------------------
@@ -24234,6 +24274,17 @@ class Catalog:
         for record in self.records.get(conversation, ()):
             with suppress(OSError):
                 yield record.path.stat()
+
+
+def claim_conversations(state: State, bot: str) -> None:
+    """Record which conversations are a bot's own, while their records still show that by its folder's name."""
+    catalog = Catalog(state)
+    groups = (group for group in catalog.groups(bot, None, Findings()) if group.home == state.fleet.home(bot))
+    own = [each for group in groups for each in group.conversations if catalog.proves(bot, each)]
+    own += filter(None, (run.conversation for run in state.runs(bot=bot)))
+    with state.transaction():
+        for conversation in own:
+            CLAIMS.insert(state, Claim(conversation, bot), "REPLACE")
 
 
 def _booked_groups(state: State, home: Path, findings: Findings) -> Iterator[ConversationGroup]:
@@ -25287,7 +25338,7 @@ FINDING_KINDS = {
     "config": (
         "bad-config", "unknown-key", "cannot-start", "no-harness", "no-model", "no-pack", "launcher-dead",
         "rules-missing", "rules-outdated", "rules-edited", "rules-too-large", "claude-md", "hooks-missing",
-        "settings-outdated", "local-file-tracked", "obk-unreachable", "variable-missing",
+        "settings-outdated", "local-file-tracked", "obk-unreachable", "variable-missing", "server-missing",
     ),
     "permission": ("not-granted", "bad-rule", "shared-allow-rule"),
     "skill": ("source-off-pin", "skill-missing", "skill-unlisted", "skill-shadowed", "skill-link-broken"),
@@ -25389,6 +25440,21 @@ def check_tracked_files(health: HealthCheck, pack: Path) -> None:
         health.add("local-file-tracked", None, says, fix)
 
 
+def check_server(health: HealthCheck, bot: Bot, server: BotServer) -> None:
+    """Report what would keep an MCP server from working. A harness starts without it, and does not say so."""
+    about = f"the MCP server {server.name} of {bot.name}"
+    program = server.argv[0]
+    variables = fleet_variables(health.state) | bot_variables(health.fleet, bot.name)
+    is_known = not health.ctx.host.resumes_harnesses  # Orca's tabs have a login shell's variables
+    if (os.path.isabs(program) or (is_known and os.sep not in program)) and not find_program(program, variables):
+        fix = f"install it, or correct it with `obk bot change --bot {bot.name} --mcp-server`"
+        health.add("server-missing", bot.name, f"{about} runs {program}, which is no program here; {fix}")
+    for name in server.env:
+        if is_known and name not in variables:
+            says = f"{about} needs {name}, which is not set"
+            health.add("variable-missing", bot.name, says, f"obk env set --bot {bot.name} {name}")
+
+
 def check_bot_file(health: HealthCheck, bot: Bot) -> None:
     parts: list[tuple[str, Data, Sequence[str]]] = [("", bot.written, BOT_KEYS)]
     parts += [(f", session {each.name}", each.written, ("name", *SETTINGS)) for each in bot.sessions]
@@ -25396,11 +25462,7 @@ def check_bot_file(health: HealthCheck, bot: Bot) -> None:
         check_policies(health.fleet, bot.name)
     with health.trying(bot.name, bot.where):
         for server in parse_servers(bot):
-            variables = fleet_variables(health.state) | bot_variables(health.fleet, bot.name) if server.env else {}
-            for name in server.env:
-                if name not in variables and not health.ctx.host.resumes_harnesses:  # Orca's tabs have a login shell's
-                    says = f"the MCP server {server.name} of {bot.name} needs {name}, which is not set"
-                    health.add("variable-missing", bot.name, says, f"obk env set --bot {bot.name} {name}")
+            check_server(health, bot, server)
     with health.trying(bot.name, bot.where):
         parts += [(f", duty {name}", written, DUTY_KEYS) for name, written in written_duties(bot).items()]
     with health.trying(bot.name, bot.where):
@@ -26481,7 +26543,7 @@ def kit_from_git(kit: Path) -> NewKit:
         raise ObkError("not-found", f"{kit} has no remote {REMOTE}; add one, or name an archive with --from")
     git.run("fetch", "--quiet", "--tags", REMOTE)
     before = git.named_commit("HEAD")
-    tags = git.run("tag", "--list", "--sort=-version:refname", "v[0-9]*").split()
+    tags = re.findall(r"(?m)^v[0-9.]+$", git.run("tag", "--list", "--sort=-version:refname"))
     target = next(filter(git.has, ["@{upstream}", *tags[:1], f"{REMOTE}/HEAD"]), before)
     commit = git.named_commit(target)
     is_newer = not git.contains(before, commit)
@@ -26498,10 +26560,14 @@ def kit_from_git(kit: Path) -> NewKit:
 
 
 def kit_from_archive(path: Path) -> NewKit:
-    files = kit_files(path / "obk.py") if path.is_dir() else kit_in_archive(path)
+    files = {}
+    if path.is_file():
+        files = kit_in_archive(path)
+    elif (path / "obk.py").is_file():
+        files = kit_files(path / "obk.py")
     version = version_in(files.get("obk.py", b"").decode(errors="replace"))
     if not (version and PACK_MARK in files):
-        raise ObkError("no-pack", f"{path} does not hold obk.py and its pack; name an archive of the whole kit")
+        raise ObkError("no-pack", f"there is no obk.py with its pack in {path}; name the whole kit with --from")
     if version_numbers(version) < version_numbers(__version__):
         fix = "`obk help installing` says how to go back"
         raise ObkError("refused", f"{path} has obk {version}, which is older than this {__version__}; {fix}")
@@ -26532,8 +26598,9 @@ def undo_migration(state: State) -> None:
     state.close()
     with file_lock(state.fleet.lock("state"), wait=60):
         with closing(sqlite3.connect(state.path, timeout=60)) as db:
-            is_newer = stored_format(db) > STATE_FORMAT
-        if is_newer:
+            found = stored_format(db)
+        if found > STATE_FORMAT:
+            refused_mark(state.fleet, found).touch()
             rebuild_state(state, backup_name(state.path))
 
 
@@ -26548,30 +26615,39 @@ def switch_kit(ctx: Context, kit: NewKit) -> Data:
     state.remember("pack", None)
     state.log("update", detail=f"from {__version__} to {kit.version}")
     state.is_changed = False  # this process may not be able to read it afterwards
-    failures, warnings = run_up(ctx.fleet, module)
+    try:
+        failures, warnings = run_up(ctx.fleet, module)
+    except KeyboardInterrupt:
+        failures = {"": "it was interrupted"}
     new = [why for about, why in failures.items() if about not in known]
     if not new:
         for says in [*failures.values(), *warnings]:
             ctx.findings.warn("update", says)
+        if module != module_path() and not module_path().is_relative_to(kit_copies()):
+            says = f"{module_path().parent} still has the old release; from now on, run obk as {ctx.fleet.launcher}"
+            ctx.findings.warn("update", says)
         return {"updated": True, "kit": str(module.parent)}
     kit.take_back()
     undo_migration(state)
+    stop_clock(state)  # whose steps may still be the new kit's
     state.remember("pack", pack)
     state.log("update", detail=f"back to {__version__}")
-    trouble = f"`up` of obk {kit.version} failed ({new[0]}), so the fleet is back on {__version__}"
     for about, why in run_up(ctx.fleet, module_path())[0].items():
         if about not in known:
             ctx.findings.fail("update", why)
-    return {"trouble": trouble}
+    return {"trouble": f"`up` of obk {kit.version} failed ({new[0]}), so the fleet is back on {__version__}"}
 
 
 def show_update(answer: Data) -> Iterator[str]:
     newer = f"obk {answer['version']}" if answer["version"] != answer["was"] else f"a later build of {answer['was']}"
     if answer["updated"]:
-        yield f"The fleet now runs {newer}, from {answer['kit']}. No session was restarted."
+        yield f"The fleet now runs {newer}, from {answer['kit']}."
+        yield "Its `up` started what was down, and restarted nothing."
         yield "To give the running sessions any new rules: obk restart --stale"
     elif not answer["available"]:
         yield f"obk {answer['was']} is the newest at {answer['source']}."
+        if answer["needs_up"]:
+            yield "This fleet has not taken it up yet; run `obk up`."
     elif "trouble" not in answer:
         yield f"{answer['source']} has {newer}, and this is {answer['was']}. Without --check, this command takes it."
 
@@ -26601,6 +26677,7 @@ def update(ctx: Context, check: bool, archive: str | None) -> Data:
             raise ObkError("not-found", f"{module.parent} is no git checkout, so obk cannot tell its source; {fix}")
         answer: Data = {"was": __version__, "version": kit.version, "source": kit.source}
         answer |= {"available": kit.is_newer, "updated": False}
+        answer["needs_up"] = ctx.state.recall(RELEASE) != __version__  # as when another fleet has updated its kit
         if check or not kit.is_newer:
             return answer
         ctx.state.remember(KIT_ARCHIVE, archive)
@@ -27499,7 +27576,11 @@ def run_handler(ctx: Context, chosen: Command, values: Data) -> Data:
     if chosen.folder == NO_FOLDER:
         return chosen.handler(ctx, **values)
     # First of all, since even telling who calls takes state.db.
-    repaired = repair_state(ctx.state) if chosen.handler is up and not values["dry_run"] else ""
+    repaired = ""
+    if chosen.handler is up and not values["dry_run"]:
+        with suppress(OSError):
+            refused_mark(ctx.fleet, STATE_FORMAT).unlink()
+        repaired = repair_state(ctx.state)
     if repaired:
         ctx.findings.warn("state", repaired)
     try:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 
@@ -78,6 +79,7 @@ def test_a_clone_at_a_tag_follows_the_tags_and_keeps_the_users_edits(make_world)
     world.git("tag", "v99.0.0", cwd=origin)
     (origin / "rules/heron.md").unlink()
     commit(world, origin)
+    world.git("tag", "v99.0.0rc1", cwd=origin)
     (kit / "README.md").write_text("Mine.")
     assert "changes of your own" in world.refusal("update")
     assert (kit / "README.md").read_text() == "Mine."
@@ -91,15 +93,35 @@ def test_a_kit_whose_up_fails_is_taken_back_and_nothing_is_lost(make_world, way)
     world = make_world()
     origin = cloned(world)
     running(world).send(DEV, "Sent before.", "--quiet")
+    world.obk("duty", "add", "--bot", "dev", "--name", "rounds", "--every", "1d", "--prompt", "Do the rounds.")
+    world.obk("job", "run", "--no-notify", "--", "sleep", "600")
     through_launcher(world)
     commit(world, make_newer(origin, fails=True))
     source = ["--from", shutil.make_archive(world.folder / "obk", "zip", origin)] if way == "zip" else []
     answer = world.obk("update", *source, status=1)
     assert (answer["updated"], "broken" in answer["trouble"], version_of(world)) == (False, True, obk.__version__)
     assert list(world.bots.glob(f".obk/state.db.format-{obk.STATE_FORMAT}"))
+    world.obk("job", "stop", "1")  # the new kit's step `migrated` follows it, and then writes
+    world.until(lambda: not any(argv[-1] == obk.MIGRATED for argv in world.own_processes()))
+    assert world.obk("duty", "list")["clock"]
     assert (world.check(DEV), world.check("@owner")) == (["Sent before."], ["Sent meanwhile."])
     assert world.obk("log", "--verify")["verified"]
     world.say(DEV, "hello")
+
+
+@pytest.mark.slow
+def test_ctrl_c_takes_it_back_too(make_world):
+    world = make_world()
+    origin = cloned(world)
+    world.seed()
+    module = make_newer(origin) / "obk.py"
+    waits = "    (ctx.fleet.root / 'began').touch()\n    time.sleep(600)\n"
+    module.write_text(module.read_text().replace(UP_BEGINS, waits))
+    commit(world, origin)
+    updating = world.start("update")
+    world.until((world.bots / "began").exists)
+    updating.send_signal(signal.SIGINT)
+    assert ("it was interrupted" in updating.communicate()[1], version_of(world)) == (True, obk.__version__)
 
 
 @pytest.mark.parametrize("form", ["zip", "gztar", "folder"])
@@ -120,6 +142,8 @@ def test_an_archive_is_taken_and_remembered_and_the_old_folder_stays(make_world,
     assert "older than" in world.refusal("update", "--from", old)
     assert "cannot unzip" in world.refusal("update", "--from", old / "README.md")
     assert launch(world, "help", "glossary").stdout.startswith("# ")
+    use_kit(world, old)
+    assert "back from obk 99.0.0" in world.run("restart", "--stale").stdout
 
 
 @pytest.mark.parametrize(

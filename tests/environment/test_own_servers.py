@@ -131,3 +131,17 @@ def test_health_names_a_variable_that_neither_the_fleet_nor_the_bot_has(world):
     assert "needs OWN" in found["says"] and "obk env set --bot dev OWN" in str(found)
     world.obk("env", "set", "--bot", "dev", "OWN=1")
     assert findings(world, "variable-missing") == []
+
+
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_a_path_from_home_is_expanded_for_the_harness_alone_and_health_misses_its_program(fleet, harness):
+    fleet.add(DEV, harness)
+    fleet.obk(*CHANGE, "--mcp-server", "notes=~/notes-server ~/notes ~")
+    fleet.up()
+    program = fleet.home / "notes-server"
+    assert given(fleet, harness) == {"notes": [str(program), str(fleet.home / "notes"), "~"]}
+    assert str(fleet.home) not in fleet.read(YAML)
+    [found] = findings(fleet, "server-missing")
+    assert f"runs {program}" in found["says"]
+    program.touch(0o755)
+    assert findings(fleet, "server-missing") == []

@@ -86,4 +86,4 @@ def test_a_missing_or_old_tmux_is_named(fleet):
     assert "install tmux" in fleet.refusal("up", env={"PATH": str(folder)})
     (folder / "tmux").write_text("#!/bin/sh\necho tmux 3.0a\n")
     (folder / "tmux").chmod(0o755)
-    assert "3.0 is too old" in fleet.refusal("up", env={"PATH": str(folder)})
+    assert "3.0a is too old" in fleet.refusal("up", env={"PATH": str(folder)})

@@ -153,7 +153,7 @@ def test_an_item_is_not_notified_again_after_a_reboot(make_world):
 def test_a_test_says_where_it_went_and_how_the_command_failed(unstarted, monkeypatch):
     world = unstarted
     assert setting(world) == (None, False)
-    assert world.run("notify", "--test").stdout.endswith("A test reached nothing.\n")
+    assert "A test reached nothing. Attach" in world.run("notify", "--test").stdout
     banners = desktop(world)
     command = Record(world, "command")
     line = f'{command.command}; printf "%s\\n" "$PWD" "$OBK_BOTS" > ../where'
@@ -341,3 +341,16 @@ def test_a_bots_text_stays_text_wherever_it_is_shown(make_world):
         client.shows("Inbox: 1 of 6", f"> echo '#({touch}) #[bg=red]'")
         assert b"\x1b]0;title" not in client.received()
     assert not ran.exists()
+
+
+def test_a_start_up_question_that_obk_answers_itself_is_never_an_item(fleet):
+    fleet.add(DEV)
+    fleet.misbehave("claude", "trust")
+    duty = ("--bot", "dev", "--name", "rounds")
+    fleet.obk("duty", "add", *duty, "--every", "1d", "--prompt", "Do the rounds.", "--temporary", "--off")
+    starting = fleet.start("duty", "run", *duty)
+    seen = []
+    while starting.poll() is None:
+        seen += [item["says"] for item in fleet.obk("inbox")["items"] if item["kind"] == "question"]
+    starting.communicate()
+    assert (seen, "answered" in fleet.run("log").stdout) == ([], True)

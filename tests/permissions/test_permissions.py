@@ -137,7 +137,8 @@ def test_the_default_rules_give_a_bot_its_own_commands_and_bot_father_the_fleets
     own, fathers = (set(codex_rules(fleet, bot)) for bot in ("dev", "bot-father"))
     managing = {"obk up", "obk unpause", "obk bot change", "obk session add", "obk session answer", "obk role add"}
     assert {"obk status", "obk roster", "obk log", "obk temp make", "obk temp retire", "obk session screen"} <= own
-    acting = {line for line in fathers if not line.endswith("--help")} - {"obk permission list"}
+    acting = {line for line in fathers if not line.endswith("--help")} - {"obk permission list", "obk restart --stale"}
+    assert "obk restart --stale" in fathers - own
     assert {line for line in own if not line.endswith("--help")} < fathers and managing <= fathers - own
     assert [line for line in acting if not line.startswith("obk ") or line[4:].startswith(ALWAYS_ASKED)] == []
     for bot, lines in (("dev", own), ("bot-father", fathers)):
@@ -151,7 +152,7 @@ def test_the_default_rules_give_a_bot_its_own_commands_and_bot_father_the_fleets
         assert f'host_executable(name="obk", paths=["{launcher}"])' in fleet.read(f"bots/{bot}/.codex/rules/obk.rules")
         assert "allow" not in obk.yaml_load(fleet.read(f"bots/{bot}/bot.yaml"))
     listed = fleet.obk("permission", "list")["defaults"]
-    commands = {f"obk {words}" for words in obk.COMMANDS}
+    commands = {f"obk {words}" for words in [*obk.COMMANDS, "restart --stale"]}
     assert [{f"obk {words}" for words in each} for each in listed.values()] == [
         own & commands,
         (fathers - own) & commands,

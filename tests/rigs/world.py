@@ -439,9 +439,10 @@ class World:
         return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
     def snapshot(self):
-        """Every file's identity, age and content. SQLite's side files come and go with its readers."""
+        """Every file's identity, age and content. SQLite's side files and Orca's cache change with readers."""
         wait_until(lambda: not self.own_processes(), 5)  # the clock signs off a moment after a turn's end
-        files = (path for path in self.bots.rglob("*") if path.is_file() and not path.name.endswith(("-wal", "-shm")))
+        passing = ("-wal", "-shm", obk.Orca.CALM_FILE)
+        files = (path for path in self.bots.rglob("*") if path.is_file() and not path.name.endswith(passing))
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
     def hook_errors(self):

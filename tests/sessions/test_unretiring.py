@@ -49,6 +49,42 @@ def test_its_grants_are_asked_for_again_and_its_worktree_is_as_it_was(fleet, wha
     assert fleet.git("status", "--short", "--branch", cwd=folder).splitlines() == [f"## obk/{DEV}", "?? new.txt"]
 
 
+@pytest.mark.parametrize("what", SCOPES)
+def test_a_session_that_the_owner_set_to_ask_cannot_shed_that_by_a_retirement(fleet, what):
+    fleet.add(DEV)
+    fleet.approval(DEV, "ask")
+    fleet.replace("bots/dev/bot.yaml", "approval: ask", "approval: auto")
+    fleet.obk("retire", *SCOPES[what])
+    fleet.obk("unretire", *SCOPES[what])
+    assert not any("auto" in launch["argv"] for launch in fleet.launches())
+    fleet.write("bots/dev/bot.yaml", fleet.read("bots/dev/bot.yaml").replace("approval: ask", "approval: auto"))
+    assert [each["value"] for each in fleet.obk("permission", "list")["asked"]] == ["auto"]
+
+
+def test_a_namesake_that_is_renamed_leaves_it_its_conversations(make_world):
+    world = running(make_world())
+    past = world.session(DEV)["conversation"]
+    world.clear(DEV)
+    world.say(DEV, "remember the otter")
+    [record] = world.records(world.session(DEV)["conversation"])
+    world.obk("retire", "--bot", "dev")
+    record.unlink()  # as Claude Code does after 30 days
+    world.add(DEV)
+    world.obk("bot", "rename", "--bot", "dev", "--to", "api")
+    world.obk("unretire", "--bot", "dev")
+    assert "otter" in world.say(DEV, "hello").text
+    assert world.obk("session", "log", "--bot", "dev", "--conversation", past, env=world.acting_as(DEV))["session"]
+
+
+def test_in_a_clone_its_duties_are_said_to_be_off(fleet):
+    fleet.add(DEV)
+    fleet.obk("duty", "add", "--bot", "dev", "--name", "rounds", "--every", "1d", "--prompt", "Do the rounds.")
+    fleet.obk("duty", "off", "--bot", "dev", "--name", "rounds")
+    (fleet.bots / "retired").mkdir()
+    (fleet.bots / "bots/dev").rename(fleet.bots / "retired/dev")
+    assert "obk duty on --bot dev --name rounds" in fleet.run("unretire", "--bot", "dev").stdout
+
+
 def test_a_bot_that_had_variables_waits_for_them_and_keeps_its_budget(fleet):
     fleet.add(DEV)
     fleet.obk("env", "set", "--bot", "dev", "ORCHARD_TOKEN=windfall")
@@ -65,6 +101,7 @@ def test_of_namesakes_the_last_comes_back_and_none_is_written_over(fleet):
     for name, charter in (("dev", "First."), ("dev", "Second."), ("dev-3", "Another.")):
         fleet.obk("bot", "create", "--name", name, "--charter", charter)
         fleet.obk("retire", "--bot", name)
+    assert fleet.obk("roster")["retired"] == ["dev", "dev-3"]
     fleet.obk("unretire", "--bot", "dev")
     assert "Second." in fleet.read("bots/dev/AGENTS.md")
     assert "obk bot rename --bot dev" in fleet.refusal("unretire", "--bot", "dev")
