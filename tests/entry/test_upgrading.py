@@ -5,11 +5,17 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tarfile
 
 import pytest
 
+from obk import HAS_PROC
+from release.frozen import HERE, RELEASES
+from release.props import VERIFY, make_shop
 from rigs.kits import build_wheel, copy_kit, launch, offline_pipx
 from rigs.onlooker import clock_of
+from rigs.scenes import DEV
 from rigs.scripts import NOTICE
 from rigs.world import FATHER, KIT, PYTHON
 
@@ -151,6 +157,72 @@ def test_an_upgrade_and_the_way_back_leave_sessions_jobs_and_hooks_as_they_are(m
         assert (running_on(world), hooks(world)) == (sessions, trusted)
         assert {row["state"] for row in world.sessions().values()} == {"idle"}
     assert [len(world.launches(harness)) for harness in ("claude", "codex")] == [1, 1]
+
+
+def released_kit(world, version):
+    kit = world.folder / "releases" / f"obk-{version}"
+    with tarfile.open(HERE / version / "kit.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(kit)
+    return kit
+
+
+def crew_with_a_slow_worker(request):
+    """Only a mission's sessions act, so mail stays unread. The worker submits once its answer is released."""
+    request.stalls = "You are the worker of mission 1" in request.news
+    if request.stalls:
+        return "obk mission submit 1"
+    return "obk mission review 1 --approve" if "You are the reviewer of mission 1" in request.news else None
+
+
+@pytest.mark.parametrize("version", RELEASES)
+@pytest.mark.parametrize("way", [checkout, new_folder])
+@pytest.mark.thorough("new_folder")
+@pytest.mark.skipif(sys.platform == "linux" and not HAS_PROC, reason="under --ps, the release still reads /proc")
+def test_a_running_fleet_of_a_release_loses_no_conversation_letter_job_or_mission(make_world, way, version):
+    world = make_world()
+    world.model.script = crew_with_a_slow_worker
+    world.obk("init", "--harness", "claude", program=way(world, released_kit(world, version)))
+    world.program = [world.bots / ".obk/bin/obk"]
+    world.add(DEV)
+    world.obk("permission", "allow", "--bot", "dev", "--harness", "pi")
+    world.add(CODEX, "codex")
+    world.add(PI, "pi")
+    world.up()
+    labels = (DEV, CODEX, PI)
+    for label in labels:
+        world.say(label, f"Remember the heron of {label}.")
+    world.send(CODEX, "Prune the trees.")
+    world.heard(CODEX, NOTICE)
+    world.send("@owner", "May I buy a ladder?", by=PI)
+    world.obk("job", "run", "--", "sh", "-c", 'read line; echo "Got $line"', env=world.acting_as(DEV))
+    shop = make_shop(world)
+    world.obk("repo", "add", "shop", "--path", shop, "--verify", VERIFY)
+    world.obk("mission", "start", "--bot", "dev", "--text", "Raise the prices in the shop.")
+    world.model.wait_for("You are the worker of mission 1")
+    world.write("bots/dev/work/worker-1/prices.txt", "2\n")
+    before = running_on(world)
+
+    tabs = world.up(program=way(world, copy_kit(world.folder / "releases/obk-today")))
+    assert {tab["outcome"] for tab in tabs.values()} == {"running"}
+    shutil.rmtree(world.folder / "folders" / f"obk-{version}", ignore_errors=True)
+    assert running_on(world) == before
+
+    world.model.release()
+    asked = len(world.model.requests)
+    world.obk("job", "send", "1", "--text", "apples")
+    world.heard(DEV, NOTICE, asked)
+    for label in labels:
+        assert f"Remember the heron of {label}." in world.say(label, "What do you recall?").text
+    world.until(lambda: world.obk("mission", "show", "1")["mission"]["state"] in ("done", "held"), timeout=120)
+    mission = world.obk("mission", "land", "1")["mission"]
+    assert (shop / "prices.txt").read_text() == "2\n"
+    assert (mission["round"], mission["gate"], mission["verdict"]) == (1, "passed", "approved")
+    [ended] = world.check(DEV)
+    assert "Job 1 exited with status 0" in ended and "Got apples" in ended
+    assert world.check(CODEX) == ["Prune the trees."]
+    assert world.check("@owner").count("May I buy a ladder?") == 1
+    assert world.hook_errors() == ""
 
 
 @pytest.mark.slow
