@@ -193,7 +193,7 @@ class ColdStart:
                 return [running]
             finally:
                 opener.kill()  # `up` would go on to wait for prompts
-                self.world.reboot()
+                self.world.cut_power()
 
 
 def cold_start(tmuxp):

@@ -260,7 +260,8 @@ def test_a_clear_that_could_not_be_booked_is_not_undone_by_a_reboot(fleet, mende
         book = fleet.read("bots/dev/sessions.yaml")
     else:
         fleet.host.type(row, "remember the otter\r")
-        fleet.until(lambda: any("otter" in record.read_text() for record in fleet.records("")))
+        fleet.model.wait_for("remember the otter")
+        fleet.until(lambda: fleet.sessions(status=1)[DEV]["state"] == "idle")  # or its last hook would book it
     fleet.write("bots/dev/sessions.yaml", book)
     fleet.reboot()
     fleet.up()

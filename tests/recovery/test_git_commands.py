@@ -155,6 +155,7 @@ def test_the_members_of_a_finished_mission_never_start_again(make_world, how):
     world.add(DEV)
     number = shop.start()
     shop.submit(number, {"prices.txt": "2\n"})
+    shop.reaches(number, "review")
     world.model.wait_for("You are the reviewer")
     world.commit()
     shop.review(number)
@@ -179,6 +180,7 @@ def test_a_retired_temporary_session_that_a_checkout_brings_back_never_starts(fl
     fleet.add(DEV)
     fleet.model.script = works
     fleet.obk("temp", "make", "--name", "helper", "--prompt", "Help.", env=fleet.acting_as(DEV))
+    fleet.heard("dev/helper", "Help.")
     fleet.commit()
     fleet.obk("temp", "retire", "--name", "helper", env=fleet.acting_as(DEV))
     fleet.git("checkout", "--", ".")

@@ -254,7 +254,8 @@ def test_a_mission_whose_members_were_cut_off_is_finished(make_world, host, blow
     world = shop.world
     world.model.script = works
     shop.start()
-    for label, part in ((WORKER, "worker"), (REVIEWER, "reviewer")):
+    for label, part, stage in ((WORKER, "worker", "working"), (REVIEWER, "reviewer", "review")):
+        shop.reaches("1", stage)
         world.model.wait_for(f"You are the {part}")
         if blow == "harness":
             world.kill(world.session(label))

@@ -139,11 +139,20 @@ class ScriptedModel:
         """Those of `requests` that got an error."""
         return [request for request in self.requests if request.fails]
 
+    @property
+    def stalled(self):
+        """How many answers are now held for a client that is still there."""
+        return len(self._stalls)
+
     def release(self):
         """Let go the answers now held. A later stall holds again."""
         with self._changed:
             while self._stalls:
                 self._stalls.pop().set()
+
+    def _forget(self, released):
+        with self._changed, contextlib.suppress(ValueError):
+            self._stalls.remove(released)
 
     def _accept(self, harness, body, headers):
         """Return the request, the command to call if any, and an event that is set once it may be answered."""
@@ -175,10 +184,14 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         harness = HARNESS_BY_PATH.get(self.path.partition("?")[0])
         with contextlib.suppress(ConnectionError):
-            if harness:
-                self._answer(*self.server.model._accept(harness, json.loads(raw), self.headers))
-            else:
+            if not harness:
                 self.send_error(404)
+                return
+            request, command, released = self.server.model._accept(harness, json.loads(raw), self.headers)
+            try:
+                self._answer(request, command, released)
+            finally:
+                self.server.model._forget(released)
 
     def log_message(self, *_):
         pass

@@ -354,6 +354,11 @@ class World:
             self.until(lambda: not any(each.argv[-1].endswith(token) for each in Processes().all().values()))
 
     def reboot(self):
+        """Once the turns that can end have. To cut one off, have the model stall it."""
+        self.until(lambda: sum(row["state"] == "working" for row in self.sessions().values()) <= self.model.stalled)
+        self.cut_power()
+
+    def cut_power(self):
         self.stop_clock()
         self.host.power_off()
         self.until(lambda: not any(row["pid"] or row["tab"] for row in self.sessions().values()))

@@ -30,7 +30,8 @@ def test_a_conversation_that_no_hook_reported_is_listed_not_guessed_and_can_be_c
     fleet.add(DEV, "codex", "--prompt", "Tend it.")
     untrusted = fleet.misbehave("codex", "no-hooks")
     fleet.up()
-    [record] = fleet.until(lambda: fleet.records(""))
+    fleet.model.wait_for("Tend it.")
+    [record] = fleet.records("")
     fleet.reboot()
     untrusted.unlink()
     report, lost = fleet.up()[DEV], record.stem[-36:]

@@ -202,7 +202,7 @@ class Trial:
                     lines[opened["pane"]] = RESUME[opened["harness"]].format(id=opened["conversation"], record=record)
             lines = {tab["tabId"]: lines.get(tab["handle"], "") for tab in self.world.host.fake.tabs()}
         kill_all(self.processes)
-        self.world.reboot()
+        self.world.cut_power()
         self.labour.release()
         for tab, line in lines.items():
             self.world.host.fake.restore(tab, line)

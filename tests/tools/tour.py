@@ -121,7 +121,7 @@ def take_tour(folder):
             for number in STOPS:  # tmux's client inherits this, so a second Ctrl-C spares it too
                 signal.signal(number, signal.SIG_IGN)
             if (tour.world.bots / ".obk/tmux.sock").exists():
-                tour.world.reboot()
+                tour.world.cut_power()
 
 
 def main():
