@@ -182,6 +182,9 @@ def crew_with_a_slow_worker(request):
 def test_a_running_fleet_of_a_release_loses_no_conversation_letter_job_or_mission(make_world, way, version):
     world = make_world()
     world.model.script = crew_with_a_slow_worker
+    # The clock of obk 0.1.0 sleeps for a minute once a migration has broken its tick. Nothing may wait for that.
+    (world.tools / "sleep").write_text('#!/bin/sh\n[ "$1" = 60 ] && set 3600\nexec /bin/sleep "$@"\n')
+    (world.tools / "sleep").chmod(0o755)
     world.obk("init", "--harness", "claude", program=way(world, released_kit(world, version)))
     world.program = [world.bots / ".obk/bin/obk"]
     world.add(DEV)
@@ -214,7 +217,7 @@ def test_a_running_fleet_of_a_release_loses_no_conversation_letter_job_or_missio
     world.heard(DEV, NOTICE, asked)
     for label in labels:
         assert f"Remember the heron of {label}." in world.say(label, "What do you recall?").text
-    world.until(lambda: world.obk("mission", "show", "1")["mission"]["state"] in ("done", "held"), timeout=120)
+    world.until(lambda: world.obk("mission", "show", "1")["mission"]["state"] in ("done", "held"))
     mission = world.obk("mission", "land", "1")["mission"]
     assert (shop / "prices.txt").read_text() == "2\n"
     assert (mission["round"], mission["gate"], mission["verdict"]) == (1, "passed", "approved")
