@@ -26060,6 +26060,8 @@ def check_health(ctx: Context, only: str | None, with_versions: bool) -> Data:
 
 def setting_cell(setting: Data) -> str:
     words = {MATCH: "{configured}: ok", MISMATCH: "{configured}: is {observed}", UNKNOWN: "{configured}: cannot tell"}
+    if setting["observed"] is None:  # a record shows it only with a turn
+        words[UNKNOWN] = "{configured}: not seen yet"
     return words.get(setting["state"], "-").format(**setting)
 
 
@@ -26278,6 +26280,7 @@ def init(ctx: Context, harness_name: str, host_kind: str | None, pack_path: str 
     if not any(grant.kind == GrantKind.HARNESS for grant in stored_grants(ctx.state, FATHER)):
         Permissions(ctx.state, father).give([Grant(FATHER, "", GrantKind.HARNESS, harness.name)])
     write_local_files(ctx.fleet, ctx.pack)
+    ctx.state.remember(RELEASE, __version__)
     if missing := missing_parts(ctx, harness):
         for finding in missing:
             ctx.findings.add(finding)
@@ -26576,8 +26579,9 @@ def kit_from_archive(path: Path) -> NewKit:
 
 
 def run_up(fleet: Fleet, module: Path) -> tuple[dict[str, str], list[str]]:
-    """Run a kit's `up`. Return its failures by what they are about, since releases word them differently, and its
-    warnings. A failure of the whole is about nothing.
+    """Run a kit's `up`, and return its failures and its warnings.
+
+    Each failure is keyed by what it is about, since releases word them differently. That of the whole has an empty key.
     """
     try:
         argv: list[str | Path] = [sys.executable, "-I", module, "up", "--json", "--bots", fleet.root]
@@ -26641,7 +26645,7 @@ def switch_kit(ctx: Context, kit: NewKit) -> Data:
 def show_update(answer: Data) -> Iterator[str]:
     newer = f"obk {answer['version']}" if answer["version"] != answer["was"] else f"a later build of {answer['was']}"
     if answer["updated"]:
-        yield f"The fleet now runs {newer}, from {answer['kit']}."
+        yield f"The fleet now runs {newer}, from {answer['kit']}. It had {answer['was']}."
         yield "Its `up` started what was down, and restarted nothing."
         yield "To give the running sessions any new rules: obk restart --stale"
     elif not answer["available"]:

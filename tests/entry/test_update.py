@@ -57,7 +57,7 @@ def test_a_clone_takes_what_its_origin_has_and_no_session_is_restarted(make_worl
     origin = cloned(world)
     pid = running(world).session(DEV)["pid"]
     through_launcher(world)
-    assert "is the newest" in world.run("update").stdout
+    assert world.run("update").stdout == f"obk {obk.__version__} is the newest at {origin}.\n"
     commit(world, make_newer(origin))
     checked = world.obk("update", "--check")
     assert (checked["available"], checked["version"], version_of(world)) == (True, "99.0.0", obk.__version__)
