@@ -22818,10 +22818,7 @@ def tick(ctx: Context, loop: int) -> int:
     if not (known and known.pid == loop) and os.getppid() == loop:
         return CLOCK_DONE
     # In short naps, because a sleeping computer does not count the time.
-    while time.time() // 60 == minute and ctx.fleet.launcher.exists():
-        if os.getppid() != loop:
-            start_clock(state)
-            return CLOCK_DONE
+    while time.time() // 60 == minute and ctx.fleet.launcher.exists() and os.getppid() == loop:
         turning = runs_in_turns(state)
         for run in turning:
             note_gone(state, run)
@@ -22837,6 +22834,9 @@ def tick(ctx: Context, loop: int) -> int:
         for name, standing in due.items():
             start_step(state, name, standing, started)
         time.sleep(BUSY_NAP_SECONDS if turning or due else IDLE_NAP_SECONDS)
+    if os.getppid() != loop:
+        start_clock(state)
+        return CLOCK_DONE
     return 0
 
 
@@ -24495,15 +24495,21 @@ class Ledger:
                 return False
         return before.sample == record_sample(source, file, before.offset)
 
-    def _store(self, number: int, calls: Iterable[Sequence[Any]], reading: Reading) -> None:
+    def _store(self, number: int, calls: Sequence[Sequence[Any]], reading: Reading) -> None:
         # The first row of a streamed answer has only its first tokens.
         later = ", ".join(f"{kind} = excluded.{kind}" for kind in TOKEN_KINDS)
         insert = f"""
             INSERT INTO calls VALUES ({number}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (file, key) DO UPDATE SET {later} WHERE excluded.output > output
         """
+        keys = {call[0] for call in calls}
+        if reading.sums:
+            keys.update(key for [key] in self.db.execute("SELECT key FROM calls WHERE file = ?", [number]))
         self.db.executemany(insert, calls)
-        entry = sealed(reading._replace(sums=self._sums(number)))
+        sums = self._sums(number)
+        if sums[2] != len(keys):  # a row of another record's that is out of order can hide these
+            raise sqlite3.DatabaseError("the order of the calls in the ledger is damaged")
+        entry = sealed(reading._replace(sums=sums))
         self.db.execute("UPDATE files SET reading = ? WHERE id = ?", [entry, number])
 
     def _sums(self, number: int) -> list[Any]:

@@ -3,6 +3,8 @@
 import os
 import shlex
 import signal
+import subprocess
+import time
 
 import pytest
 
@@ -171,3 +173,24 @@ def test_of_the_missions_that_only_wait_none_but_the_next_gets_a_step(make_world
     shop.start("--after", numbers[0], text="Close the shop.")
     with context_of(shop.world.bots) as ctx:
         assert [name for name, _ in obk.due_steps(ctx)] == ["mission 1", "mission 2"]
+
+
+def test_a_tick_whose_loop_dies_in_the_last_nap_of_its_minute_starts_another(fleet, monkeypatch):
+    fleet.add(DEV)
+    add_duty(fleet)
+    now = time.time()
+    started = []
+
+    def last_nap(_):
+        patched.setattr(time, "time", lambda: now + 60)
+        patched.setattr(os, "getppid", lambda: 1)
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as loop, context_of(fleet.bots) as ctx:
+        ctx.state.remember_process(obk.CLOCK, obk.Processes().get(loop.pid))
+        with monkeypatch.context() as patched:
+            patched.setattr(os, "getppid", lambda: loop.pid)
+            patched.setattr(time, "time", lambda: now)
+            patched.setattr(time, "sleep", last_nap)
+            patched.setattr(obk, "start_clock", started.append)
+            patched.setattr(obk, "announce_changes", lambda _: None)
+            assert (obk.tick(ctx, loop.pid), len(started)) == (obk.CLOCK_DONE, 1)

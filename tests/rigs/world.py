@@ -150,6 +150,10 @@ class World:
 
     def killed(self, step, *args, **how):
         """Kill a command just before its Nth step. False if it has fewer, and so ran to its end."""
+        # A sweep lasts until pids come round, and another world's harness would then be taken for one of these.
+        for entry in self.harness_folder("claude").glob("sessions/*.json"):
+            if not Processes().get(int(entry.stem)):
+                entry.unlink(missing_ok=True)
         dying = self.start(*args, program=[*PYTHON, KIT / "tests/rigs/dying.py", str(step)], **how)
         err = dying.communicate(timeout=120)[1]
         assert dying.returncode in (0, -signal.SIGKILL), err
