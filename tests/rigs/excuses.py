@@ -3,6 +3,7 @@
 Work that has no such excuse must be finished. A report alone is not enough for it.
 """
 
+import re
 import time
 from collections import Counter, defaultdict
 
@@ -26,6 +27,13 @@ def covers(act, label):
     if "--bot" in act.words:
         return label.partition("/")[0] == act.bot
     return True
+
+
+def failed_starts(ended):
+    """Yield the sessions that a command could not start for its work. Its caller is told, so obk does not retry."""
+    for each in ended:
+        if each.args.kind in ("mission start", "mission resume", "duty run"):
+            yield from re.findall(r"(\w+/[\w-]+): ", each.stdout)
 
 
 class Excuses:
@@ -95,6 +103,9 @@ class Excuses:
             stopped = any(act.kind in STOPPING and covers(act, label) for act in worked)
             if stopped and not (step.fault or self.does(STARTING, label)):
                 self.dead.discard(label)
+        if step.fault == "killed host":
+            for label in failed_starts(ended):
+                self.allow(label)
         all_down = any(act.words == "down" for act in step.acts)
         if all_down or step.fault in CRIPPLING:
             self.allow("")
