@@ -1,4 +1,7 @@
-"""Which tests a run takes, and the fixtures that all share. docs/testing.md explains the options."""
+"""Which tests a run takes, and the fixtures that all share. docs/testing.md explains the options.
+
+`--once` keeps .ci/run within 40 minutes.
+"""
 
 import gc
 import itertools

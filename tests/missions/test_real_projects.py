@@ -1,4 +1,7 @@
-"""Missions on two projects as they were published, from a new computer to the landed change. tests/run fetches them."""
+"""Missions on two projects as they were published, from a new computer to the landed change. tests/run fetches them.
+
+They are inflection from PyPI and xtend from npm. The harnesses are real, and the model is scripted.
+"""
 
 import os
 import shlex

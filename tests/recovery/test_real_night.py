@@ -1,4 +1,8 @@
-"""A night with the real harnesses, in real time. Once the work is given out, the test only brings the faults."""
+"""A night with the real harnesses, in real time. Once the work is given out, the test only brings the faults.
+
+A letter, a duty's run and a mission each meet an overload, a usage limit with a reset time, a killed harness and a
+killed host, and must finish exactly once. The errors are the scripted model's, and Claude Code's own retries are off.
+"""
 
 import os
 import re

@@ -3,6 +3,7 @@
     python tests/release/record.py KIT
 
 KIT is a checkout of the release. Run it with the test virtualenv's Python; the rigs are this checkout's.
+A release's files are never edited afterwards. An addition to obk passes their tests, and a loss fails.
 """
 
 import json

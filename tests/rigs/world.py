@@ -1,4 +1,14 @@
-"""One throwaway computer: a HOME, a host, three harnesses, and a bots folder driven through obk's command line."""
+"""One throwaway computer: a HOME, a host, three harnesses, and a bots folder driven through obk's command line.
+
+To keep a test fast and steady:
+  - Most of the suite's time goes into starting Python. `obk` and `run` stay in the test's process, though `run` starts
+    a real one under --thorough. Use `start` when the test always needs a separate process.
+  - A command that changes the inbox starts the announcer in the background. `obk` and `run` wait for it to end, unless
+    the test has used `obk notify`.
+  - Wait for an event with `wait`, `heard` or `until`, and never for a fixed time. `hurry` and `pass_time` skip ahead.
+  - `reboot` first lets running turns end, and `cut_power` does not.
+  - To compare a session's whole status row later, take it from `wait`, which returns it only once it is complete.
+"""
 
 import io
 import json

@@ -3,6 +3,10 @@
     python tests/tools/faults.py --seed 1 [2 ...] --steps 500 [--host tmux|orca] [--together N --logs FOLDER]
 
 The seed fixes the steps, but not how they interleave. They go to stderr with obk's answers, and counts to stdout.
+
+Letters, jobs, duties and missions are held at a stage while a fault comes; rigs/steps.py lists the faults. The full
+disk is a small tmpfs in a mount namespace. Where the system allows no namespace, a file size limit stands in for it,
+and root does not feel the read-only folder. Under a lasting fault, obk's time limits run eight times as fast.
 """
 
 import argparse
