@@ -1846,6 +1846,11 @@ def is_within(label: str, bot: str | None, session: str | None) -> bool:
     return bot in (None, its_bot) and session in (None, name)
 
 
+def sql_within(column: str, parameter: str) -> str:
+    """Return the SQL for a column that holds the given name, or the label of a session of that bot."""
+    return f"instr({column} || '/', {parameter} || '/') = 1"
+
+
 def label_of(bot: str | None, session: str | None) -> str:
     return "/".join(filter(None, [bot, session]))
 
@@ -2684,7 +2689,7 @@ class Table(Generic[Row]):
         """Put a new name in place of a bot's, or a new label in place of a session's."""
         for column in map(self.columns.get, self.names):
             change = f"UPDATE OR IGNORE {self.name} SET {column} = ?2 || substr({column}, length(?1) + 1)"
-            state.change(f"{change} WHERE instr({column} || '/', ?1 || '/') = 1", old, new)
+            state.change(f"{change} WHERE {sql_within(column, '?1')}", old, new)
 
     def matching(self, fields: Iterable[str]) -> str:
         """Return the condition that these fields have the values which follow it."""
@@ -3255,7 +3260,7 @@ def kit_in_archive(archive: Path) -> dict[str, bytes]:
                 files = {name: zipped.read(name) for name in zipped.namelist() if not name.endswith("/")}
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         fix = "give the kit's folder, or a whole archive"
-        raise ObkError("no-pack", f"{archive}: cannot unzip it ({error}); {fix}") from None
+        raise ObkError("no-pack", f"{archive}: cannot unpack it ({error}); {fix}") from None
     tops = [name.removesuffix(PACK_MARK) for name in files if f"/{name}".endswith(f"/{PACK_MARK}")]
     if not tops:
         return {}
@@ -3792,8 +3797,13 @@ ROUTINE_MENUS = (MenuKind.TRUST, MenuKind.HOOKS, MenuKind.OFFER, MenuKind.OWN_FO
 FOLDER_QUESTION = "whether to add a directory"
 TOOL_QUESTION = "whether to run a tool"
 UNKNOWN_QUESTION = "something that obk does not know"
-# How the questions begin that are among a harness's menus.
-ROUTINE_QUESTIONS = ("whether to trust", "whether to update", "whether to try", "whether to set up")
+TRUST_QUESTION = "whether to trust the folder"
+HOOKS_QUESTION = "whether to trust the hooks, which obk needs to follow the conversation"
+UPDATE_QUESTION = "whether to update"
+MODEL_QUESTION = "whether to try a new model"
+AUTO_MODE_QUESTION = "whether to set up auto mode"
+# Those that `session answer` deals with.
+ROUTINE_QUESTIONS = (TRUST_QUESTION, HOOKS_QUESTION, UPDATE_QUESTION, MODEL_QUESTION, AUTO_MODE_QUESTION)
 KEY_HINT = r"(?i)(^|[ (])((enter|return|esc|escape|enter/esc|press) \w|y/n)"  # as a dialog has at its foot
 # With a key before it, since an answer can have these words too.
 INTERRUPT_HINT = r"(?i)(\b(esc|escape|f\d+)|(\b(ctrl|alt|opt|meta|cmd|shift|super)|[\^⌥⌃⌘])\W*\w+( \S+)?) to interrupt"
@@ -4423,11 +4433,6 @@ def key_codes(binding: str) -> str:
     return codes
 
 
-def is_routine(question: str | None) -> bool:
-    """Return whether a question is one that `session answer` deals with."""
-    return str(question).startswith(ROUTINE_QUESTIONS)
-
-
 def folder_in(value: object) -> Path | None:
     return Path(value) if isinstance(value, str) and value else None
 
@@ -4584,9 +4589,9 @@ class Claude(Harness):
     tool_settings = {"GIT_EDITOR": "true", "COREPACK_ENABLE_AUTO_PIN": "0", "NoDefaultCurrentDirectoryInExePath": "1"}
     questions = {
         "Do you want to proceed?": TOOL_QUESTION,
-        "Trust this repository?": "whether to trust the folder",
-        "Trust this folder?": "whether to trust the folder",
-        "Yes, I trust this folder": "whether to trust the folder",
+        "Trust this repository?": TRUST_QUESTION,
+        "Trust this folder?": TRUST_QUESTION,
+        "Yes, I trust this folder": TRUST_QUESTION,
         "Adding a new directory:": FOLDER_QUESTION,
         "Allow external CLAUDE.md file imports?": "whether its instructions may take in files from outside",
         "Detected a custom API key": "whether to use an API key",
@@ -4595,7 +4600,7 @@ class Claude(Harness):
         "running in Bypass Permissions mode": "whether to accept the bypass warning",
         "Select login method": "how to sign in",
         "Choose the text style": "its first-run questions",
-        "Teach auto mode about your environment?": "whether to set up auto mode",
+        "Teach auto mode about your environment?": AUTO_MODE_QUESTION,
         "esc to cancel": "a question",
     }
     menus = (
@@ -5201,10 +5206,10 @@ class Codex(Harness):
     questions = {
         "Would you like to ": TOOL_QUESTION,
         "Choose how you want to use Codex": "how to sign in",
-        "Trust this folder?": "whether to trust the folder",
-        "Hooks need review": "whether to trust the hooks, which obk needs to follow the conversation",
-        "Update available": "whether to update",
-        "Try new model": "whether to try a new model",
+        "Trust this folder?": TRUST_QUESTION,
+        "Hooks need review": HOOKS_QUESTION,
+        "Update available": UPDATE_QUESTION,
+        "Try new model": MODEL_QUESTION,
         "open in another app": "for the conversation to be closed in another app",
         "Working directory · resume": "which folder to resume in",
         "Where should the new conversation run?": "where to run the new conversation",
@@ -5705,7 +5710,7 @@ class Pi(Harness):
     usual_folder = "~/.pi/agent"
     identity = ("PI_SESSION_ID", "PI_SESSION_FILE", "PI_MODEL", "PI_PROVIDER", "PI_REASONING_LEVEL", "PI_CODING_AGENT")
     questions = {
-        "Trust project folder?": "whether to trust the folder",
+        "Trust project folder?": TRUST_QUESTION,
         "Session cwd does not exist": "which folder to resume in",
     }
     menus = (
@@ -11326,16 +11331,16 @@ def prepare_run(
     if session.edit_only:
         servers = [BotServer("obk", [str(ctx.fleet.launcher), "mcp"], [])]
     launch = Launch(
-        session,
-        ctx.fleet,
-        choice.conversation,
-        bool(choice.resumes),
-        address,
-        "" if choice.resumes else first_words,
-        instructions,
-        servers,
-        place,
-        default_commands(session.bot),
+        session=session,
+        fleet=ctx.fleet,
+        conversation=choice.conversation,
+        resumes=bool(choice.resumes),
+        address=address,
+        first_words="" if choice.resumes else first_words,
+        instructions=instructions,
+        servers=servers,
+        workplace=place,
+        commands=default_commands(session.bot),
     )
     if choice.resumes:
         known_prompt = earlier_prompt_checksum(ctx.fleet, session.bot, str(choice.conversation), last)
@@ -11920,7 +11925,7 @@ def show_up(answer: Data) -> Iterator[str]:
     yield from show_tabs(answer)
     yield from show_build_warnings(answer)
     first = next((tab for tab in answer["tabs"] if tab["outcome"] == StartOutcome.WAITING), None)
-    is_known = any(is_routine(tab.get("blockedReason")) for tab in answer["tabs"])
+    is_known = any(tab.get("blockedReason") in ROUTINE_QUESTIONS for tab in answer["tabs"])
     if is_known and "maker" not in answer:
         yield "`obk session answer` trusts this folder and obk's hooks, and declines offers."
     if first and "maker" not in answer and "next" not in answer:
@@ -12449,7 +12454,8 @@ def retirement_mark(place: Path) -> str:
 
 def asking_sessions(state: State, bot: str) -> list[str]:
     """Return the sessions that the owner has set to `ask`. That limit is no permission, and outlasts a retirement."""
-    return [each.session for each in stored_grants(state, bot) if each[2:] == (GrantKind.APPROVAL, Approval.ASK)]
+    levels = (grant for grant in stored_grants(state, bot) if grant.kind == GrantKind.APPROVAL)
+    return [grant.session for grant in levels if grant.value == Approval.ASK]
 
 
 def note_retirement(state: State, bot: str, place: Path) -> None:
@@ -12875,7 +12881,7 @@ def unretire_bot(ctx: Context, name: str) -> list[str]:
         # Its harnesses' files still have the rules that it was granted.
         state.remember(withdrawn_mark(name), json.dumps(sorted(rules)))
         for timer in known.get("timers", ()):
-            TIMERS.insert(state, Timer(name, began=time.time() // 60 * 60, **timer), "REPLACE")
+            TIMERS.insert(state, Timer(name, **timer).counting_from(time.time()), "REPLACE")
         for tokens in known.get("budgets", ()):
             BUDGETS.insert(state, Budget(name, tokens), "REPLACE")
         store_grants(state, [Grant(name, each, GrantKind.APPROVAL, Approval.ASK) for each in known.get("asking", ())])
@@ -16325,8 +16331,8 @@ def message_list(
     """Show letters as queued, signalled or read, and why each waits. Bot Father aside, a session sees only its own."""
     check_scope(bot_name, session_name)
     own = None if ctx.caller.oversees and not mine else own_address(ctx)
-    scope = bot_name and (f"{bot_name}/" if session_name is None else f"{bot_name}/{session_name}/")
-    within = "instr(sender || '/', ?2) = 1 OR instr(receiver || '/', ?2) = 1"
+    scope = bot_name and label_of(bot_name, session_name)
+    within = f"{sql_within('sender', '?2')} OR {sql_within('receiver', '?2')}"
     where = f"(?1 IS NULL OR ?1 IN (sender, mailbox)) AND (?2 IS NULL OR {within})"
     listed = LETTERS.select(ctx.state, f"{where} AND read IS NULL", own, scope)
     most = 0 if unread else limit or -1
@@ -17976,6 +17982,10 @@ class Timer(NamedTuple):
     due: float | None = None  # when that temporary session's time is up, in time awake; None until it has started
     to_owner: bool = False  # its answer goes to the owner instead
 
+    def counting_from(self, now: float) -> Timer:
+        """Return the timer as one that was switched on at this moment, and so owes no earlier time."""
+        return self._replace(began=now // 60 * 60, seen=now)
+
 
 TIMERS = Table(
     "timers", Timer, "bot, name", names=["bot", "reports_to"], if_lost="duties may be off now, see `obk duty list`"
@@ -18176,7 +18186,7 @@ def run_if_due(ctx: Context, duty: Duty, timer: Timer) -> Timer | None:
     """Deal with a duty's time, if one has come. Return what became of it."""
     now = time.time()
     if was_set_back(duty, timer):
-        save_timer(ctx.state, timer._replace(began=now // 60 * 60, seen=now))
+        save_timer(ctx.state, timer.counting_from(now))
     if not (due := due_time(duty, timer, now)):
         return None
     timer = timer._replace(seen=now)
@@ -18424,11 +18434,10 @@ def duty_answer(ctx: Context, bot: str, name: str, runs: Iterable[Timer] = ()) -
 
 def switch_on(state: State, duty: Duty) -> None:
     timer = timer_of(state, duty.bot, duty.name)
-    now = time.time()
     if timer.terms != duty.terms:
         with state.transaction():
             to = timer.reports_to if timer.temp else duty.session.label
-            save_timer(state, timer._replace(terms=duty.terms, began=now // 60 * 60, seen=now, reports_to=to))
+            save_timer(state, timer._replace(terms=duty.terms, reports_to=to).counting_from(time.time()))
             state.log("duty", duty.bot, detail=f"{duty.name} on: {duty.when}")
 
 
@@ -22625,7 +22634,7 @@ def bot_rename(ctx: Context, bot_name: str, to: str, session_name: str | None) -
     for folder in worktrees:
         says = f"its worktree is now {folder}; what holds the old path, such as a virtualenv, must be made again"
         ctx.findings.warn("repo", says, rename.new_bot)
-    for job in jobs(state, "ended IS NULL AND instr(owner || '/', ? || '/') = 1", rename.new):
+    for job in jobs(state, f"ended IS NULL AND {sql_within('owner', '?')}", rename.new):
         ctx.findings.warn("job", f"job {job.id} goes on, and any obk command in it still acts as {rename.old}")
     build_bots(ctx, [rename.new_bot])
     bot = ctx.fleet.bot(rename.new_bot)
@@ -23193,7 +23202,7 @@ def question_items(ctx: Context, statuses: Sequence[SessionStatus]) -> Iterator[
         label = status.session.label
         run = status.run
         fix = f"go to its tab: obk attach {shell_word(label)}"
-        if not (run and run.hook_seen) and is_routine(status.waiting_for):
+        if not (run and run.hook_seen) and status.waiting_for in ROUTINE_QUESTIONS:
             fix = f"`obk session answer` trusts this folder and obk's hooks. For anything else, {fix}"
         cause = label, status.pid, run and run.turn, status.waiting_for
         since = state_since(status, run, None) or time.time()
@@ -25930,7 +25939,7 @@ def check_running(health: HealthCheck, status: SessionStatus, book: Book, seen: 
     was_due = harness.wake_method == WakeMethod.BELL or seen or (run.prompt_checksum and not run.record)
     if status.state == SessionState.WAITING:
         says = f"{label} has not started yet: it asks {status.waiting_for}"
-        is_known = is_routine(status.waiting_for)
+        is_known = status.waiting_for in ROUTINE_QUESTIONS
         fix = f"obk session answer {session.flags}" if is_known else f"obk attach {shell_word(label)}"
         health.add("start-question", label, says, fix)
     elif was_due and time.time() - run.sent_at > START_SECONDS:

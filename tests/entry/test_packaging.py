@@ -59,7 +59,7 @@ def test_obk_py_alone_says_what_it_lacks_and_takes_a_pack(make_world, given):
     world.program = [sys.executable, copy_kit(world.folder / "vendor", pack=False) / "obk.py"]
     assert "--pack" in world.refusal("init", "--harness", "pi")
     assert "is not obk's pack" in world.refusal("init", "--harness", "pi", "--pack", world.home)
-    assert "cannot unzip" in world.refusal("init", "--harness", "pi", "--pack", world.program[1])
+    assert "cannot unpack" in world.refusal("init", "--harness", "pi", "--pack", world.program[1])
     assert not world.bots.exists()
     pack = copy_kit(world.folder / "download/obk-main")
     if given == "zip":

@@ -140,7 +140,7 @@ def test_an_archive_is_taken_and_remembered_and_the_old_folder_stays(make_world,
     assert (version_of(world), (old / "rules/heron.md").exists()) == ("99.0.0", False)
     assert world.obk("update", "--check")["available"] is False
     assert "older than" in world.refusal("update", "--from", old)
-    assert "cannot unzip" in world.refusal("update", "--from", old / "README.md")
+    assert "cannot unpack" in world.refusal("update", "--from", old / "README.md")
     assert launch(world, "help", "glossary").stdout.startswith("# ")
     use_kit(world, old)
     assert "back from obk 99.0.0" in world.run("restart", "--stale").stdout
