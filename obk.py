@@ -2687,7 +2687,8 @@ class Table(Generic[Row]):
 
     def rename(self, state: State, old: str, new: str) -> None:
         """Put a new name in place of a bot's, or a new label in place of a session's."""
-        for column in map(self.columns.get, self.names):
+        for field in self.names:
+            column = self.columns[field]
             change = f"UPDATE OR IGNORE {self.name} SET {column} = ?2 || substr({column}, length(?1) + 1)"
             state.change(f"{change} WHERE {sql_within(column, '?1')}", old, new)
 
@@ -3461,7 +3462,7 @@ def same_rule(one: str, other: str) -> bool:
 
 
 def rule_fault(text: str) -> str:
-    """Return what is wrong with a rule, above all that it allows more than anyone could say yes to.
+    """Return what is wrong with a rule, above all that it allows more than anyone could approve.
 
     Empty if nothing.
     """
@@ -3491,11 +3492,11 @@ def _broad_command(words: list[str]) -> str:
     wildcard = next((at for at, word in enumerate(words) if "*" in word), None)
     program = program_name(words[0]) if words else ""
     if program == "obk" and "permission" in words and words[1:3] != ["permission", "list"]:
-        return "with it the bot could grant itself anything; leave `obk permission allow` to the owner's yes"
+        return "with it the bot could grant itself anything; leave `obk permission allow` for the owner to approve"
     if wildcard is None:
         return ""
     if program == "obk" and words[1:2] == ["env"] and words[2:3] != ["list"]:
-        return "a variable can have a harness run any program; leave `obk env set` to the owner's yes"
+        return "a variable can have a harness run any program; leave `obk env set` for the owner to approve"
     # obk's own flags may stand before any of its commands.
     if wildcard < 2 or (program == "obk" and words[1].startswith("-")):
         return "anything may follow the program; name its subcommand or first argument too, as in Bash(gh pr view:*)"
@@ -4703,7 +4704,7 @@ class Claude(Harness):
             raise ObkError(
                 "sandbox",
                 "obk is inside Claude Code's sandbox (`sandbox.enabled`), where it cannot see the fleet; run it as"
-                " plain `obk`, with no `cd`, pipe, redirect or `$(…)`. One that no rule allows needs a yes to run"
+                " plain `obk`, with no `cd`, pipe, redirect or `$(…)`. One that no rule allows needs approval to run"
                 " outside the sandbox, or the owner's entry in `sandbox.excludedCommands`",
             )
 
@@ -6047,7 +6048,7 @@ def check_extra_arguments(session: Session, holder: Session | None = None) -> No
     if word := unlisted_argument(session):
         raise ObkError(
             "refused",
-            f"obk cannot tell that `{word}` leaves the session's reach as it is; leave it out. With the owner's yes,"
+            f"obk cannot tell whether `{word}` adds a permission; leave it out. With the owner's approval,"
             f" `obk permission allow {(holder or session).flags} --extra-arg=ARG` adds it",
         )
 
@@ -7234,9 +7235,9 @@ class Callers:
 
     EVERY_BOT = "every bot"
     FATHER = "Bot Father"
-    ASKED_BOT = "Bot Father, or another bot about itself, after a yes"
-    ASKED_ANY = "every bot, after a yes"
-    ASKED_FATHER = "Bot Father, after a yes"
+    ASKED_BOT = "Bot Father, or another bot about itself, after approval"
+    ASKED_ANY = "every bot, after approval"
+    ASKED_FATHER = "Bot Father, after approval"
     PERSON = "only a person outside any session"
 
 
@@ -7983,7 +7984,7 @@ def change_skills(ctx: Context, bot: str | None, defaults: bool, given: str, add
             if adding and not ctx.caller.bot:
                 permissions.give(with_bot_data(permissions, data).skill_needs([entry]))
     elif adding and ctx.caller.bot and (skill_grant_value(ctx.fleet, entry) or not is_fetched(ctx.fleet, entry)):
-        raise ObkError("refused", f"{entry} may need the owner's yes; add it bot by bot, with --bot")
+        raise ObkError("refused", f"{entry} may need the owner's approval; add it bot by bot, with --bot")
     else:
         with editing_defaults(ctx.fleet) as data:
             outcome = change(ctx, data, entry, "defaults.yaml")
@@ -8739,7 +8740,7 @@ def bot_change(
         raise ObkError("refused", "a harness is changed session by session; use `obk session change --harness NAME`")
     if allow is not None or disallow is not None:
         raise ObkError(
-            "refused", "a rule needs the owner's yes; use `obk permission allow` or `obk permission disallow`"
+            "refused", "a rule needs the owner's approval; use `obk permission allow` or `obk permission disallow`"
         )
     if charter is None and budget is None and reviewer is None and not (role_cap or mcp_server or mcp_env):
         raise ObkError("usage", "nothing to change; give --charter, --budget, --reviewer, --mcp-server or --role-cap")
@@ -8760,7 +8761,7 @@ def bot_change(
             needed = permissions.server_needs()
             names = change_servers(data, mcp_server, mcp_env)
             changes["mcp_servers"] = [each._asdict() for each in parse_servers(with_bot_data(permissions, data).bot)]
-            # The owner's yes is to a command that they gave, and not to one that the bot had written.
+            # The owner approves a command that they gave, and not one that the bot had written.
             given = [pair.partition("=")[0] for pair in mcp_server]
             names = [name for name in names if name in given or needed.get(name) in permissions.granted]
             if not ctx.caller.bot:
@@ -8829,7 +8830,7 @@ def roster(ctx: Context, bot_name: str | None) -> Data:
 # ---- new bots --------------------------------------------------------------------------------------------------------
 #
 # A template in the pack's `templates/bots` is a bot.yaml with no name or harness, and a line-up in `templates/teams`
-# names several. Running the command that makes them is the owner's yes to their allow rules.
+# names several. Running the command that makes them is the owner's approval of their allow rules.
 
 TEAM_FLAGS = (
     Flag("team", "NAME", "a line-up, as `obk team show` lists them"),
@@ -9569,7 +9570,7 @@ class Permissions:
     @property
     def fix(self) -> str:
         bot = f"--bot {self.bot.name}"
-        return f"show the owner `obk permission list {bot}`, and with their yes run `obk permission accept {bot}`"
+        return f"show the owner `obk permission list {bot}`, and with their approval run `obk permission accept {bot}`"
 
     def warn_of_faults(self, findings: Findings) -> None:
         """Add a warning for each rule or server that could never be granted."""
@@ -9590,7 +9591,7 @@ class Permissions:
             findings.warn("permission", f"{why}; {self.fix}", self.bot.name)
 
     def give(self, grants: Iterable[Grant], taken: Iterable[Grant] = ()) -> None:
-        """Record the owner's yes. The caller holds bot.yaml's lock."""
+        """Record the owner's approval. The caller holds bot.yaml's lock."""
         given = set(grants)
         taken = set(taken)
         before = self.harnesses()
@@ -9692,7 +9693,7 @@ def show_asked(answer: Data) -> Iterator[str]:
 def way_to_accept(answer: Data) -> Iterator[str]:
     if answer["asked"] or answer["obsolete"]:
         only = f" --bot {answer['bot']}" if answer["bot"] else ""
-        yield f"With the owner's yes to all that is asked for: obk permission accept{only} --seen {answer['seen']}"
+        yield f"If the owner approves all that is asked for: obk permission accept{only} --seen {answer['seen']}"
 
 
 @contextmanager
@@ -9749,7 +9750,7 @@ def check_maker(permissions: Permissions, caller: Caller, name: str) -> None:
 
 # ---- commands --------------------------------------------------------------------------------------------------------
 #
-# Running one of these is the owner's yes. Each grants just what its flags name, whatever else bot.yaml asks for.
+# Running one of these is the owner's approval. Each grants just what its flags name, whatever else bot.yaml asks for.
 
 GRANT_FLAGS = (
     THE_BOT,
@@ -9774,7 +9775,7 @@ def changed_arguments(
     check_session(before)
     lacking = without_run(before.extra_args, words)
     others = [*before.extra_args] if lacking is None else lacking
-    # The whole list is granted, so a yes to one argument must not cover others that a bot slipped in.
+    # The whole list is granted, so approving one argument must not cover others that a bot slipped in.
     held = not any(grant.kind == GrantKind.ARGUMENTS for grant in permissions.missing(permissions.needs(before)))
     grantable = held or not unlisted_argument(before.replace(extra_args=others))
     if not allow:
@@ -9942,7 +9943,7 @@ def permission_allow(
     network: bool,
     settings: Data,
 ) -> Data:
-    """Let a bot do more without asking. Get the owner's yes to exactly this first; broad rules are refused."""
+    """Let a bot do more without asking. Get the owner's approval of exactly this first; broad rules are refused."""
     return change_grants(ctx, bot_name, rule, harness_name, session_name, settings | {"network": network}, allow=True)
 
 
@@ -10802,7 +10803,7 @@ def restore_record(fleet: Fleet, run: Run, records: Sequence[Path]) -> Path:
     This is part of the claim, since only the tab knows the harness's folder.
     """
     if not records:
-        raise ObkError("not-found", f"the record of {run.conversation} has gone just now; run `obk up` again")
+        raise ObkError("not-found", f"the transcript of {run.conversation} has gone just now; run `obk up` again")
     harness = run_harness(run)
     folder = Path(run.directory or fleet.home(run.bot))
     place = harness.place(folder, records[0].name)
@@ -11883,7 +11884,7 @@ def start_notes(tab: Data) -> Iterator[str]:
         yield f"it has another account now: its harness's folder was {moved['from']}, and is {moved['to']}"
     if "noConversation" in tab:
         instead = "its last one here" if tab.get("resumed") else "a new one"
-        yield f"this folder has no record of conversation {tab['noConversation']} on this computer; it gets {instead}"
+        yield f"this folder has no transcript of {tab['noConversation']} on this computer; it gets {instead}"
     if "replaced" in tab:
         yield f"the book and this computer named different conversations; {tab['replaced']} goes to its history"
     for pid in tab.get("alsoOpenIn", ()):
@@ -13016,7 +13017,7 @@ def check_and_grant(ctx: Context, permissions: Permissions, session: Session, gi
 def check_no_approval(approval: str | None) -> None:
     if approval is not None:
         raise ObkError(
-            "refused", "approval needs the owner's yes; leave it out here, and use `obk permission approval`"
+            "refused", "only the owner grants an approval level; leave it out here, and use `obk permission approval`"
         )
 
 
@@ -13155,7 +13156,7 @@ def check_adoptable(ctx: Context, session: Session, conversation: str) -> None:
             (each for each in known_accounts(ctx.state) if each.name != harness.name and each.find(conversation)), None
         )
         fix = f"it is one of {other.title}'s, so move the session there first" if other else "check the id"
-        raise ObkError("not-found", f"{harness.title} has no whole record of {conversation} on this computer; {fix}")
+        raise ObkError("not-found", f"{harness.title} has no whole transcript of {conversation} here; {fix}")
 
     def holds(run: Run) -> bool:
         """Not if it is closed, and has been given another conversation."""
@@ -13380,7 +13381,7 @@ def inherited_grants(permissions: Permissions, session: Session, maker: str, lim
     approval = harness_of(session).approval(session)
     needs = permissions.needs(session)
     if APPROVALS.index(approval) > APPROVALS.index(limit):
-        fix = "with the owner's yes, `obk permission approval --temps` allows more"
+        fix = "with the owner's approval, `obk permission approval --temps` allows more"
         raise ObkError(
             "not-granted", f"{session.name} would have approval {approval}, and its maker may give {limit}; {fix}"
         )
@@ -13392,7 +13393,7 @@ def inherited_grants(permissions: Permissions, session: Session, maker: str, lim
     ):
         fix = "only the owner can grant that, with `obk permission allow` or `obk permission accept`"
         if [each.kind for each in beyond] == [GrantKind.HARNESS]:
-            fix = f"with the owner's yes, run `obk permission allow --bot {session.bot} --harness {session.harness}`"
+            fix = f"if the owner approves, run `obk permission allow --bot {session.bot} --harness {session.harness}`"
         raise ObkError("not-granted", f"{session.name} would need {'; '.join(map(grant_words, beyond))}; {fix}")
     if approval == Approval.ASK:
         return [*passed, permissions.grant(GrantKind.APPROVAL, Approval.ASK, session.name)]
@@ -14864,7 +14865,7 @@ def show_compacted(answer: Data) -> Iterator[str]:
     show=show_deferred(show_compacted),
 )
 def session_compact(ctx: Context, bot_name: str, session_name: str | None, timeout: float) -> Data:
-    """Have an idle session shorten its conversation to a summary, and wait until its record shows that."""
+    """Have an idle session shorten its conversation to a summary, and wait until its transcript shows that."""
     session = session_with_host(ctx, bot_name, session_name)
     if is_inside([observe_one(ctx, session)]):
         return defer(ctx, ctx.argv)
@@ -14902,7 +14903,7 @@ def await_compaction(keys: Keyboard, record: Path) -> str:
         elif time.monotonic() - busy > ECHO_SECONDS / 2:
             said = [line.strip(" \xa0⎿") for line in lines if re.search(keys.harness.nothing_to_compact or "^$", line)]
             return f"it says: {said[-1]}" if said else f"it stopped; see `obk session screen {keys.session.flags}`"
-    return f"its record shows no compaction after {COMPACT_SECONDS} s; it may still come"
+    return f"its transcript shows no compaction after {COMPACT_SECONDS} s; it may still come"
 
 
 def show_screen(answer: Data) -> Iterator[str]:
@@ -15422,7 +15423,7 @@ def turn_proofs(ctx: Context, session: Session, limit: float) -> Iterator[Data]:
     )
     says = f"{counted(ends, 'turn-end signal')} for {counted(calls, 'tool call')}"
     yield proof("signal", ends == 1 and calls >= VERIFY_CALLS, says)
-    says = f"{record} grew by {len(grown):,} bytes" if record else f"there is no record of {booked}"
+    says = f"{record} grew by {len(grown):,} bytes" if record else f"there is no transcript of {booked}"
     yield proof("record", record and booked in record.name and grown, says)
 
 
@@ -18123,7 +18124,7 @@ def plan_run(
     harness = check_start(ctx, session, here=here)
     if "extra_args" in duty.settings:
         check_extra_arguments(session, maker)
-    # The yes to a harness that asks nothing is for this duty's sessions, and not for the whole bot.
+    # The grant of a harness that asks nothing is for this duty's sessions, and not for the whole bot.
     named = not harness.asks and timer.harness == harness.name == duty.settings.get("harness")
     own = [permissions.grant(GrantKind.HARNESS, harness.name, name)] if named else []
     trial = Permissions(permissions.state, permissions.bot)
@@ -19207,7 +19208,7 @@ class Worktree:
 
 # ---- the list --------------------------------------------------------------------------------------------------------
 #
-# The list is in state.db, since a path is this computer's and each entry is the owner's yes.
+# The list is in state.db, since a path is this computer's and each entry is the owner's approval.
 
 REPO_NAME = Flag("name", "NAME", "what instructions call it: lower-case words joined by hyphens")
 VERIFY_WARNING = "the gate will run workers' code outside any sandbox, with all your rights"
@@ -19542,7 +19543,7 @@ def chosen_repo(ctx: Context, name: str | None, path: str | None) -> Repo:
     Flag("--copy", "PATTERN", f"ignored files that each worktree gets, beside those of {INCLUDE_FILE}", many=True),
     Flag("--verify", "LINE", f"the shell line that tests a clean checkout; {VERIFY_WARNING}"),
     Flag("--check", "", "try these on a clean checkout; with no verify line, try those that obk detects and keep them"),
-    Flag("--autonomy", "MODE", "how far missions go without a yes: branch (default), pr or merge"),
+    Flag("--autonomy", "MODE", "how far missions go without approval: branch (default), pr or merge"),
     Flag("--reviewer", "BOT", "the bot that reviews its missions"),
     Flag("--squash", "", "land each mission as one commit"),
     Flag("--no-squash", "", "keep the commit of each round (default)"),
@@ -19871,7 +19872,7 @@ HOLD_FIXES = {
     Hold.CONFLICT: "`obk mission resume {id}` has its worker resolve that, or add --base with a merge of your own",
     Hold.PREDECESSOR: "`obk mission resume {id}` goes on without that work",
     Hold.APPROVAL: (
-        "with the owner's yes, run `obk mission approve {id}`; `obk mission resume {id} --mode {less}` does less"
+        "with the owner's approval, run `obk mission approve {id}`; `obk mission resume {id} --mode {less}` does less"
     ),
     Hold.DELIVERY: "`obk mission resume {id}` tries again, and with --mode {less} it does less",
     Hold.FAILED: "`obk mission resume {id}` tries again",
@@ -19932,7 +19933,7 @@ class Mission(NamedTuple):
     replaces: str | None = None  # the commit that its branch and worktree still have, after a merge by obk
     landing: str | None = None  # the commit by which the target gets the work
     failed_part: str | None = None  # of its gate; that alone is tried on the base
-    known_doubts: str | None = None  # all that its approver's yes is in spite of, as JSON
+    known_doubts: str | None = None  # all that it was approved in spite of, as JSON
 
     @property
     def state(self) -> str:
@@ -20610,7 +20611,7 @@ def leave_gate(locked: LockedMission, says: str, authority: str, text: str, gate
         fields |= {"stage": Stage.DELIVERY, "pending_text": None}
     else:
         fields |= {"stage": Stage.REVIEW, "pending_text": mission.reviewer and again}
-    if gate == GateResult.BASE_FAILS:  # a yes was not for that
+    if gate == GateResult.BASE_FAILS:  # an approval was not for that
         fields["approver"] = None
     locked.note(StepKind.GATE, says, authority, text, **fields)
 
@@ -20873,10 +20874,10 @@ def reaches(mode: str | None, other: str) -> bool:
 
 
 def delivery_authority(locked: LockedMission, mode: str, target: str) -> str | None:
-    """Return what permits its commit to go this far. If nothing does, hold it for a yes."""
+    """Return what permits its commit to go this far. If nothing does, hold it for approval."""
     mission = locked.mission
     repo = locked.repo
-    # One yes covers all that is left, so it is asked for with every reason. obk 0.1.0 did not store those.
+    # One approval covers all that is left, so it is asked for with every reason. obk 0.1.0 did not store those.
     against = doubts(locked, mission.mode, target)
     if mission.approver and (mission.known_doubts is None or set(against) <= set(json.loads(mission.known_doubts))):
         return f"the yes of {mission.approver}"
@@ -20884,7 +20885,7 @@ def delivery_authority(locked: LockedMission, mode: str, target: str) -> str | N
         return f"the autonomy of {repo.name}"
     reasons = [] if reaches(repo.autonomy, mission.mode) else [f"the autonomy of {repo.name} is {repo.autonomy}"]
     aim = "merging it" if mission.mode == Mode.MERGE else "a pull request"
-    why = f"{aim} needs a yes: {', and '.join(reasons + against)}"
+    why = f"{aim} needs approval: {', and '.join(reasons + against)}"
     locked.hold(Hold.APPROVAL, why, approver=None, known_doubts=json.dumps(against))
     return None
 
@@ -21723,7 +21724,7 @@ def start_warnings(ctx: Context, started: Sequence[Mission]) -> Iterator[str]:
         if not repo.verify:
             yield f"{repo.name} has no verify command, so its gates are skipped"
         if not all(reaches(repo.autonomy, each.mode) for each in ours):
-            yield f"the autonomy of {repo.name} is {repo.autonomy}, so going further will wait for a yes"
+            yield f"the autonomy of {repo.name} is {repo.autonomy}, so going further will wait for approval"
         pulled = [
             each for each in ours if each.mode == Mode.PULL_REQUEST or (each.mode == Mode.MERGE and not each.local)
         ]
@@ -22088,7 +22089,7 @@ def resumed_fields(locked: LockedMission, answer: str, base: str | None, mode: s
         if not reaches(mission.mode, mode):
             raise ObkError("refused", f"mission {mission.id} has the mode {mission.mode}; a resume can only lower that")
         fields["mode"] = mode
-        if mission.local and mode == Mode.PULL_REQUEST:  # a yes to landing here is none to publishing
+        if mission.local and mode == Mode.PULL_REQUEST:  # approving a landing here does not approve publishing
             fields["approver"] = None
     if mission.hold in OUT_OF_ROUNDS or mission.ended:
         fields["last_round"] = mission.round + mission.rounds
@@ -22149,7 +22150,7 @@ def mission_resume(
 
 @command("mission land", MISSION_ID, example="3", callers=Callers.FATHER, show=show_moved, tool=mission_tool(DIRECTS))
 def mission_land(ctx: Context, given_id: str | None) -> Data:
-    """Put a finished mission on its target branch here. Beyond the repository's autonomy, it needs a yes."""
+    """Put a finished mission on its target branch here. Beyond the repository's autonomy, it needs approval."""
     with acting_on(ctx, given_id, reopening=True) as locked:
         check_not_producer(locked, "land it", judges=False)
         mission = locked.mission
@@ -22160,7 +22161,7 @@ def mission_land(ctx: Context, given_id: str | None) -> Data:
             fix = f"make it with `git branch {target}`" if target else "check one out"
             raise ObkError("not-found", f"{locked.repo.path} has no branch for it to land on; {fix}")
         fields: Data = {"mode": Mode.MERGE, "local": True, "target": target, "hold": None, "why": None}
-        # The owner's own command is their yes, unless there is more that they should know. An earlier one was for less.
+        # The owner's own command is their approval, unless they should know more. An earlier one was for less.
         if not (mission.approver and mission.local and mission.mode == Mode.MERGE):
             fields |= {"approver": OWNER if ctx.caller.label == OWNER else None, "known_doubts": "[]"}
         says = f"asked to land on {target}"
@@ -22183,7 +22184,7 @@ def mission_land(ctx: Context, given_id: str | None) -> Data:
     show=show_moved,
 )
 def mission_approve(ctx: Context, given_id: str | None, waive: bool) -> Data:
-    """Give the owner's yes to what a mission is held for. It is for the commit that the mission has now."""
+    """Approve, for the owner, what a mission is held for. That covers the commit that the mission has now."""
     with acting_on(ctx, given_id) as locked:
         check_not_producer(locked, "approve or waive it")
         follow_branch(locked)
@@ -23173,7 +23174,7 @@ def question_item(ctx: Context, status: SessionStatus, question: Question, is_an
         answers = []
     elif question.kind == AskKind.PLAN:  # on a hook's yes, Claude Code 2.1 would also stop asking about edits
         answers = [Answer.DENY]
-        fix = f"a yes also sets how much it asks, so give that in its tab: obk attach {shell_word(label)}"
+        fix = f"approving it also sets how much it asks, so do that in its tab: obk attach {shell_word(label)}"
     else:
         fix = ""
     says = f"{label} asks {question_words(question)}"
@@ -23760,7 +23761,7 @@ def inbox(ctx: Context, only_list: bool, passed_on: list[str], popup: bool) -> D
 @command(
     "inbox answer",
     Flag("id", "ID", "the item, as `obk inbox` shows it", dest="given_id"),
-    Flag("--allow", "", "say yes to it"),
+    Flag("--allow", "", "approve it"),
     Flag("--deny", "", "say no to it; with --text, the model gets that as your reason"),
     Flag("--text", "TEXT", "your answer; one for each question, where it asks several", many=True),
     Flag("--read", "", "take a letter out without answering it"),
@@ -24338,8 +24339,8 @@ def _endings(entry: Data) -> list[tuple[str, float]]:
 # Everything in it can be made again. Each entry carries a checksum, and at any sign of damage the file is deleted.
 
 GAPS = {
-    "unreadable_transcripts": "unreadable record",
-    "missing_transcripts": "past conversation without a record",
+    "unreadable_transcripts": "unreadable transcript",
+    "missing_transcripts": "past conversation without a transcript",
     "broken_lines": "broken row",
     "records_without_numbers": "call without numbers",
     "records_without_time": "call without a time",
@@ -24701,7 +24702,7 @@ def read_records(fleet: Fleet, ledger: Ledger, sources: Sequence[LedgerSource]) 
     unreadable = set()
     for reader in readers:
         reader.start()
-    with progress("Reading records", sum(sizes[each] for each in unread[::count])) as advance:
+    with progress("Reading transcripts", sum(sizes[each] for each in unread[::count])) as advance:
         for source in unread[::count]:
             with suppress(OSError):
                 ledger.read(source, advance)
@@ -25543,7 +25544,7 @@ def check_grants(health: HealthCheck, permissions: Permissions) -> None:
         health.add("bad-rule", bot.name, f"{bot.where}: {fault}", where=bot.where)
     if missing := permissions.missing(permissions.asked()):
         asks = "; ".join(map(request_words, missing))
-        says = f"{bot.name} asks for what nobody has granted, so this takes the owner's yes: {asks}"
+        says = f"{bot.name} asks for what nobody has granted, so this takes the owner's approval: {asks}"
         with health.ctx.findings_apart():
             seen = fleet_grants_report(health.ctx, bot.name)["seen"]
         health.add("not-granted", bot.name, says, f"obk permission accept --bot {bot.name} --seen {seen}", bot.where)
@@ -25611,7 +25612,7 @@ def check_timer(health: HealthCheck, duty: Duty, timer: Timer) -> None:
     state = duty_state(duty, timer)
     if state == DutyState.CHANGED:
         terms = f"{duty.when}, as {runs_as(duty_report(duty, timer))}"
-        says = f"{about} was edited after it was switched on, so it waits for the owner's yes: {terms}"
+        says = f"{about} was edited after it was switched on, so it waits for the owner's approval: {terms}"
         health.add("duty-changed", duty.bot, says, f"obk duty on {duty.flags}")
     if state != DutyState.ON:
         return
@@ -25962,7 +25963,7 @@ def check_conversations(health: HealthCheck, running: Sequence[SessionStatus]) -
     for status in running:
         names = sorted(name for name, held in places.values() if status.conversation and status.conversation in held)
         if len(names) > 1:
-            says = f"conversation {status.conversation} is open in {' and '.join(names)}, which garbles its record"
+            says = f"conversation {status.conversation} is open in {' and '.join(names)}, which garbles its transcript"
             health.add("conversation-open-twice", status.session.label, f"{says}; quit or clear all but one")
 
 
@@ -26291,7 +26292,7 @@ def init(ctx: Context, harness_name: str, host_kind: str | None, pack_path: str 
         ctx.state.remember("host", ctx.host.kind)
     if pack_path:
         ctx.state.remember("pack", str(ctx.pack))
-    # In a clone, this command is the owner's yes to the harness that it names.
+    # In a clone, this command is the owner's approval of the harness that it names.
     if not any(grant.kind == GrantKind.HARNESS for grant in stored_grants(ctx.state, FATHER)):
         Permissions(ctx.state, father).give([Grant(FATHER, "", GrantKind.HARNESS, harness.name)])
     write_local_files(ctx.fleet, ctx.pack)
@@ -27213,7 +27214,7 @@ class McpServer:
     show=lambda _: (),
 )
 def mcp(ctx: Context, client: str | None) -> Data:
-    """Serve the fleet to an MCP client, on standard input and output. It offers nothing that needs the owner's yes."""
+    """Serve the fleet to an MCP client, on standard input and output. It offers nothing that needs approval."""
     if client is None:
         client = os.environ.get("OBK_CLIENT") or "mcp"
     address = outside_address(f"@{client.removeprefix('@')}")

@@ -78,7 +78,7 @@ REFUSED = [
     ("session change --bot dev --session daily --prompt-file gone.md", 1, "cannot read the prompt file"),
     ("session change --bot dev --session daily --prompt a --prompt-file bot.yaml", 1, "keep one"),
     ("session adopt --bot dev --session daily --conversation ../x", 2, "no conversation id"),
-    ("session adopt --bot dev --session daily --conversation abc", 1, "no whole record of abc"),
+    ("session adopt --bot dev --session daily --conversation abc", 1, "no whole transcript of abc"),
     ("rules add --rule kit:review", 2, "either --bot NAME or --defaults"),
     ("rules add --bot dev --rule kit:nope", 1, "no rule unit 'kit:nope'"),
     ("rules add --bot dev --rule ../x --text Words", 1, "cannot be named"),

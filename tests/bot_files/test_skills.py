@@ -158,7 +158,7 @@ def test_a_skill_by_its_path_needs_the_owners_yes_unless_the_owner_typed_it(worl
     assert "not granted yet" in add(world, own, **father)["found"][0]["says"]
     assert (links(world), "bots/dev/work/crane" in world.read(BOT_YAML)) == ({}, True)
     assert str(world.bots) not in world.read(BOT_YAML)
-    assert "owner's yes" in add(world, own, "--defaults", status=1, **father)["error"]["message"]
+    assert "owner's approval" in add(world, own, "--defaults", status=1, **father)["error"]["message"]
     assert [each["kind"] for each in world.accept()] == ["skill"]
     assert links(world) == {"crane": own}
     shutil.rmtree(own)

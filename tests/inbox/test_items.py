@@ -283,7 +283,7 @@ def test_a_reboot_raises_no_alarm_for_a_session_that_had_no_turn_but_does_for_a_
         world.reach(DEV)
         world.reboot()
         started = world.run("up")
-        assert "no record" not in started.stdout + started.stderr
+        assert "no transcript" not in started.stdout + started.stderr
         assert items(world) == []
 
     world.say(DEV, "Remember the heron.")
@@ -291,4 +291,4 @@ def test_a_reboot_raises_no_alarm_for_a_session_that_had_no_turn_but_does_for_a_
     world.reboot()
     for record in [*world.records(conversation), world.kept(DEV)]:
         record.unlink()
-    assert f"no record of conversation {conversation}" in world.run("up").stdout
+    assert f"no transcript of {conversation}" in world.run("up").stdout

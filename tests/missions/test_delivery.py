@@ -59,7 +59,7 @@ def test_beyond_its_autonomy_it_waits_for_a_yes_which_is_for_one_commit(make_wor
     mission = shop.reaches(number, "held", "approval")
     assert "the autonomy of shop is branch" in mission["hold"]["why"]
     assert (shop.pulls(), shop.git("ls-remote", "origin", mission["branch"])) == ([], "")
-    assert "owner's yes" in shop.refusal("resume", number)
+    assert "owner's approval" in shop.refusal("resume", number)
     assert "can only lower" in shop.refusal("resume", number, "--mode", "merge")
 
     (shop.world.folder / "signed-out").touch()
@@ -88,7 +88,7 @@ def test_work_on_a_base_that_fails_too_is_reviewed_but_never_merged_without_a_pe
     shop.git("push", "origin", "main")
     shop.finish(number := shop.start(), PRICES)
     mission = shop.reaches(number, "held", "approval")
-    assert (mission["gate"], mission["hold"]["why"]) == ("base-fails", "merging it needs a yes: its gate failed")
+    assert (mission["gate"], mission["hold"]["why"]) == ("base-fails", "merging it needs approval: its gate failed")
     assert ([pull["isDraft"] for pull in shop.pulls()], on_origin(shop)) == ([True], "1")
     assert "fails too" in shop.pulls()[0]["body"]
     (shop.world.folder / "merge-queue").touch()
@@ -151,7 +151,7 @@ def test_work_goes_back_from_delivery_is_pushed_again_amended_and_can_be_merged_
     shop = Shop(make_world(), "--autonomy", "pr")
     shop.finish(number := shop.start("--mode", "merge", "--rounds", "1"), PRICES)
     shop.reaches(number, "held", "approval")
-    assert "owner's yes" in shop.refusal("resume", number, "--mode", "merge")
+    assert "owner's approval" in shop.refusal("resume", number, "--mode", "merge")
     assert shop.act("resume", number, "--text", "Make it three.")["mission"]["state"] == "working"
     shop.world.git("reset", "--soft", "HEAD~", cwd=shop.folder(number))
     shop.finish(number, {"prices.txt": "3\n"})

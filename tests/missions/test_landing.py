@@ -71,7 +71,7 @@ def test_the_owners_land_is_a_yes_and_anyone_elses_waits_for_one(shop):
     shop.finish(number, TEA)
     head = shop.reaches(number, "done")["head"]
     hold = shop.act("land", number, by=FATHER)["mission"]["hold"]
-    assert (hold["why"], shop.history()) == ("merging it needs a yes: the autonomy of shop is branch", before)
+    assert (hold["why"], shop.history()) == ("merging it needs approval: the autonomy of shop is branch", before)
     assert f"landed on main as {head[:8]}" in shop.world.run("mission", "land", number).stdout
     assert (shop.history(), (shop.path / "tea.txt").exists()) == ([head, *before], True)
     assert (shop.git("status", "--porcelain"), shop.git("rev-parse", "origin/main")) == ("", before[0])

@@ -205,7 +205,7 @@ class Writings:
 
 
 class Grants:
-    """4. A rule or a wide approval reaches a harness only after the owner's yes, and not after it is taken back."""
+    """4. A rule or a wide approval reaches a harness only once it is granted, and not after it is taken back."""
 
     def __init__(self, world):
         self.world, self.given = world, set()  # (bot, a rule's word) and (bot/session, WIDE)

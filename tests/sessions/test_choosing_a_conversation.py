@@ -21,7 +21,7 @@ def test_a_session_that_never_talked_starts_again_and_leaves_no_history(fleet):
     fleet.up()
     first = fleet.entry(DEV)
     fleet.reboot()
-    assert "no record of conversation" not in fleet.run("up").stdout
+    assert "no transcript of" not in fleet.run("up").stdout
     assert fleet.history(DEV) == []
     assert fleet.entry(DEV)["address"] != first["address"]
 

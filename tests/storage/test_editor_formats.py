@@ -79,7 +79,7 @@ def test_settings_with_their_keys_sorted_need_no_new_yes(furnished):
 def test_codexs_own_settings_need_a_new_yes_after_any_change(furnished):
     assert "not-granted" not in furnished.run("health")[1]
     furnished.world.write(CODEX_CONFIG, SAVED["windows"](FILES[CODEX_CONFIG]))
-    assert "the owner's yes: the setting .codex/config.toml" in furnished.run("health")[1]
+    assert "the owner's approval: the setting .codex/config.toml" in furnished.run("health")[1]
 
 
 def test_utf_16_is_refused_with_each_files_name(furnished):

@@ -251,7 +251,7 @@ def test_what_cannot_be_counted_is_reported(world):
     answer = world.obk("usage")
     assert figures(answer["total"]) == (1, 10, 1, 0, 0)
     assert list(answer["not_counted"].values()) == [1, 1, 3, 3, 1]
-    assert "Not counted: unreadable record: 1" in world.run("usage").stdout
+    assert "Not counted: unreadable transcript: 1" in world.run("usage").stdout
 
 
 def test_progress_is_drawn_on_a_terminal_only_and_nothing_is_written(world):
@@ -260,5 +260,5 @@ def test_progress_is_drawn_on_a_terminal_only_and_nothing_is_written(world):
     subprocess.run([*PROGRAM, "usage", "--bots", world.bots], env=world.env, stdout=subprocess.DEVNULL, stderr=theirs)
     os.close(theirs)
     with os.fdopen(ours, "rb", buffering=0) as terminal:
-        assert terminal.read(1000).startswith(b"\rReading records: 100%")
+        assert terminal.read(1000).startswith(b"\rReading transcripts: 100%")
     assert (world.run("usage").stderr, world.snapshot()) == ("", before)
