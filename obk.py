@@ -26478,7 +26478,7 @@ def autostart_on(ctx: Context) -> Data:
     warnings = service.register(ctx.pack, ctx.host)
     ctx.state.log("autostart", detail="on")
     if secrets := sorted(name for name in tab_environment() if re.fullmatch(SECRET_VARIABLE, name)):
-        fix = "sign in with the harness itself, or put it in the harness's own settings"
+        fix = "sign in with the harness itself, or store it for each bot with `obk env set`"
         warnings.append(f"obk saves no secret, so sessions started this way will lack {', '.join(secrets)}; {fix}")
     for warning in warnings:
         ctx.findings.warn(AUTOSTART, warning)
