@@ -34,6 +34,7 @@ def test_an_up_killed_at_any_step_is_finished_by_the_next(make_world, host, requ
     assert step > 12
 
 
+@pytest.mark.long
 @pytest.mark.thorough("orca")
 @pytest.mark.slow
 def test_a_first_up_killed_at_any_step_is_finished_by_the_next(make_world, host, steps):
