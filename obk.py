@@ -11632,13 +11632,13 @@ class Startup:
         return None
 
     def startable(self, bot: Bot) -> list[Session]:
-        unready = unready_members(self.state)
+        withheld = [*withheld_members(self.state), *reported_runs(self.state)]
         sessions = []
         for session in bot.sessions:
             if is_leftover(self.plans[bot.name].permissions, self.books[bot.name], session):
                 fix = f"remove it with `obk retire {session.flags}`"
                 self.ctx.findings.warn("session", f"{leftover_words(session)}; {fix}", bot.name)
-            elif not (session.paused or session.label in unready):
+            elif not (session.paused or session.label in withheld):
                 sessions.append(session)
         return sessions
 
@@ -17810,7 +17810,7 @@ def job_stop(ctx: Context, given_id: str | None) -> Data:
 #
 # Entry points: DUTY_KEYS, GRACE_SECONDS, DutyOutcome, DutyState, OUTCOME_WORDS, Timer, TIMERS, all_timers, timer_of,
 #   drop_timers, skip_paused_times, Duty, written_duties, find_duty, duty_state, due_time, check_duty, owed_mark,
-#   send_owed_answer, duty_locked, step_duty, has_come, duty_report, runs_as, readable_duties.
+#   send_owed_answer, reported_runs, duty_locked, step_duty, has_come, duty_report, runs_as, readable_duties.
 
 
 # ---- schedules -------------------------------------------------------------------------------------------------------
@@ -18292,6 +18292,12 @@ def send_owed_answer(state: State, label: str, answer: str) -> None:
         state.remember(owed_mark(label), json.dumps(owed) if owed else None)
         subject = clipped(f"Duty {', '.join(dict.fromkeys(done))} finished", MAX_SUBJECT_LENGTH)
         Mailbox(state, OWNER).post(label, subject, answer or "It said nothing.", None, quiet=False)
+
+
+def reported_runs(state: State) -> list[str]:
+    """Return the temporary sessions that have reported, and only wait to be retired."""
+    timers = TIMERS.select(state, "temp NOT NULL AND outcome != ?", DutyOutcome.RUNNING)
+    return [label_of(timer.bot, timer.temp) for timer in timers]
 
 
 def retire_run(ctx: Context, timer: Timer) -> None:
@@ -19775,7 +19781,7 @@ def repository_advice(state: State, session: Session) -> str:
 #     verdict and any approval.
 #   - What lands has the very tree that the gate judged.
 #
-# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, check_no_missions, unready_members, may_see,
+# Entry points: Hold, StepKind, Mission, STEPS, missions, open_missions, check_no_missions, withheld_members, may_see,
 #   hold_report, hold_words, IS_HELD, short, movable_missions, delivery_standing, step_mission, mission_report,
 #   mission_line, mission_resume, mission_approve.
 
@@ -20044,9 +20050,15 @@ def check_no_missions(state: State, bot: str) -> None:
         raise ObkError("in-use", f"{bot} has open missions ({', '.join(working)}); {fix}")
 
 
-def unready_members(state: State) -> list[str]:
-    """Return the sessions that must not start yet, since their worktrees are being set up."""
-    return [each.turn for each in open_missions(state) if each.part == each.member]
+def withheld_members(state: State) -> list[str]:
+    """Return the sessions that must not start, since their worktrees are being set up or their mission is closing."""
+    labels = []
+    for mission in open_missions(state):
+        if mission.stage == Stage.CLOSING:
+            labels += mission.labels
+        elif mission.part == mission.member:
+            labels.append(mission.turn)
+    return labels
 
 
 def steps_of(state: State, mission: Mission) -> list[Step]:

@@ -266,6 +266,19 @@ def test_a_temporary_run_that_is_killed_anywhere_reports_exactly_once(world, ste
             break
 
 
+def test_up_does_not_start_a_run_that_has_reported(world):
+    add(world, "--temporary", "--off", task="@@stall@@")
+    world.obk("duty", "run", *ROUNDS)
+    world.model.wait_for("@@stall@@")
+    world.obk("down")
+    label = f"dev/{timer(world).temp}"
+    assert label in world.sessions()
+    with state_of(world.bots) as state:  # as a retirement that failed leaves it
+        obk.TIMERS.update(state, {"outcome": "finished"}, "name = ?", "rounds")
+    assert label not in world.up()
+    world.until(lambda: label not in world.sessions())
+
+
 def test_grooming_is_off_until_asked_for_and_answers_in_the_npm_kits_keys(fleet):
     fleet.replace("bots/bot-father/bot.yaml", "paused: true\n", "")
     before = fleet.snapshot()

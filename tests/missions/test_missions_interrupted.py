@@ -150,3 +150,14 @@ def test_the_host_or_a_session_killed_at_each_stage(make_world, host):
     assert world.session(worker)["pid"] and "More tea." in world.check(worker)[-1]
     shop.finish(number, {"jam.txt": "jam"})
     assert shop.files(shop.reaches(number, "done")["branch"]) == {"prices.txt": "1", "tea.txt": "tea", "jam.txt": "jam"}
+
+
+def test_up_does_not_start_the_worker_of_a_mission_that_is_closing(make_world):
+    shop = Shop(world := make_world())
+    shop.start()
+    shop.reaches(1, "working")
+    world.obk("down")
+    shop.set(1, stage="closing", ending="cancelled")  # as a cancel that was cut short leaves it
+    assert "dev/worker-1" not in world.up()
+    shop.reaches(1, "cancelled")
+    assert "dev/worker-1" not in world.sessions()
