@@ -12328,6 +12328,20 @@ def left_running(
     return to_stop, [each for each in others if each.pid not in {one.pid for one in to_stop}]
 
 
+def drop_blank_conversation(state: State, session: Session) -> None:
+    """Take a conversation that had no turn out of the book. Once its run is forgotten, it would pass for a lost one."""
+    run = state.run_of(session.label)
+    if not (run and run.blank and run.conversation):
+        return
+    if find_records(state, run.harness, run.conversation) or kept_records(state.fleet, run.bot, run.conversation):
+        return
+    with suppress(*EXPECTED_ERRORS):  # a bot can be retired with a book that cannot be read
+        if Book.read(state.fleet, run.bot).conversation(run.session) == run.conversation:
+            with Book.editing(state.fleet, run.bot) as book:
+                book.begin(run.session, None)
+        state.update_run(run, conversation=None)
+
+
 def end_sessions(ctx: Context, statuses: Sequence[SessionStatus]) -> Data:
     """Close sessions for good, and stop what they left running."""
     before = Processes.afresh()
@@ -12338,6 +12352,7 @@ def end_sessions(ctx: Context, statuses: Sequence[SessionStatus]) -> Data:
     theirs = [job for status in statuses for job in jobs(ctx.state, "owner = ?", status.session.label)]
     answer["jobs"] = drop_jobs(ctx.state, theirs)
     for status, family in zip(statuses, descendants, strict=True):
+        drop_blank_conversation(ctx.state, status.session)
         to_stop, others = left_running(ctx.fleet, status, family)
         why_left = {each.pid: "nothing shows it to be the session's" for each in others}
         why_left |= {each.pid: "it would not stop" for each in stop_processes(to_stop)}

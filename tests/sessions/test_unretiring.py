@@ -61,6 +61,17 @@ def test_a_session_that_the_owner_set_to_ask_cannot_shed_that_by_a_retirement(fl
     assert [each["value"] for each in fleet.obk("permission", "list")["asked"]] == ["auto"]
 
 
+@pytest.mark.parametrize("what", SCOPES)
+def test_one_that_had_said_nothing_is_not_said_to_have_lost_a_conversation(make_world, what):
+    world = running(make_world())
+    world.say(DEV, "remember the heron")
+    world.clear(DEV)
+    history = world.history(DEV)
+    world.obk("retire", *SCOPES[what])
+    [tab] = world.obk("unretire", *SCOPES[what])["tabs"]
+    assert (tab["outcome"], tab.get("noConversation"), world.history(DEV)) == ("started", None, history)
+
+
 def test_a_namesake_that_is_renamed_leaves_it_its_conversations(make_world):
     world = running(make_world())
     past = world.session(DEV)["conversation"]
