@@ -22409,6 +22409,14 @@ class Rename(NamedTuple):
     def of_session(self, name: str) -> str:
         return self.to if name == self.session else name
 
+    def of_skill(self, fleet: Fleet, entry: str) -> str:
+        """Return a skill's entry, or the path in its grant, as it is once the bot's folder has moved."""
+        path = fleet.root / entry
+        if self.session or not path.is_relative_to(fleet.home(self.bot)):
+            return entry
+        moved = fleet.home(self.to) / path.relative_to(fleet.home(self.bot))
+        return str(moved if os.path.isabs(entry) else moved.relative_to(fleet.root))
+
 
 def is_under_way(state: State, rename: Rename) -> bool:
     """Return whether an interrupted command has got so far that the old name no longer works."""
@@ -22471,11 +22479,15 @@ def rename_in_state(state: State, rename: Rename) -> None:
             state.remember(old, None)
     for table in TABLES.values():
         table.rename(state, rename.old, rename.new)
-    before = stored_grants(state, rename.bot)
+    before = stored_grants(state)
     after = set()
     for grant in before:
-        value = rename.of_session(grant.value) if grant.kind == GrantKind.MAKER else grant.value
-        after.add(Grant(rename.new_bot, rename.of_session(grant.session), grant.kind, value))
+        if grant.kind == GrantKind.SKILL:
+            grant = grant._replace(value=rename.of_skill(state.fleet, grant.value))
+        if grant.bot == rename.bot:
+            value = rename.of_session(grant.value) if grant.kind == GrantKind.MAKER else grant.value
+            grant = Grant(rename.new_bot, rename.of_session(grant.session), grant.kind, value)
+        after.add(grant)
     store_grants(state, taken=before - after)
     state.log("renamed", rename.new_bot, rename.session and rename.to, f"{RENAMED_FROM}{rename.old}")
     store_grants(state, given=after - before)
@@ -22492,6 +22504,24 @@ def move_path(before: Path, after: Path) -> None:
     elif os.path.lexists(before) and not os.path.lexists(after):
         after.parent.mkdir(exist_ok=True)
         before.rename(after)
+
+
+def rename_in_skills(fleet: Fleet, rename: Rename, data: Data) -> None:
+    """Point the skills that bot.yaml or defaults.yaml lists by a path at the bot's new folder."""
+    listed = list_setting(data, "skills", fleet.root)
+    moved = [rename.of_skill(fleet, entry) for entry in listed]
+    if moved != listed:
+        data["skills"] = moved
+
+
+def bots_to_build(fleet: Fleet, rename: Rename) -> list[str]:
+    """Return the renamed bot, and those that have a skill from its new folder."""
+    names = {rename.new_bot}
+    for bot in fleet.select(None):
+        with suppress(ObkError):
+            if any(rename.reverse.of_skill(fleet, entry) != entry for entry in skill_entries(fleet, bot)):
+                names.add(bot.name)
+    return sorted(names)
 
 
 def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
@@ -22521,6 +22551,9 @@ def rename_bot(ctx: Context, rename: Rename) -> list[Path]:
                 data["name"] = new
             if data.get("reviewer") == old:
                 data["reviewer"] = new
+            rename_in_skills(fleet, rename, data)
+    with suppress(ObkError), editing_defaults(fleet) as data:
+        rename_in_skills(fleet, rename, data)
     with fleet.bot_locked(new):
         path = fleet.home(new) / "bot.yaml"
         before, after = (template(ctx.pack, path.name, title=display_name(name)) for name in (old, new))
@@ -22664,7 +22697,7 @@ def bot_rename(ctx: Context, bot_name: str, to: str, session_name: str | None) -
         ctx.findings.warn("repo", says, rename.new_bot)
     for job in jobs(state, f"ended IS NULL AND {sql_within('owner', '?')}", rename.new):
         ctx.findings.warn("job", f"job {job.id} goes on, and any obk command in it still acts as {rename.old}")
-    build_bots(ctx, [rename.new_bot])
+    build_bots(ctx, bots_to_build(ctx.fleet, rename))
     bot = ctx.fleet.bot(rename.new_bot)
     sessions = [session for session in bot.sessions if state.recall(restart_mark(bot.name, session.name))]
     answer |= start_bots(ctx, [bot._replace(sessions=sessions)], whole=False)

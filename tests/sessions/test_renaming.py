@@ -134,6 +134,21 @@ def test_settings_that_name_it_change_and_words_are_pointed_out(fleet):
     assert not any("AGENTS.md" in file or text.startswith(("reviewer: critic", "#")) for file, text in found)
 
 
+def test_skills_in_its_folder_stay_with_every_bot_that_has_them(fleet):
+    fleet.add(DEV)
+    fleet.add("web/daily")
+    for name in ("pruning", "mulching"):
+        fleet.write(f"bots/dev/own/{name}/SKILL.md", f"---\nname: {name}\ndescription: On {name}.\n---\n")
+    for bot in ("dev", "web"):
+        fleet.obk("skills", "add", "--bot", bot, "--skill", "bots/dev/own/pruning")
+    fleet.obk("skills", "add", "--defaults", "--skill", "bots/dev/own/mulching")
+    answer = fleet.obk("bot", "rename", "--bot", "dev", "--to", "gardener")
+    assert (answer.get("found", []), fleet.obk("permission", "list")["asked"]) == ([], [])
+    for bot in ("gardener", "web"):
+        for name in ("pruning", "mulching"):
+            assert f"On {name}." in fleet.read(f"bots/{bot}/.claude/skills/{name}/SKILL.md")
+
+
 @pytest.mark.parametrize("what", RENAMES)
 def test_a_worktree_keeps_its_edits_and_its_branch_gets_the_name(fleet, what):
     flags, label = RENAMES[what]
