@@ -25331,7 +25331,7 @@ def bot_digest(ctx: Context, bot: str, since: float, turns: list[Data], tallies:
     budget = budget_of(state, bot)
     digest: Data = {"bot": bot, "turns": turns, "duties": duties, "missions": list(map(mission_report, ours))}
     digest |= {"problems": sorted(trouble, key=lambda each: each["at"]), "usage": summed(tallies)}
-    return digest | {"budget": budget and budget.tokens}
+    return digest | {"budget": budget and budget.tokens, "retired": not is_bot_folder(ctx.fleet.home(bot))}
 
 
 def cost_words(total: Data) -> str:
@@ -25342,7 +25342,8 @@ def cost_words(total: Data) -> str:
 def bot_digest_lines(digest: Data, limit: int) -> Iterator[str]:
     turns = digest["turns"][-limit:]
     budget = f"; it may use {limit_words(digest['budget'])}" if digest["budget"] else ""
-    yield f"{digest['bot']}: {counted(len(digest['turns']), 'turn')}, {cost_words(digest['usage'])}{budget}"
+    name = f"{digest['bot']} (retired)" if digest["retired"] else digest["bot"]
+    yield f"{name}: {counted(len(digest['turns']), 'turn')}, {cost_words(digest['usage'])}{budget}"
     if len(turns) < len(digest["turns"]):
         yield f"  The latest {len(turns)} turns; --limit shows more."
     for turn in turns:
@@ -25370,7 +25371,7 @@ def show_digest(answer: Data) -> Iterator[str]:
     for digest in answer["digest"]:
         if digest["usage"]["calls"] or any(digest[key] for key in ("turns", "duties", "missions", "problems")):
             yield from ["", *bot_digest_lines(digest, answer["limit"])]
-        else:
+        elif not digest["retired"]:
             quiet.append(digest["bot"])
     yield ""
     if quiet:

@@ -95,6 +95,15 @@ def test_it_tells_of_failures_deaths_and_retries(make_world):
     assert digest(world, "--since", between_turns(world))["problems"] == []
 
 
+def test_a_bot_that_was_retired_since_is_marked(make_world):
+    world = running(make_world())
+    world.say(DEV, "Prune the trees.")
+    assert digest(world)["retired"] is False
+    world.obk("retire", "--bot", "dev")
+    assert digest(world)["retired"] is True
+    assert "\ndev (retired): " in world.run("digest").stdout
+
+
 @pytest.mark.slow
 def test_it_has_open_missions_and_those_that_ended_in_its_span(make_world):
     def told(*flags):
