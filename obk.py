@@ -12333,7 +12333,8 @@ def drop_blank_conversation(state: State, session: Session) -> None:
     run = state.run_of(session.label)
     if not (run and run.blank and run.conversation):
         return
-    if find_records(state, run.harness, run.conversation) or kept_records(state.fleet, run.bot, run.conversation):
+    records = find_records(state, run.harness, run.conversation) + kept_records(state.fleet, run.bot, run.conversation)
+    if any(map(run_harness(run).origin, records)):
         return
     with suppress(*EXPECTED_ERRORS):  # a bot can be retired with a book that cannot be read
         if Book.read(state.fleet, run.bot).conversation(run.session) == run.conversation:

@@ -5,6 +5,7 @@ import pytest
 from obk import yaml_load
 from rigs.project import add_project
 from rigs.scenes import DEV, running
+from rigs.world import HARNESSES
 
 RULE = "Bash(git fetch:*)"
 SCOPES = {"bot": ("--bot", "dev"), "session": ("--bot", "dev", "--session", "daily")}
@@ -70,6 +71,23 @@ def test_one_that_had_said_nothing_is_not_said_to_have_lost_a_conversation(make_
     world.obk("retire", *SCOPES[what])
     [tab] = world.obk("unretire", *SCOPES[what])["tabs"]
     assert (tab["outcome"], tab.get("noConversation"), world.history(DEV)) == ("started", None, history)
+
+
+@pytest.mark.real
+@pytest.mark.thorough("codex", "pi")
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_nor_is_a_real_harness_that_never_had_a_turn(make_world, harness):
+    world = make_world(real=True)
+    world.seed()
+    world.add(DEV, harness)
+    world.up()
+    world.obk("session", "answer")
+    world.wait(DEV)
+    world.obk("retire", *SCOPES["session"])
+    world.obk("unretire", *SCOPES["session"])
+    world.accept()
+    world.up()
+    assert world.history(DEV) == []
 
 
 def test_a_namesake_that_is_renamed_leaves_it_its_conversations(make_world):
