@@ -7454,9 +7454,9 @@ def parse_time(text: str | None, flag: str, unset: float) -> float:
 #   - A bot's files are planned and written under its bot.yaml's lock.
 #
 # Entry points: BLOCK_BEGIN, instruction_warnings, show_build_warnings, FATHER_SKILLS, Skill, skill_folders,
-#   skill_grant_value, find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS, is_remote,
-#   read_sources, clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files, build_bots,
-#   about_bot, named_role, role_report, profile_path.
+#   skill_path, skill_grant_value, find_skill, default_skills, skill_entries, recorded_links, shadow_words, SOURCE_KEYS,
+#   is_remote, read_sources, clone_mark, is_on_pin, planned_settings, BotPlan, build_bot, restore_generated_files,
+#   build_bots, about_bot, named_role, role_report, profile_path.
 
 
 # ---- rules -----------------------------------------------------------------------------------------------------------
@@ -22412,7 +22412,7 @@ class Rename(NamedTuple):
 
     def of_skill(self, fleet: Fleet, entry: str) -> str:
         """Return a skill's entry, or the path in its grant, as it is once the bot's folder has moved."""
-        path = fleet.root / entry
+        path = skill_path(fleet, entry)
         if self.session or not path.is_relative_to(fleet.home(self.bot)):
             return entry
         moved = fleet.home(self.to) / path.relative_to(fleet.home(self.bot))

@@ -139,8 +139,9 @@ def test_skills_in_its_folder_stay_with_every_bot_that_has_them(fleet):
     fleet.add("web/daily")
     for name in ("pruning", "mulching"):
         fleet.write(f"bots/dev/own/{name}/SKILL.md", f"---\nname: {name}\ndescription: On {name}.\n---\n")
-    for bot in ("dev", "web"):
-        fleet.obk("skills", "add", "--bot", bot, "--skill", "bots/dev/own/pruning")
+    (fleet.home / "link").symlink_to(fleet.bots)
+    fleet.obk("skills", "add", "--bot", "dev", "--skill", "bots/dev/own/pruning")
+    fleet.obk("skills", "add", "--bot", "web", "--skill", "~/link/bots/dev/own/pruning")
     fleet.obk("skills", "add", "--defaults", "--skill", "bots/dev/own/mulching")
     answer = fleet.obk("bot", "rename", "--bot", "dev", "--to", "gardener")
     assert (answer.get("found", []), fleet.obk("permission", "list")["asked"]) == ([], [])
