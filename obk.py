@@ -536,6 +536,13 @@ MAX_LOG_BYTES = 1024 * 1024
 BOM = "\ufeff"
 
 
+def glob_in(folder: Path, pattern: str) -> list[Path]:
+    """Return what matches, though other processes remove folders meanwhile. Python 3.11's `Path.glob` then fails."""
+    import glob
+
+    return sorted(folder / name for name in glob.glob(pattern, root_dir=folder))
+
+
 def real_path(path: str | Path) -> Path:
     # Path.resolve raises RuntimeError on a symlink loop before Python 3.13.
     return Path(os.path.realpath(path))
@@ -968,7 +975,7 @@ class Processes:
             listing = run_program([find_program("lsof") or "/usr/sbin/lsof", "-p", str(pid), "-Fn"]).out
             return list(map(Path, re.findall(r"(?m)^n(/.*)", listing)))
         files = []
-        for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        for descriptor in glob_in(Path(f"/proc/{pid}/fd"), "*"):
             with suppress(OSError):
                 files.append(descriptor.readlink())
         return files
@@ -10735,7 +10742,7 @@ def kept_records(fleet: Fleet, bot: str, conversation: str) -> list[Path]:
     names = os.listdir(kept) if kept.is_dir() else []
     holders = (name for name in names if os.path.isdir(f"{kept}/{name}/{conversation}"))
     ours = (name for name in holders if name == bot or not fleet.home(name).exists())
-    return sorted(record for name in ours for record in kept_folder(fleet, name, conversation).glob("*.jsonl"))
+    return sorted(record for name in ours for record in glob_in(kept_folder(fleet, name, conversation), "*.jsonl"))
 
 
 def own_records(state: State, session: Session, conversation: str, last: Run | None) -> list[Path]:
@@ -10897,7 +10904,7 @@ def archive_entries(state: State, bot: str, entries: Sequence[Data]) -> None:
     for conversation in temporary & set(os.listdir(kept) if kept.is_dir() else ()):
         if sessions_with(home, conversation):
             continue
-        for record in kept_folder(fleet, bot, conversation).glob("*.jsonl"):
+        for record in glob_in(kept_folder(fleet, bot, conversation), "*.jsonl"):
             # Only where it would be: to search would take longer with every conversation that there has been.
             origins = {harness: origin for harness in accounts if (origin := harness.origin(record))}
             for harness, origin in origins.items():
@@ -18928,7 +18935,7 @@ class Git:
     def fast_forward(self, branch: str, commit: str, before: str) -> None:
         """Move one of the user's branches on, with its checkout. git refuses to write over uncommitted work."""
         # While it is being rebased it is checked out nowhere, and `git rebase --abort` would move it back.
-        rebases = (*self.store.glob("rebase-*/head-name"), *self.store.glob("worktrees/*/rebase-*/head-name"))
+        rebases = (*self.store.glob("rebase-*/head-name"), *glob_in(self.store, "worktrees/*/rebase-*/head-name"))
         if any(read_optional(path).strip() == f"refs/heads/{branch}" for path in rebases):
             raise ObkError("in-use", f"{branch} is being rebased; finish that first")
         folder = self.checkout_of(branch)
@@ -24211,7 +24218,7 @@ class Catalog:
             self.records.setdefault(record.conversation, []).append(record)
         for conversation in self.records:
             self._drop_copies(conversation)
-        for kept in sorted((self.fleet.local / "kept").glob("*/*/*.jsonl")):
+        for kept in glob_in(self.fleet.local / "kept", "*/*/*.jsonl"):
             self._add_kept(kept)
         self.adopters: dict[str, str] = {}
         self.departures: dict[str, list[float]] = {}  # when earlier bots gave up each name

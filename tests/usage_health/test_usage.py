@@ -196,6 +196,24 @@ def test_a_record_that_only_obk_has_kept_counts_and_counts_once(world):
     assert total(world)[:2] == (2, 15)
 
 
+def test_a_kept_record_that_a_clear_releases_during_the_count_does_not_fail_it(world, monkeypatch):
+    book_one(world, conversation := claude_record(world, "dev", [claude_call("one", (10, 1))]))
+    fleet = obk.Fleet(world.bots)
+    record = claude_path(world, "dev", conversation)
+    obk.keep_record(fleet, "dev", obk.HARNESSES["claude"], conversation, record)
+    kept = obk.kept_folder(fleet, "dev", conversation)
+    scandir = os.scandir
+
+    def scan_too_late(folder):
+        if str(folder) == str(kept):
+            obk.release_record(fleet, "dev", conversation, record)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", scan_too_late)
+    assert total(world)[:2] == (1, 10)
+    assert not kept.exists()
+
+
 def test_the_window_takes_spans_and_local_dates_and_days_are_local(world):
     recent = obk.timestamp(time.time() - 3 * 86_400)
     times = ["2026-03-01T14:59:59.999Z", "2026-03-01T15:00:00.000Z", "2026-03-03T15:00:00.000Z", recent]
