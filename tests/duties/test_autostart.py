@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from rigs.folders import walk
 from rigs.scenes import DEV, running
 
 LOGINCTL = """#!/bin/sh
@@ -57,7 +58,7 @@ def test_it_is_opt_in_and_leaves_nothing_behind(fleet, monkeypatch, ending):
     assert fleet.obk("autostart", "on") == fleet.obk("autostart", "on") == fleet.obk("autostart", "status")
     fleet.bots = fleet.bots.rename(fleet.folder / "moved")
     fleet.obk(*ending)
-    assert (list(fleet.home.rglob("obk-*")), fleet.obk("autostart", "status")["on"]) == ([], False)
+    assert (walk(fleet.home, "obk-*"), fleet.obk("autostart", "status")["on"]) == ([], False)
 
 
 def test_it_says_so_when_the_fleet_would_end_at_logout(fleet, monkeypatch):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from rigs.folders import walk
 from rigs.kits import build_wheel, copy_kit, launch, offline_pipx
 from rigs.world import FATHER
 
@@ -112,6 +113,6 @@ def test_a_fleet_made_through_pipx_outlives_its_cache(make_world, way):
             subprocess.run([*pipx, "install", wheel], env=world.env, check=True)
             world.program = [world.home / ".local/bin/obk"]
     world.init("pi")
-    caches = {tag.parent for tag in world.home.rglob("CACHEDIR.TAG") if "pipx" in tag.parts}
+    caches = {tag.parent for tag in walk(world.home, "CACHEDIR.TAG") if "pipx" in tag.parts}
     assert caches or way in ("script", "install")
     assert_outlives(world, *caches, *([] if way == "script" else [kit]))

@@ -13,6 +13,7 @@ import pytest
 from obk import HAS_PROC
 from release.frozen import HERE, RELEASES
 from release.props import VERIFY, make_shop
+from rigs.folders import walk
 from rigs.kits import build_wheel, copy_kit, launch, offline_pipx
 from rigs.onlooker import clock_of
 from rigs.scenes import DEV
@@ -94,7 +95,7 @@ def install(world, way, version, *command):
     """Run a command from that release, by default `up`. Then the folder or the cache of the one before can go."""
     before = list(world.folder.glob("folders/*"))
     answer = world.obk(*command or ["up"], program=way(world, release(world, version)))
-    for folder in [*before, *(tag.parent for tag in world.home.rglob("CACHEDIR.TAG") if ".cache" in tag.parts)]:
+    for folder in [*before, *(tag.parent for tag in walk(world.home, "CACHEDIR.TAG") if ".cache" in tag.parts)]:
         shutil.rmtree(folder, ignore_errors=True)
     (world.home / "calls").write_text("")
     return answer
@@ -244,7 +245,7 @@ def test_the_bytecode_of_a_newer_release_of_the_same_size_is_not_taken_for_an_ol
     module = same_folder(fleet, release(fleet, "9.0.1"))[-1]
     fleet.obk("up", program=[*PYTHON, module])
     assert launch(fleet, "--version").stdout == "9.0.1\n"
-    assert list(fleet.folder.rglob("obk.*pyc"))
+    assert walk(fleet.folder, "obk.*pyc")
     shutil.copy(release(fleet, OLD) / "obk.py", module)
     os.utime(module, (1e9, 1e9))  # as an archive would date it
     assert launch(fleet, "--version").stdout == f"{OLD}\n"

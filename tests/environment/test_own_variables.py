@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from rigs.accounts import launches_of, variables_of
+from rigs.folders import walk
 from rigs.onlooker import at_rest, clock_of
 from rigs.scenes import DEV
 from rigs.world import FATHER, checked, command_lines
@@ -35,7 +36,7 @@ def listed(world, *flags):
 
 
 def files_with(world, text):
-    files = (path for path in world.bots.rglob("*") if path.is_file())
+    files = (path for path in walk(world.bots) if path.is_file())
     return [str(path.relative_to(world.bots)) for path in files if text.encode() in path.read_bytes()]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import obk
 from rigs import homes
+from rigs.folders import walk
 from rigs.world import HARNESSES
 
 DEV = "dev/daily"
@@ -115,7 +116,7 @@ def test_a_real_codex_conversation_held_without_trusted_hooks_is_unclaimed(make_
     world.choose(DEV, "3")
     world.model.wait_for("Tend it.")
     world.wait(DEV)
-    [record] = world.home.rglob("rollout-*.jsonl")
+    [record] = walk(world.home, "rollout-*.jsonl")
     world.obk("down")
     homes.trust_codex_hooks(world.home, world.bots / "bots/dev/.codex/hooks.json")
     assert world.up()[DEV]["unclaimed"] == [record.stem[-36:]]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigs.folders import walk
 from rigs.world import FATHER
 
 DEV = "dev/daily"
@@ -141,7 +142,7 @@ def test_any_folder_and_session_name_works(make_world, host, name):
     world.up()
     world.heard(f"dev/{session}", "Tend it.")
     assert world.launches()[0]["cwd"] == str(world.bots / "bots/dev")
-    assert (list(world.folder.rglob("x")), world.hook_errors()) == ([], "")
+    assert (walk(world.folder, "x"), world.hook_errors()) == ([], "")
     assert len(world.obk("down")["closed"]) == 1
 
 

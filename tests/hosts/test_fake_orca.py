@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rigs import standin
+from rigs.folders import walk
 from rigs.model import ScriptedModel
 from rigs.orca import FakeOrca
 
@@ -267,9 +268,9 @@ def test_the_stand_ins_compact(orca, launch, kind):
     press(orca, tab, "", standin.RULE)
     if kind.too_small:
         press(orca, tab, "/compact\r", "to compact")
-        assert not list(folder.rglob("*.jsonl"))
+        assert not walk(folder, "*.jsonl")
     ok(orca, "terminal send", on(tab), "--text=hello\r/compact\r")
-    until(lambda: any(json.dumps(kind.compacted) in path.read_text() for path in folder.rglob("*.jsonl")))
+    until(lambda: any(json.dumps(kind.compacted) in path.read_text() for path in walk(folder, "*.jsonl")))
     if kind.too_small:
         press(orca, tab, "/compact\r", kind.just_compacted.splitlines()[-1])
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from rigs.client import Client, asks, items
+from rigs.folders import walk
 from rigs.onlooker import at_rest, setback
 from rigs.scenes import DEV, running
 
@@ -174,7 +175,7 @@ def test_the_keys_work_whatever_the_bots_folder_is_called(make_world, bots):
         client.bar_shows(CALM)
         client.prefixed("j")
         client.shows("Nothing needs you.")
-    assert list(world.folder.rglob("ran")) == []
+    assert walk(world.folder, "ran") == []
 
 
 @pytest.mark.parametrize("saved", [OWN, "\ufeff" + OWN.replace("\n", "\r\n").rstrip()], ids=["plain", "bom-crlf"])

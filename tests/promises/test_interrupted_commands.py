@@ -14,6 +14,7 @@ from contextlib import closing
 import pytest
 
 from obk import yaml_load
+from rigs.folders import walk
 from rigs.scenes import DEV, running
 
 DAILY = ("--bot", "dev", "--session", "daily")
@@ -36,7 +37,7 @@ FILE_COMMANDS = [
 
 def outcome(world):
     """The fleet's files, less their times, and its grants."""
-    files = (path for top in ("bots", "rules") for path in (world.bots / top).rglob("*") if path.is_file())
+    files = (path for top in ("bots", "rules") for path in walk(world.bots / top) if path.is_file())
     texts = {path: re.sub(r"\d{4}-\d\d-\d\dT\S+", "", path.read_text()) for path in files if path.suffix != ".obk-part"}
     with closing(sqlite3.connect(world.bots / ".obk/state.db")) as db:
         return texts | dict.fromkeys(db.execute("SELECT * FROM grants"))

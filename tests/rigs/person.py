@@ -6,6 +6,7 @@ import time
 
 from obk import yaml_load
 from rigs.checkouts import commit
+from rigs.folders import walk
 from rigs.promises import WIDE
 
 ERASE = "\x7f"
@@ -68,7 +69,7 @@ class Person:
         """As Claude Code does after 30 days."""
         live = {self.harnesses.opened.get(pid, {}).get("session") for pid in self.harnesses.look()[0]}
         quiet = {event["conversation"] for event in self.harnesses.opened.values() if event["session"] not in live}
-        records = [record for record in self.world.home.rglob("*.jsonl") if record.stem[-36:] in quiet]
+        records = [record for record in walk(self.world.home, "*.jsonl") if record.stem[-36:] in quiet]
         for record in records:
             record.unlink()
         return records

@@ -29,6 +29,7 @@ import obk
 from obk import Processes, drop_jobs, jobs, main, wait_until, yaml_load
 from rigs import homes, standin
 from rigs.drivers import FakeOrcaDriver, OrcaDriver, TmuxDriver
+from rigs.folders import walk
 from rigs.inside import state_of
 
 KIT = Path(__file__).parents[2]
@@ -442,7 +443,7 @@ class World:
         return next(self.bots.glob(f".obk/kept/*/{self.session(label)['conversation']}/*.jsonl"), None)
 
     def records(self, conversation):
-        return list(self.home.rglob(f"*{conversation}.jsonl"))
+        return walk(self.home, f"*{conversation}.jsonl")
 
     def harness_folder(self, harness):
         return self.home / standin.USUAL_FOLDERS[harness]
@@ -461,7 +462,7 @@ class World:
         """Every file's identity, age and content. SQLite's side files and Orca's cache change with readers."""
         wait_until(lambda: not self.own_processes(), 5)  # the clock signs off a moment after a turn's end
         passing = ("-wal", "-shm", obk.Orca.CALM_FILE)
-        files = (path for path in self.bots.rglob("*") if path.is_file() and not path.name.endswith(passing))
+        files = (path for path in walk(self.bots) if path.is_file() and not path.name.endswith(passing))
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
     def hook_errors(self):

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from obk import yaml_load
+from rigs.folders import walk
 from rigs.scenes import DEV, DUTY, running
 from rigs.world import FATHER
 
@@ -186,7 +187,7 @@ def test_nothing_is_closed_while_one_session_could_not_start_again(make_world):
 def test_a_conversation_that_the_book_cannot_name_is_not_closed(make_world, host):
     world = make_world(host)
     silence = start_without_hooks(world)
-    row, [record] = world.wait(DEV), world.home.rglob("rollout-*.jsonl")
+    row, [record] = world.wait(DEV), walk(world.home, "rollout-*.jsonl")
     for command in ("restart", "pause"):
         line = world.refusal(command, *BOT)
         assert all(part in line for part in (DEV, "sessions.yaml", record.stem[-36:], "obk session adopt"))

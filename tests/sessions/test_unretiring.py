@@ -3,6 +3,7 @@
 import pytest
 
 from obk import yaml_load
+from rigs.folders import walk
 from rigs.project import add_project
 from rigs.scenes import DEV, running
 from rigs.world import HARNESSES
@@ -120,7 +121,7 @@ def test_a_bot_that_had_variables_waits_for_them_and_keeps_its_budget(fleet):
     fleet.obk("bot", "change", "--bot", "dev", "--budget", "1M")
     fleet.replace("bots/dev/bot.yaml", "1M", "9M")
     fleet.obk("retire", "--bot", "dev")
-    assert not any(b"windfall" in path.read_bytes() for path in fleet.bots.rglob("*") if path.is_file())
+    assert not any(b"windfall" in path.read_bytes() for path in walk(fleet.bots) if path.is_file())
     assert "obk env set --bot dev ORCHARD_TOKEN" in fleet.run("unretire", "--bot", "dev").stdout
     assert fleet.session(DEV)["state"] == "down"
     assert fleet.obk("digest", "--bot", "dev")["digest"][0]["budget"] == 1_000_000
